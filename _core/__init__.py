@@ -1,0 +1,1 @@
+"""Compiled columns, kernels, chain replay and result matching. No I/O."""

@@ -1,0 +1,1 @@
+"""Records, suite readers and writers, and upstream's definitions."""

@@ -1,0 +1,44 @@
+"""The two sets of rules. Every difference between them is a field here."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+RulesName = Literal["corrected", "official"]
+
+
+class Rules(Struct, frozen=True, kw_only=True):
+    name: RulesName
+    blob_placeholder: bool  # a blob previews as a placeholder instead of failing the call
+    offers_getters: bool  # tools are listed for each task, not once before the first
+    policy_on_single_turn: bool  # a one-turn task shows the model its policy
+    shortens_long_text: bool  # oversized history and tool results are cut by a recorded rule
+    keeps_partial_trajectory: bool  # calls made before a step limit or deadline are kept
+    true_schemas: bool  # optional arguments are offered as optional, and defaults are not sent
+    upstream_shortlist: bool  # tools are ranked by upstream's method
+    upstream_scoring: bool  # text match on the last 20 responses, then the judge
+
+
+CORRECTED = Rules(
+    name="corrected",
+    blob_placeholder=True,
+    offers_getters=True,
+    policy_on_single_turn=True,
+    shortens_long_text=True,
+    keeps_partial_trajectory=True,
+    true_schemas=True,
+    upstream_shortlist=False,
+    upstream_scoring=False,
+)
+OFFICIAL = Rules(
+    name="official",
+    blob_placeholder=False,
+    offers_getters=False,
+    policy_on_single_turn=False,
+    shortens_long_text=False,
+    keeps_partial_trajectory=False,
+    true_schemas=False,
+    upstream_shortlist=True,
+    upstream_scoring=True,
+)
+RULES: dict[RulesName, Rules] = {"corrected": CORRECTED, "official": OFFICIAL}

@@ -1,0 +1,3 @@
+from vakra_engine.cli.main import main
+
+main()

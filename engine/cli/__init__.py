@@ -1,0 +1,1 @@
+"""The `vakra` command: one module for each subcommand."""

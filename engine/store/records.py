@@ -1,0 +1,142 @@
+"""What a run stores for each task: its trajectory and its verdict."""
+
+from typing import Any, Literal
+
+from msgspec import Struct
+
+from vakra_engine.data.records import Call, TaskKey
+
+Ending = Literal[
+    "answered",
+    "step_limit",
+    "malformed_call",  # the server could not parse its model's call
+    "incomplete_reply",  # cut at the token limit, or a reasoning tag never closed
+    "context_overflow",
+    "timeout",
+    "server_error",
+    "agent_error",  # a user's agent raised, or an imported prediction has status `error`
+    "missing",  # there is no prediction for this task
+    "not_run",  # its tools are not available, as with `bpo` when no server is attached
+]
+Outcome = Literal["pass", "fail", "undecided", "error"]
+Cause = Literal[
+    "policy",
+    "should_refuse",
+    "wrongly_refused",
+    "malformed_call",
+    "tool_hallucination",
+    "tool_selection",
+    "call_order",
+    "argument_omission",
+    "argument_value",
+    "stopped_early",
+    "final_response",
+    "step_limit",
+    "tool_not_offered",
+    "context_overflow",
+    "timeout",
+    "server_error",
+    "judge_error",
+    "missing",
+    "broken_gold",
+]
+
+
+class Usage(Struct, frozen=True, omit_defaults=True):
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cost: float | None = None  # US dollars; None where the price is not known
+    requests: int = 0
+
+    def __add__(self, other: "Usage") -> "Usage":
+        unpriced = self.cost is None and other.cost is None
+        return Usage(
+            self.input_tokens + other.input_tokens,
+            self.output_tokens + other.output_tokens,
+            None if unpriced else (self.cost or 0.0) + (other.cost or 0.0),
+            self.requests + other.requests,
+        )
+
+
+class Step(Struct, frozen=True, omit_defaults=True):
+    """One tool call and what came back."""
+
+    name: str
+    arguments: dict[str, Any]
+    response: str = ""
+    failed: bool = False
+    turn: int = 0  # the model turn that asked for it
+    malformed: str | None = None  # the raw arguments, where they could not be read
+    fault: str | None = None
+
+
+class ModelTurn(Struct, frozen=True, omit_defaults=True):
+    """One reply of the model."""
+
+    content: str = ""
+    reasoning: str = ""
+    raw: str = ""
+    repairs: tuple[str, ...] = ()
+    usage: Usage = Usage()
+    latency_s: float = 0.0
+    cached: bool = False
+
+
+class Trajectory(Struct, frozen=True, omit_defaults=True):
+    key: TaskKey
+    trial: int
+    query: str
+    ending: Ending
+    answer: str = ""
+    steps: tuple[Step, ...] = ()  # without the `get_data` that opens a capability 1 task
+    turn_id: int = 0
+    turns: tuple[ModelTurn, ...] = ()
+    offered: tuple[str, ...] | None = None  # None where it is not known, as for imported predictions
+    notes: tuple[str, ...] = ()  # what the harness did, such as shortening a history
+    error: str = ""
+    usage: Usage = Usage()
+    duration_s: float = 0.0
+
+
+class Traits(Struct, frozen=True, omit_defaults=True):
+    """The kind of task, read from its gold, for breaking accuracy down."""
+
+    hops: int | None = None  # capabilities 2 to 4
+    chain_length: int | None = None  # capability 1
+    family: str | None = None
+    source_mix: Literal["api", "documents", "both", "none"] = "api"
+    policy_form: str | None = None
+    should_refuse: bool = False
+
+
+class Evidence(Struct, frozen=True, omit_defaults=True):
+    """The first point of failure."""
+
+    summary: str
+    step: int | None = None  # index into the trajectory's steps
+    gold_step: int | None = None  # index into the verdict's gold steps
+    expected: Call | None = None
+    actual: Call | None = None
+    nearest_tool: str | None = None
+    tag: Literal["entity_disambiguation", "cross_source_grounding"] | None = None
+
+
+class Check(Struct, frozen=True, omit_defaults=True):
+    """One step of the scoring waterfall."""
+
+    name: Literal["policy", "refusal", "match", "answer", "grounding"]
+    outcome: Outcome
+    detail: str = ""
+    judged: bool = False  # decided by the judge model
+
+
+class Verdict(Struct, frozen=True, omit_defaults=True):
+    outcome: Outcome
+    matched: bool = False
+    cause: Cause | None = None
+    evidence: Evidence | None = None
+    checks: tuple[Check, ...] = ()
+    traits: Traits = Traits()
+    gold_steps: tuple[Step, ...] = ()  # gold as replayed, long responses cut, so a report needs no suite
+    gold_answer: str = ""  # JSON text, cut if long
+    judge_usage: Usage = Usage()

@@ -1,0 +1,1 @@
+"""Embedders, FAISS indexes, tool shortlists and document search."""
