@@ -1,0 +1,60 @@
+"""What a well-typed endpoint must also satisfy."""
+
+import json
+from collections import Counter
+from collections.abc import Iterable, Iterator
+
+from vakra_engine.data.catalog.records import PLACEHOLDER_LIST, Endpoint, Fixed, Parameter, Split
+from vakra_engine.data.catalog.shapes import Each, Shape, inner_shapes
+
+MAX_SHAPE_DEPTH = 16
+_DEFAULT_TYPES = {"string": (str,), "integer": (int,), "number": (int, float), "boolean": (bool,)}
+
+
+def repeated(names: Iterable[str]) -> list[str]:
+    return [name for name, count in Counter(names).items() if count > 1]
+
+
+def endpoint_faults(endpoint: Endpoint) -> Iterator[str]:
+    if not endpoint.name.strip():
+        yield "its name is blank"
+    for name in repeated(parameter.name for parameter in endpoint.parameters):
+        yield f"it has two parameters named '{name}'"
+    for parameter in endpoint.parameters:
+        if not _default_fits(parameter):
+            default = json.dumps(parameter.default)
+            yield f"the default of '{parameter.name}', {default}, is not of type {parameter.type}"
+    yield from _binding_faults(endpoint)
+    yield from _shape_faults(endpoint.reply, depth=1, in_each=False)
+
+
+def _default_fits(parameter: Parameter) -> bool:
+    if parameter.required or parameter.default is None:
+        return True
+    return type(parameter.default) in _DEFAULT_TYPES[parameter.type]
+
+
+def _binding_faults(endpoint: Endpoint) -> Iterator[str]:
+    types = {parameter.name: parameter.type for parameter in endpoint.parameters}
+    for binding in endpoint.bound:
+        if isinstance(binding, Fixed):
+            continue
+        name = binding if isinstance(binding, str) else binding.parameter
+        if name not in types:
+            yield f"it binds '{name}', which is not one of its parameters"
+        elif isinstance(binding, Split) and (types[name] != "string" or not binding.separator):
+            yield f"splitting '{name}' needs a string parameter and a separator"
+    if PLACEHOLDER_LIST in endpoint.sql:
+        splits = sum(isinstance(binding, Split) for binding in endpoint.bound)
+        if splits != 1 or endpoint.sql.count(PLACEHOLDER_LIST) != 1:
+            yield f"'{PLACEHOLDER_LIST}' may appear once, with exactly one split binding"
+
+
+def _shape_faults(shape: Shape, depth: int, in_each: bool) -> Iterator[str]:
+    if depth > MAX_SHAPE_DEPTH:
+        yield f"its reply is nested more than {MAX_SHAPE_DEPTH} deep"
+    elif in_each and isinstance(shape, Each):
+        yield "its reply has an 'each' inside another, which would square its size"
+    else:
+        for inner in inner_shapes(shape):
+            yield from _shape_faults(inner, depth + 1, in_each or isinstance(shape, Each))
