@@ -1,0 +1,75 @@
+"""An embedding model behind a cache."""
+
+import threading
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from vakra_engine.data.cache import cache_path, content_key, file_digest
+from vakra_engine.retrieval.embedders.model import MINILM, Model, Vectors
+from vakra_engine.retrieval.embedders.vector_cache import VectorCache
+
+FORMAT = "1"
+# Past what granite's 8,192 tokens can hold; it keeps an endless query from stalling the tokenizer.
+MAX_CHARACTERS = 100_000
+
+
+class Embedder:
+    """A model from the Hugging Face hub or a folder, loaded when a text is first missing from the cache.
+
+    Safe to use from several threads. Its methods block, and raise `EmbedderUnavailable`.
+    """
+
+    def __init__(self, name: str = MINILM) -> None:
+        self.name = MINILM if name == MINILM.partition("/")[2] else name
+        self.key = content_key(FORMAT, self.name, *_folder_digests(Path(self.name)))
+        self._cache = VectorCache(cache_path("embeddings", self.key, ".sqlite"))
+        self._model: Model | None = None
+        self._lock = threading.RLock()
+
+    def embed(self, texts: Sequence[str]) -> Vectors:
+        """A row for each of one or more texts."""
+        readable = [_readable(text) for text in texts]
+        distinct = dict.fromkeys(readable)
+        with self._lock:
+            known = self._cache.read(distinct)
+            if missing := [text for text in distinct if text not in known]:
+                fresh = dict(zip(missing, self.embed_once(missing), strict=True))
+                self._cache.write(fresh)
+                known |= fresh
+        return np.array([known[text] for text in readable])
+
+    def embed_once(self, texts: Sequence[str]) -> Vectors:
+        """Like `embed`, without the cache: for vectors that an index will keep."""
+        with self._lock:
+            self._model = self._model or _load(self.name)
+            try:
+                return self._model.encode([_readable(text) for text in texts])
+            except BaseException:
+                self.close()  # a worker that died or was interrupted is replaced at the next call
+                raise
+
+    def close(self) -> None:
+        with self._lock:
+            self._cache.close()
+            if self._model is not None:
+                self._model.close()
+                self._model = None
+
+
+def _load(name: str) -> Model:
+    from vakra_engine.retrieval.embedders.minilm import MiniLM
+    from vakra_engine.retrieval.embedders.torch_process import TorchProcess
+
+    return MiniLM() if name == MINILM else TorchProcess(name)
+
+
+def _folder_digests(folder: Path) -> list[str]:
+    """A model in a folder can change under the same name."""
+    return [file_digest(path) for path in sorted(folder.rglob("*")) if path.is_file()]
+
+
+def _readable(text: str) -> str:
+    """JSON lets a model write half a surrogate pair, which tokenizers refuse."""
+    return text[:MAX_CHARACTERS].encode(errors="replace").decode()
