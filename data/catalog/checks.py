@@ -1,6 +1,7 @@
 """What a well-typed endpoint must also satisfy."""
 
 import json
+import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 
@@ -8,6 +9,8 @@ from vakra_engine.data.catalog.records import PLACEHOLDER_LIST, Endpoint, Fixed,
 from vakra_engine.data.catalog.shapes import Each, Shape, inner_shapes
 
 MAX_SHAPE_DEPTH = 16
+# A read-only connection would still run a PRAGMA or an ATTACH.
+_QUERY = re.compile(r"(?:[\s(]|--[^\n]*+|/\*.*?\*/)*+(?:select|with|values)\b", re.IGNORECASE | re.DOTALL)
 _DEFAULT_TYPES = {"string": (str,), "integer": (int,), "number": (int, float), "boolean": (bool,)}
 
 
@@ -18,6 +21,8 @@ def repeated(names: Iterable[str]) -> list[str]:
 def endpoint_faults(endpoint: Endpoint) -> Iterator[str]:
     if not endpoint.name.strip():
         yield "its name is blank"
+    if not _QUERY.match(endpoint.sql):
+        yield "its SQL is not a query: it must open with SELECT, WITH or VALUES"
     for name in repeated(parameter.name for parameter in endpoint.parameters):
         yield f"it has two parameters named '{name}'"
     for parameter in endpoint.parameters:

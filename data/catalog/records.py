@@ -1,6 +1,5 @@
 """SQL endpoints as data: a statement, its parameters and the shape of its reply."""
 
-import re
 from typing import Any, Literal
 
 from msgspec import UNSET, Struct, UnsetType
@@ -72,11 +71,6 @@ class Endpoint(_Record, frozen=True, kw_only=True):
     @property
     def empty_reply(self) -> dict[str, Any]:
         return self.empty if self.empty is not None else empty_lists(self.reply.fields)
-
-    @property
-    def long_name(self) -> str | None:
-        """The name FastAPI would make up for the route, which older gold uses."""
-        return re.sub(r"\W", "_", f"{self.name}{self.path}_get") if self.path else None
 
     @property
     def input_schema(self) -> dict[str, Any]:
