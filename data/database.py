@@ -1,0 +1,48 @@
+"""Read-only access to a suite's SQLite files."""
+
+import sqlite3
+from pathlib import Path
+
+from vakra_engine.data.cache import content_key, file_digest
+from vakra_engine.data.errors import VakraError
+from vakra_engine.data.text import open_binary
+
+_MAGIC = b"SQLite format 3\0"
+_WAL_MODE = b"\2\2"
+
+
+def quote(identifier: str) -> str:
+    return '"' + identifier.replace('"', '""') + '"'
+
+
+def connect_read_only(path: Path, *, cached_statements: int = 128) -> sqlite3.Connection:
+    """A connection that cannot write or attach. Any thread may use it, one at a time."""
+    with open_binary(path) as file:
+        header = file.read(20)
+    if not header.startswith(_MAGIC):
+        cause = "is a Git LFS pointer, not" if header.startswith(b"version https://") else "is not"
+        raise VakraError(f"{path} {cause} a SQLite database.", "Download or copy the file again.")
+
+    # Even a reader creates files beside a database in WAL mode, unless told that it cannot change.
+    immutable = header[18:20] == _WAL_MODE and _pending_log(path) is None
+    uri = f"{path.resolve().as_uri()}?mode=ro{'&immutable=1' if immutable else ''}"
+    connection = sqlite3.connect(uri, uri=True, check_same_thread=False, cached_statements=cached_statements)
+    try:
+        connection.setlimit(sqlite3.SQLITE_LIMIT_ATTACHED, 0)
+        connection.execute("PRAGMA query_only = ON")
+        connection.execute("SELECT count(*) FROM sqlite_master").fetchone()
+    except sqlite3.Error as error:
+        connection.close()
+        raise VakraError(f"Cannot read {path}: {error}.", "Download or copy the file again.") from error
+    return connection
+
+
+def database_digest(path: Path) -> str:
+    """A hash of the database's content, changes still in its write-ahead log included."""
+    log = _pending_log(path)
+    return content_key(file_digest(path), file_digest(log)) if log else file_digest(path)
+
+
+def _pending_log(path: Path) -> Path | None:
+    log = Path(f"{path.resolve()}-wal")
+    return log if log.is_file() and log.stat().st_size else None

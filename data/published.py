@@ -1,0 +1,112 @@
+"""Turns the dataset's input, gold and prediction records, in each published shape, into typed ones."""
+
+import json
+from typing import Any, TypeVar
+
+import msgspec
+from msgspec import Struct
+
+from vakra_engine.data.errors import VakraError
+from vakra_engine.data.records import Call, Exchange, Gold, GoldTurn, Prediction, Task, TaskKey
+
+T = TypeVar("T")
+
+MAX_CALLS = 10_000
+
+
+class _Call(Struct):
+    name: str
+    arguments: dict[str, Any] | None = None
+    label: str | None = None
+
+
+class _Sequence(Struct):
+    tool_call: list[_Call] | None = None
+    tool_response: list[Any] | None = None
+
+
+class _Turn(Struct):
+    query: str
+    turn_id: int = 0
+    answer: Any = None
+
+
+class _PlayedTurn(_Turn):
+    sequence: _Sequence | list[_Sequence] | None = None
+    gold_sequence: _Sequence | list[_Sequence] | None = None
+
+
+class _Dialogue(Struct):
+    turns: list[_Turn] = []
+
+
+class _Input(Struct):
+    dialogue: _Dialogue | None = None
+    ground_truth: list[_Turn] = []
+    additional_instructions: str | None = None
+
+
+class _Output(Struct):
+    output: list[_PlayedTurn] | None = None
+    ground_truth: list[_PlayedTurn] | None = None
+    additional_instructions: str | None = None
+    status: str = "success"
+    error: str | None = None
+    duration_s: float | None = None
+
+
+class Identity(Struct):
+    uuid: str
+    domain: str | None = None
+
+
+def convert(record: Any, shape: type[T], place: str) -> T:
+    """`record` as `shape`, or an error naming `place` and the field at fault."""
+    try:
+        return msgspec.convert(record, shape, strict=False)
+    except (msgspec.ValidationError, UnicodeError) as error:
+        raise VakraError(f"{place}: {error}.", "Mend the record; docs/formats.md has its shape.") from error
+
+
+def parse_task(record: Any, key: TaskKey, place: str) -> Task:
+    """The task, without a starting table: that comes from other files."""
+    parsed = convert(record, _Input, place)
+    turns = (parsed.dialogue.turns if parsed.dialogue else []) or parsed.ground_truth[:1]
+    if not turns or not turns[-1].query.strip():
+        raise VakraError(f"{place}: the record has no question.", "Give it one in `dialogue.turns`.")
+    history = tuple(Exchange(turn.query, turn.answer) for turn in turns[:-1])
+    return Task(key, turns[-1].query, turns[-1].turn_id, history, parsed.additional_instructions or "")
+
+
+def parse_gold(record: Any, key: TaskKey, place: str) -> Gold:
+    parsed = convert(record, _Output, place)
+    turns = parsed.output or parsed.ground_truth
+    if not turns:
+        raise VakraError(f"{place}: the gold record has no turns.", "Give it at least one in `output`.")
+    return Gold(key, tuple(_played(turn, place) for turn in turns), parsed.additional_instructions or "")
+
+
+def parse_prediction(record: Any, key: TaskKey, place: str) -> Prediction:
+    parsed = convert(record, _Output, place)
+    failed = parsed.status.lower() == "error"
+    if not failed and parsed.status.lower() != "success":
+        raise VakraError(f"{place}: unknown status {parsed.status[:40]!r}.", "Use 'success' or 'error'.")
+    turns = parsed.output or parsed.ground_truth
+    if not turns and not failed:
+        raise VakraError(f"{place}: the prediction has no turn.", "Give it one in `output`.")
+    last = _played(turns[-1], place) if turns else GoldTurn(0, "", "", ())
+    answer = "" if last.answer is None else last.answer
+    if not isinstance(answer, str):
+        answer = json.dumps(answer, ensure_ascii=False)
+    error, duration_s = parsed.error or "", parsed.duration_s or 0.0
+    return Prediction(key, last.turn_id, last.query, answer, last.calls, failed, error, duration_s)
+
+
+def _played(turn: _PlayedTurn, place: str) -> GoldTurn:
+    given = turn.sequence or turn.gold_sequence or []
+    sequences = given if isinstance(given, list) else [given]
+    calls = tuple(Call(c.name, c.arguments or {}, c.label) for s in sequences for c in s.tool_call or ())
+    if len(calls) > MAX_CALLS:
+        raise VakraError(f"{place}: {len(calls):,} calls in one turn.", f"The limit is {MAX_CALLS:,}.")
+    responses = tuple(response for s in sequences for response in s.tool_response or ())
+    return GoldTurn(turn.turn_id, turn.query, turn.answer, calls, responses)

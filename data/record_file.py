@@ -1,0 +1,85 @@
+"""Random access, by uuid, to one domain's file of input, gold or prediction records."""
+
+import logging
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, Generic, TypeVar
+
+from msgspec import Struct
+
+from vakra_engine.data.cache import cached_value, content_key, file_digest
+from vakra_engine.data.errors import VakraError
+from vakra_engine.data.files import safe_name
+from vakra_engine.data.json_array import Span, as_utf8, iter_spans, read_span
+from vakra_engine.data.published import Identity, convert
+from vakra_engine.data.records import TaskKey
+
+T = TypeVar("T")
+
+MAX_RECORDS = 1_000_000
+_INDEX_VERSION = 1
+_log = logging.getLogger(__name__)
+
+
+class _Index(Struct, array_like=True):
+    records: dict[str, tuple[str, Span]]  # uuid: domain and place
+    repeats: list[tuple[str, int]]  # uuid and line of each exact copy of an earlier record
+
+
+class RecordFile(Generic[T]):
+    """Checks every record on opening, and then holds only their places."""
+
+    def __init__(self, path: Path, capability_id: int, parse: Callable[[Any, TaskKey, str], T]) -> None:
+        self.path = path
+        self.digest = file_digest(path)
+        self._capability_id = capability_id
+        self._parse = parse
+        self._utf8 = as_utf8(path)
+        key = content_key(_INDEX_VERSION, self.digest, path.stem, parse.__name__)
+        index = cached_value("records", key, _Index, self._build_index)
+        self._records = index.records
+        for uuid, line in index.repeats:
+            _log.warning("%s, line %d: an exact copy of record %r; it counts once.", path, line, uuid)
+
+    def __contains__(self, uuid: str) -> bool:
+        return uuid in self._records
+
+    def task_keys(self) -> list[TaskKey]:
+        """In file order. A record's own `domain` wins over the file's name, as it does upstream."""
+        return [TaskKey(self._capability_id, domain, uuid) for uuid, (domain, _) in self._records.items()]
+
+    def read(self, key: TaskKey) -> T:
+        return self._parse(read_span(self._utf8, self._records[key.uuid][1]), key, self.place(key))
+
+    def place(self, key: TaskKey) -> str:
+        return f"{self.path}, line {self._records[key.uuid][1].line}"
+
+    def _build_index(self) -> _Index:
+        index = _Index({}, [])
+        for number, (record, span) in enumerate(iter_spans(self.path), 1):
+            if number > MAX_RECORDS:
+                raise VakraError(f"{self.path} has more than {MAX_RECORDS:,} records.", "Split the domain.")
+            place = f"{self.path}, line {span.line}, record {number}"
+            key = self._key(record, place)
+            self._parse(record, key, place)
+            if key.uuid not in index.records:
+                index.records[key.uuid] = (key.domain, span)
+            elif read_span(self._utf8, first := index.records[key.uuid][1]) == record:
+                index.repeats.append((key.uuid, span.line))
+            else:
+                raise VakraError(
+                    f"{place}: duplicate uuid {key.uuid!r}; a different record on line {first.line} has it.",
+                    "Remove one of them, or give it its own uuid.",
+                )
+        return index
+
+    def _key(self, record: Any, place: str) -> TaskKey:
+        identity = convert(record, Identity, place)
+        domain = (identity.domain or "").strip()
+        if domain.casefold() in ("", self.path.stem.casefold()):
+            domain = self.path.stem
+        try:
+            uuid = safe_name(identity.uuid.strip(), "uuid")
+            return TaskKey(self._capability_id, safe_name(domain, "domain"), uuid)
+        except VakraError as error:
+            raise VakraError(f"{place}: {error.problem}", error.next_step) from None

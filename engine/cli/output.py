@@ -1,0 +1,50 @@
+"""Results go to stdout; progress and notes go to stderr."""
+
+import json
+import sys
+from functools import cache
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from rich.console import Console
+
+_PIPED_WIDTH = 160  # rich would assume 80 columns and cut table cells
+
+
+@cache
+def stdout() -> "Console":
+    return _console(to_stderr=False)
+
+
+@cache
+def stderr() -> "Console":
+    return _console(to_stderr=True)
+
+
+def note(message: str) -> None:
+    """One line for the person at the terminal. It may hold untrusted text."""
+    from vakra_engine.data.text import printable
+
+    print(printable(message), file=sys.stderr, flush=True)
+
+
+def print_json(document: Any) -> None:
+    """Strict ASCII JSON, so that no terminal control or encoding can get in the way."""
+    import msgspec
+
+    plain = msgspec.to_builtins(document, enc_hook=str)
+    try:
+        text = json.dumps(plain, allow_nan=False)
+    except ValueError:
+        text = json.dumps(json.loads(json.dumps(plain), parse_constant=lambda _: None))
+    print(text, flush=True)
+
+
+def _console(*, to_stderr: bool) -> "Console":
+    from rich.console import Console
+
+    piped = not (sys.stderr if to_stderr else sys.stdout).isatty()
+    # Markup and emoji codes are off because suite text and model output pass through here.
+    return Console(
+        stderr=to_stderr, markup=False, emoji=False, highlight=False, width=_PIPED_WIDTH if piped else None
+    )

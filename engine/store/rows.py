@@ -1,0 +1,71 @@
+"""Turns trajectories and verdicts into the statements that store them."""
+
+from typing import Any
+
+from vakra_engine.data.records import TaskKey
+from vakra_engine.store.codec import encode
+from vakra_engine.store.records import Trajectory, Verdict
+
+SEARCHABLE_CHARACTERS = 2000
+
+_ONE_TRIAL = "capability_id = ? AND domain = ? AND uuid = ? AND trial = ?"
+_VERDICT_COLUMNS = (
+    "outcome, matched, cause, tag, judged, hops, chain_length, family, source_mix, policy_form, "
+    "should_refuse, judge_input_tokens, judge_output_tokens, judge_cost"
+)
+_UNSCORED = (None,) * len(_VERDICT_COLUMNS.split(","))
+
+_REPLACE = f"DELETE FROM results WHERE {_ONE_TRIAL}"
+_RESULT = f"INSERT INTO results VALUES ({', '.join('?' * (13 + len(_UNSCORED)))})"
+_TEXT = "INSERT INTO texts VALUES (?, ?, ?)"
+_TRAJECTORY = "INSERT INTO trajectories VALUES (?, ?)"
+_VERDICT = "INSERT INTO verdicts VALUES (?, ?)"
+_RESCORE = f"UPDATE results SET ({_VERDICT_COLUMNS}) = ({', '.join('?' * len(_UNSCORED))}) WHERE {_ONE_TRIAL}"
+_NEW_VERDICT = f"INSERT OR REPLACE INTO verdicts SELECT id, ? FROM results WHERE {_ONE_TRIAL}"
+
+
+class Batch:
+    """Rows for one transaction, grouped by statement in the order that they must run."""
+
+    def __init__(self) -> None:
+        statements = (_REPLACE, _RESULT, _TEXT, _TRAJECTORY, _VERDICT, _RESCORE, _NEW_VERDICT)
+        self.rows: dict[str, list[tuple[Any, ...]]] = {statement: [] for statement in statements}
+        self.trials: set[tuple[TaskKey, int]] = set()
+        self.size = 0  # bytes, roughly
+
+    def add(self, row_id: int, trajectory: Trajectory, verdict: Verdict | None) -> None:
+        key, usage = trajectory.key, trajectory.usage
+        where = (key.capability_id, key.domain, key.uuid, trajectory.trial)
+        body = encode(trajectory)
+        counts = (len(trajectory.steps), sum(len(turn.repairs) for turn in trajectory.turns), usage.requests)
+        spent = (usage.input_tokens, usage.output_tokens, usage.cost, trajectory.duration_s)
+        scored = _verdict_columns(verdict) if verdict else _UNSCORED
+        self.rows[_REPLACE].append(where)
+        self.rows[_RESULT].append((row_id, *where, trajectory.ending, *counts, *spent, *scored))
+        self.rows[_TEXT].append((row_id, _searchable(trajectory.query), _searchable(trajectory.answer)))
+        self.rows[_TRAJECTORY].append((row_id, body))
+        if verdict:
+            self.rows[_VERDICT].append((row_id, encode(verdict)))
+        self.trials.add((key, trajectory.trial))
+        self.size += len(body)
+
+    def rescore(self, key: TaskKey, trial: int, verdict: Verdict) -> None:
+        where = (key.capability_id, key.domain, key.uuid, trial)
+        body = encode(verdict)
+        self.rows[_RESCORE].append((*_verdict_columns(verdict), *where))
+        self.rows[_NEW_VERDICT].append((body, *where))
+        self.trials.add((key, trial))
+        self.size += len(body)
+
+
+def _verdict_columns(verdict: Verdict) -> tuple[Any, ...]:
+    traits, judge = verdict.traits, verdict.judge_usage
+    tag = verdict.evidence.tag if verdict.evidence else None
+    judged = any(check.judged for check in verdict.checks)
+    kind = (traits.hops, traits.chain_length, traits.family, traits.source_mix, traits.policy_form)
+    spent = (judge.input_tokens, judge.output_tokens, judge.cost)
+    return (verdict.outcome, verdict.matched, verdict.cause, tag, judged, *kind, traits.should_refuse, *spent)
+
+
+def _searchable(text: str) -> str:
+    return text[:SEARCHABLE_CHARACTERS].encode(errors="replace").decode()

@@ -1,0 +1,54 @@
+"""The layout of a run's SQLite file."""
+
+from pathlib import Path
+
+from vakra_engine.data.errors import VakraError
+
+STORE_FILE = "run.sqlite"
+STORE_FORMAT = 1
+APPLICATION_ID = int.from_bytes(b"VAKR")
+
+# `results` is kept narrow, so that a report scans it without touching a trajectory.
+# Its verdict columns are null while a trajectory is unscored, as on a split without gold.
+CREATE = f"""
+BEGIN IMMEDIATE;
+PRAGMA application_id = {APPLICATION_ID};
+PRAGMA user_version = {STORE_FORMAT};
+CREATE TABLE run (id INTEGER PRIMARY KEY CHECK (id = 1), info BLOB NOT NULL);
+CREATE TABLE results (
+    id INTEGER PRIMARY KEY,
+    capability_id INTEGER NOT NULL, domain TEXT NOT NULL, uuid TEXT NOT NULL, trial INTEGER NOT NULL,
+    ending TEXT NOT NULL, calls INTEGER NOT NULL, repairs INTEGER NOT NULL, requests INTEGER NOT NULL,
+    input_tokens INTEGER NOT NULL, output_tokens INTEGER NOT NULL, cost REAL, duration_s REAL NOT NULL,
+    outcome TEXT, matched INTEGER, cause TEXT, tag TEXT, judged INTEGER,
+    hops INTEGER, chain_length INTEGER, family TEXT, source_mix TEXT, policy_form TEXT, should_refuse INTEGER,
+    judge_input_tokens INTEGER, judge_output_tokens INTEGER, judge_cost REAL,
+    UNIQUE (capability_id, domain, uuid, trial)
+);
+CREATE TABLE texts (id INTEGER PRIMARY KEY, query TEXT NOT NULL, answer TEXT NOT NULL);
+CREATE TABLE trajectories (id INTEGER PRIMARY KEY, body BLOB NOT NULL);
+CREATE TABLE verdicts (id INTEGER PRIMARY KEY, body BLOB NOT NULL);
+CREATE TABLE earlier_attempts (
+    capability_id INTEGER NOT NULL, domain TEXT NOT NULL, uuid TEXT NOT NULL, trial INTEGER NOT NULL,
+    ending TEXT NOT NULL, requests INTEGER NOT NULL,
+    input_tokens INTEGER NOT NULL, output_tokens INTEGER NOT NULL, cost REAL
+);
+CREATE TRIGGER keep_what_was_spent BEFORE DELETE ON results BEGIN
+    INSERT INTO earlier_attempts VALUES (old.capability_id, old.domain, old.uuid, old.trial,
+        old.ending, old.requests, old.input_tokens, old.output_tokens, old.cost);
+    DELETE FROM texts WHERE id = old.id;
+    DELETE FROM trajectories WHERE id = old.id;
+    DELETE FROM verdicts WHERE id = old.id;
+END;
+"""
+IDENTIFY = "SELECT * FROM pragma_application_id, pragma_user_version"
+
+
+def check_format(path: Path, application_id: int, version: int) -> None:
+    if application_id != APPLICATION_ID:
+        raise VakraError(f"{path} is not a vakra-engine run.", "Choose another folder.")
+    if version > STORE_FORMAT:
+        raise VakraError(
+            f"{path} has run format {version}, and this version reads up to {STORE_FORMAT}.",
+            "Upgrade vakra-engine.",
+        )

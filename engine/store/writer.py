@@ -1,0 +1,202 @@
+"""The one writer of a run. It commits in batches, from a thread, and holds the run's lock."""
+
+import sqlite3
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+import aiosqlite
+import anyio
+import filelock
+from msgspec import structs
+
+from vakra_engine.data.errors import VakraError
+from vakra_engine.data.records import TaskKey
+from vakra_engine.store import schema
+from vakra_engine.store.codec import decode, encode
+from vakra_engine.store.info import RunInfo, current_versions
+from vakra_engine.store.records import Ending, Outcome, Trajectory, Usage, Verdict
+from vakra_engine.store.resuming import resumed
+from vakra_engine.store.rows import Batch
+
+_LOCK_FILE = ".lock"
+_GATHER_S = 0.05  # how long a finished trajectory may wait for others to share its commit
+_MAX_BATCH_BYTES = 8 * 2**20
+
+
+class RunWriter:
+    def __init__(self, path: Path, connection: aiosqlite.Connection, info: RunInfo, last_id: int) -> None:
+        self.path = path
+        self.info = info
+        self._connection = connection
+        self._last_id = last_id
+        self._batch = Batch()
+        self._waiting = anyio.Event()
+        self._committing = anyio.Lock()
+
+    @classmethod
+    @asynccontextmanager
+    async def open(cls, folder: Path, info: RunInfo | None = None) -> AsyncIterator["RunWriter"]:
+        """Create the run, or resume it if its settings equal `info`'s. Without `info` it must exist.
+
+        If a commit fails, the body is cancelled and a `VakraError` is raised, so that spending stops.
+        """
+        path = folder / schema.STORE_FILE
+        if info is None and not path.is_file():
+            raise VakraError(f"There is no run in {folder}.", "Give the folder that `vakra run` printed.")
+        with _locked(folder), _explained(path):
+            connection = await aiosqlite.connect(path, isolation_level=None, timeout=30)
+            try:
+                writer = cls(
+                    path, connection, await _prepare(connection, path, info), await _last_id(connection)
+                )
+                async with writer._committing_in_background():
+                    yield writer
+            finally:
+                with anyio.CancelScope(shield=True):
+                    await connection.close()
+
+    async def add(self, trajectory: Trajectory, verdict: Verdict | None) -> None:
+        """Store a trajectory. An earlier one of the same task and trial is replaced, its usage kept."""
+        await self._make_room(trajectory.key, trajectory.trial)
+        self._last_id += 1
+        self._batch.add(self._last_id, trajectory, verdict)
+        self._waiting.set()
+
+    async def set_verdict(self, key: TaskKey, trial: int, verdict: Verdict) -> None:
+        await self._make_room(key, trial)
+        self._batch.rescore(key, trial, verdict)
+        self._waiting.set()
+
+    async def update_info(self, **changes: Any) -> None:
+        self.info = structs.replace(self.info, **changes)
+        with anyio.CancelScope(shield=True):
+            async with self._committing:
+                await _write_info(self._connection, self.info)
+
+    async def finished(self) -> dict[tuple[TaskKey, int], tuple[Ending, Outcome | None]]:
+        """How each stored trial of a task ended, and its outcome if it is scored."""
+        await self.flush()
+        query = "SELECT capability_id, domain, uuid, trial, ending, outcome FROM results"
+        rows = await self._connection.execute_fetchall(query)
+        return {(TaskKey(*row[:3]), row[3]): (row[4], row[5]) for row in rows}
+
+    async def spent(self) -> Usage:
+        """What every stored attempt has used, replaced ones included."""
+        await self.flush()
+        usage = Usage()
+        for table in ("results", "earlier_attempts"):
+            sums = (
+                f"SELECT total(input_tokens), total(output_tokens), sum(cost), total(requests) FROM {table}"
+            )
+            for tokens_in, tokens_out, cost, requests in await self._connection.execute_fetchall(sums):
+                usage += Usage(int(tokens_in), int(tokens_out), cost, int(requests))
+        return usage
+
+    async def flush(self) -> None:
+        """Commit all that has been added. Cancellation cannot interrupt a commit."""
+        with anyio.CancelScope(shield=True), _explained(self.path):
+            async with self._committing:
+                batch, self._batch = self._batch, Batch()
+                if not batch.trials:
+                    return
+                await self._connection.execute("BEGIN IMMEDIATE")
+                try:
+                    for statement, rows in batch.rows.items():
+                        if rows:
+                            await self._connection.executemany(statement, rows)
+                    await self._connection.commit()
+                except BaseException:
+                    await self._connection.rollback()
+                    raise
+
+    async def _make_room(self, key: TaskKey, trial: int) -> None:
+        while self._batch.size > _MAX_BATCH_BYTES or (key, trial) in self._batch.trials:
+            await self.flush()
+
+    @asynccontextmanager
+    async def _committing_in_background(self) -> AsyncIterator[None]:
+        async def commit_forever() -> None:
+            while True:
+                await self._waiting.wait()
+                await anyio.sleep(_GATHER_S)
+                self._waiting = anyio.Event()
+                await self.flush()
+
+        try:
+            async with anyio.create_task_group() as group:
+                group.start_soon(commit_forever)
+                yield
+                group.cancel_scope.cancel()
+        except BaseExceptionGroup as errors:
+            # Callers did not ask for a task group, so they get the error as it was raised.
+            raise errors.exceptions[0] from errors.exceptions[0].__cause__
+        finally:
+            await self.flush()
+
+
+async def _prepare(connection: aiosqlite.Connection, path: Path, info: RunInfo | None) -> RunInfo:
+    [(tables,)] = await connection.execute_fetchall("SELECT count(*) FROM sqlite_master")
+    if tables or info is None:
+        [identity] = await connection.execute_fetchall(schema.IDENTIFY)
+        schema.check_format(path, *identity)
+    await connection.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL;")
+    if info is not None and not tables:
+        info = structs.replace(
+            info, versions=current_versions(), created=datetime.now(UTC).isoformat(timespec="seconds")
+        )
+        await connection.executescript(schema.CREATE)
+        await _write_info(connection, info)
+        await connection.commit()
+        return info
+    [(body,)] = await connection.execute_fetchall("SELECT info FROM run")
+    stored = decode(body, RunInfo)
+    if info is None:
+        return stored
+    info = resumed(stored, decode(encode(info), RunInfo), path.parent)
+    await _write_info(connection, info)
+    return info
+
+
+async def _write_info(connection: aiosqlite.Connection, info: RunInfo) -> None:
+    await connection.execute("INSERT OR REPLACE INTO run VALUES (1, ?)", (encode(info),))
+
+
+async def _last_id(connection: aiosqlite.Connection) -> int:
+    [(last,)] = await connection.execute_fetchall("SELECT coalesce(max(id), 0) FROM results")
+    return int(last)
+
+
+@contextmanager
+def _locked(folder: Path) -> Iterator[None]:
+    lock = filelock.FileLock(folder / _LOCK_FILE, timeout=0, thread_local=False)
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        lock.acquire()
+    except filelock.Timeout:
+        raise VakraError(
+            f"Another process is writing to the run in {folder}.", "Wait for it, or choose another --output."
+        ) from None
+    except OSError as error:
+        raise VakraError(
+            f"Cannot write to {folder}: {error.strerror}.", "Choose another --output."
+        ) from error
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+@contextmanager
+def _explained(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except sqlite3.OperationalError as error:
+        raise VakraError(
+            f"Cannot write to {path}: {error}.",
+            "What was committed is kept. Free some space and repeat the command to resume.",
+        ) from error
+    except sqlite3.DatabaseError as error:
+        raise VakraError(f"{path} is damaged, or not a run: {error}.", "Choose another folder.") from error

@@ -1,0 +1,118 @@
+"""Opens the tool session of any capability and domain. Every caller of tools comes through here."""
+
+import threading
+from collections.abc import Mapping
+from functools import lru_cache
+from importlib import import_module
+from typing import TYPE_CHECKING, Any, Self
+
+from vakra_engine.data.errors import VakraError
+from vakra_engine.data.records import StartingTable
+from vakra_engine.data.rules import Rules
+from vakra_engine.data.suite import Suite
+from vakra_engine.tool_runtime.protocol import Reply, Tool, ToolSession, ToolSource
+
+if TYPE_CHECKING:
+    from vakra_engine.data.upstream import Upstream
+
+# Each source is imported on first use: FAISS is slow to load, and capability 1 never needs it.
+_CHAINING = "chaining.ChainingTools"
+_ENDPOINTS = "endpoints.EndpointTools"
+_RETRIEVERS = "retrievers.RetrieverTools"
+_SOURCES = {1: (_CHAINING,), 2: (_ENDPOINTS,), 3: (_ENDPOINTS,), 4: (_ENDPOINTS, _RETRIEVERS)}
+_HAND_WRITTEN_DOMAIN = "bpo"
+
+
+class ToolsUnavailable(VakraError):
+    """The domain's tools cannot run here. Its tasks are reported as not run; the others go on."""
+
+
+class Toolbox:
+    """`attached` maps a domain to tools that replace its own, such as an MCP server's."""
+
+    def __init__(
+        self,
+        suite: Suite,
+        rules: Rules,
+        upstream: "Upstream | None" = None,
+        *,
+        attached: Mapping[str, ToolSource] | None = None,
+    ) -> None:
+        self.suite = suite
+        self.rules = rules
+        self.upstream = upstream or suite.upstream
+        self._attached = dict(attached or {})
+        self._sources: dict[str, ToolSource] = {}
+        self._lock = threading.Lock()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        for source in (*self._sources.values(), *self._attached.values()):
+            source.close()
+        self._sources.clear()
+
+    def session(self, capability_id: int, domain: str, start: StartingTable | None = None) -> ToolSession:
+        if domain in self._attached:
+            return self._attached[domain].session(domain, start)
+        if capability_id not in _SOURCES:
+            raise VakraError(f"There is no capability {capability_id}.", "Choose from 1, 2, 3 and 4.")
+        if domain == _HAND_WRITTEN_DOMAIN and capability_id != 1 and not self.suite.catalog_file(domain):
+            raise ToolsUnavailable(
+                f"The tools of domain {domain!r} are hand-written and run only in upstream's MCP server.",
+                f"Attach that server with --attach {domain}=COMMAND (see docs/mcp.md).",
+            )
+        sessions = [self._source(name).session(domain, start) for name in _SOURCES[capability_id]]
+        return sessions[0] if len(sessions) == 1 else _JoinedSession(*sessions)
+
+    async def asession(
+        self, capability_id: int, domain: str, start: StartingTable | None = None
+    ) -> ToolSession:
+        """As `session`, but anything that has to be loaded first is loaded off the event loop."""
+        if self._is_loaded(capability_id, domain, start):
+            return self.session(capability_id, domain, start)
+        from anyio import to_thread
+
+        return await to_thread.run_sync(self.session, capability_id, domain, start)
+
+    def _is_loaded(self, capability_id: int, domain: str, start: StartingTable | None) -> bool:
+        if domain in self._attached:
+            return self._attached[domain].is_loaded(domain, start)
+        sources = (self._sources.get(name) for name in _SOURCES.get(capability_id, ()))
+        return all(source is not None and source.is_loaded(domain, start) for source in sources)
+
+    def _source(self, name: str) -> ToolSource:
+        if name not in self._sources:
+            with self._lock:
+                if name not in self._sources:
+                    module, factory = name.split(".")
+                    build = getattr(import_module(f"{__package__}.{module}"), factory)
+                    self._sources[name] = build(self.suite, self.rules, self.upstream)
+        return self._sources[name]
+
+
+class _JoinedSession:
+    """The tools of two sessions as one list. The first answers for names that neither has."""
+
+    def __init__(self, first: ToolSession, second: ToolSession) -> None:
+        self._first = first
+        self._second = second
+        self.tools = _joined(first.tools, second.tools)
+
+    def call(self, name: str, arguments: Mapping[str, Any]) -> Reply:
+        return self._owner(name).call(name, arguments)
+
+    async def acall(self, name: str, arguments: Mapping[str, Any]) -> Reply:
+        return await self._owner(name).acall(name, arguments)
+
+    def _owner(self, name: str) -> ToolSession:
+        return self._second if any(tool.name == name for tool in self._second.tools) else self._first
+
+
+@lru_cache(maxsize=256)
+def _joined(first: tuple[Tool, ...], second: tuple[Tool, ...]) -> tuple[Tool, ...]:
+    return first + second
