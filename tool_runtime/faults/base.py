@@ -1,0 +1,62 @@
+"""What a fault may do to a session."""
+
+import json
+from collections.abc import Mapping
+from random import Random
+from typing import Any, ClassVar
+
+from vakra_engine.tool_runtime.protocol import Reply, Tool
+
+
+class Clock:
+    """Simulated seconds. Nothing ever really waits."""
+
+    now = 0.0
+
+
+class Fault:
+    """One kind of fault, for one trajectory. Subclasses override the hooks that they need."""
+
+    name: ClassVar[str]
+    remedy: ClassVar[Tool | None] = None  # a tool that the agent is given to get past the fault
+
+    def __init__(self, random: Random, clock: Clock) -> None:
+        # Only `random()` is promised to give the same numbers in every version of Python.
+        self.draw = random.random
+        self.clock = clock
+
+    @staticmethod
+    def describe(tools: tuple[Tool, ...]) -> tuple[Tool, ...]:
+        """The tools as the agent is shown them."""
+        return tools
+
+    def before(self, name: str, arguments: Mapping[str, Any]) -> Reply | None:
+        """A reply to give in place of running the call."""
+        return None
+
+    def after(self, name: str, arguments: Mapping[str, Any], reply: Reply) -> Reply:
+        """The reply to give for a call that succeeded."""
+        return reply
+
+    def use_remedy(self, arguments: Mapping[str, Any]) -> Reply:
+        raise NotImplementedError
+
+    def failure(self, status: int, message: str, **details: Any) -> Reply:
+        text = json.dumps({"error": message, "status": status, **details})
+        return Reply(text, is_error=True, failed=True, fault=self.name)
+
+
+def control_tool(name: str, description: str, **parameters: tuple[str, str]) -> Tool:
+    """`parameters` gives the JSON type and the description of each; all are required."""
+    properties = {key: {"type": kind, "description": text} for key, (kind, text) in parameters.items()}
+    schema = {"type": "object", "properties": properties, "required": list(properties)}
+    return Tool(name, description, schema, "control")
+
+
+def misuse(message: str) -> Reply:
+    """The agent's own error in calling a remedy, so not marked as a fault."""
+    return Reply(json.dumps({"error": message}), is_error=True, failed=True)
+
+
+def call_identity(name: str, arguments: Mapping[str, Any]) -> str:
+    return repr((name, sorted(arguments.items(), key=lambda item: str(item[0]))))
