@@ -28,7 +28,6 @@ def read_catalog(path: Path) -> Catalog:
 
 def write_catalog(path: Path, catalog: Catalog) -> None:
     _check_endpoints(catalog, path)
-    path.parent.mkdir(parents=True, exist_ok=True)
     with replace_atomically(path) as temporary:
         temporary.write_bytes(msgspec.json.format(msgspec.json.encode(catalog), indent=2) + b"\n")
 

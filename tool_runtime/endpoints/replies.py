@@ -1,0 +1,105 @@
+"""From rows to a reply, spelled as upstream spells it."""
+
+import json
+from collections.abc import Mapping, Sequence
+from typing import Any
+from urllib.parse import urlencode
+
+import msgspec
+
+from vakra_engine.data.catalog.records import Endpoint
+from vakra_engine.data.catalog.shapes import (
+    Array,
+    At,
+    Cell,
+    Concat,
+    Constant,
+    Each,
+    Object,
+    Pairs,
+    Position,
+    Row,
+    Shape,
+)
+from vakra_engine.tool_runtime.protocol import Reply
+
+Rows = Sequence[tuple[Any, ...]]
+
+_STATUS_TITLES = {
+    422: "Client error '422 Unprocessable Entity'",
+    500: "Server error '500 Internal Server Error'",
+}
+_encode = json.JSONEncoder(allow_nan=False, check_circular=False, separators=(",", ":")).encode
+
+
+def reply_to(endpoint: Endpoint, rows: Rows) -> Reply:
+    """Raises `ValueError`, `TypeError` or `IndexError` where the rows do not fit the shape or JSON."""
+    value = _values(endpoint.reply, rows[:1], rows)[0] if rows else endpoint.empty_reply
+    try:
+        compact = _encode(value)
+    except TypeError:
+        compact = json.dumps(value, allow_nan=False, default=bytes.decode)
+        value = json.loads(compact)
+    # `json` indents in pure Python; msgspec indents its output without respelling anything.
+    return Reply(msgspec.json.format(compact, indent=2), value=value)
+
+
+def _values(shape: Shape, current: Rows, rows: Rows) -> list[Any]:
+    """The shape's value for each of the current rows. Working by column keeps Python out of inner loops."""
+    match shape:
+        case Cell(column, None):
+            return [row[column] for row in current]
+        case Object(fields):
+            objects: list[dict[str, Any]] = [{} for _ in current]
+            for key, inner in fields.items():
+                for each, value in zip(objects, _values(inner, current, rows), strict=True):
+                    each[key] = value
+            return objects
+        case Each(item, start, stop):
+            return [_values(item, rows[start:stop], rows)] * len(current)
+        case Row():
+            return list(map(list, current))
+        case Cell(column, if_null):
+            return [if_null if row[column] is None else row[column] for row in current]
+        case Constant(constant):
+            return [constant] * len(current)
+        case At(number, item):
+            return _values(item, [rows[number]], rows) * len(current) if current else []
+        case Position(first):
+            return list(range(first, first + len(current)))
+        case Array(items):
+            return _side_by_side(items, current, rows)
+        case Concat(parts):
+            return list(map("".join, _side_by_side(parts, current, rows)))
+        case Pairs():
+            return list(map(dict, current))
+
+
+def _side_by_side(shapes: tuple[Shape, ...], current: Rows, rows: Rows) -> list[list[Any]]:
+    columns = [_values(shape, current, rows) for shape in shapes]
+    return [[column[place] for column in columns] for place in range(len(current))]
+
+
+def refusal(text: str) -> Reply:
+    return Reply(text, is_error=True, failed=True)
+
+
+def failure(reason: str) -> Reply:
+    """Upstream leaves MCP's error flag off once a call has passed validation."""
+    return Reply(f"Error calling API: {reason}", failed=True)
+
+
+def route_failure(endpoint: Endpoint, arguments: Mapping[str, Any], status: int, reason: str) -> Reply:
+    """A translated route fails in upstream's words, which hide the reason; any other endpoint gives it."""
+    if not endpoint.path:
+        return failure(reason)
+    sent = {p.name: arguments[p.name] for p in endpoint.parameters if p.name in arguments}
+    query = f"?{urlencode(sent, errors='replace')}" if sent else ""
+    return http_failure(status, f"http://localhost:8000{endpoint.path}{query}")
+
+
+def http_failure(status: int, url: str) -> Reply:
+    return failure(
+        f"{_STATUS_TITLES[status]} for url '{url}'\n"
+        f"For more information check: https://developer.mozilla.org/en-US/docs/Web/HTTP/Status/{status}"
+    )

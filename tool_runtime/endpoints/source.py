@@ -1,0 +1,134 @@
+"""Finds each domain's endpoints: in the suite's own catalog, or else in upstream's route modules."""
+
+import logging
+import threading
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from vakra_engine.data.catalog import read_catalog
+from vakra_engine.data.database import connect_read_only
+from vakra_engine.data.errors import VakraError, suggest
+from vakra_engine.data.records import StartingTable
+from vakra_engine.data.rules import Rules
+from vakra_engine.data.suite import Suite
+from vakra_engine.tool_runtime.endpoints.connections import Database
+from vakra_engine.tool_runtime.endpoints.runner import Route, Runner
+from vakra_engine.tool_runtime.endpoints.session import EndpointSession
+
+if TYPE_CHECKING:
+    from vakra_engine.data.upstream import Upstream
+
+DEADLINE_S = 30.0  # upstream's
+MAX_REPLY_CHARACTERS = 128_000_000
+
+_log = logging.getLogger(__name__)
+
+
+class EndpointTools:
+    """A `ToolSource`. Endpoints answer the same under both sets of rules."""
+
+    def __init__(
+        self,
+        suite: Suite,
+        rules: Rules,
+        upstream: "Upstream | None" = None,
+        *,
+        deadline_s: float = DEADLINE_S,
+        max_reply_characters: int = MAX_REPLY_CHARACTERS,
+    ) -> None:
+        self._suite = suite
+        self._upstream = upstream
+        self._runner = Runner(deadline_s, max_reply_characters)
+        self._sessions: dict[str, EndpointSession] = {}
+        self._loading = threading.Lock()
+
+    def session(self, domain: str, start: StartingTable | None = None) -> EndpointSession:
+        if domain not in self._sessions:
+            with self._loading:
+                if domain not in self._sessions:
+                    self._sessions[domain] = EndpointSession(self._routes(domain), self._runner)
+        return self._sessions[domain]
+
+    def is_loaded(self, domain: str, start: StartingTable | None = None) -> bool:
+        return domain in self._sessions
+
+    def close(self) -> None:
+        self._runner.close()
+
+    def has(self, domain: str) -> bool:
+        """Whether any endpoints are defined for the domain."""
+        if domain in self._sessions or self._suite.catalog_file(domain):
+            return True
+        return self._upstream is not None and bool(self._upstream.modules_seen_by(domain))
+
+    def current_name(self, domain: str, name: str) -> str:
+        """The tool that one of FastAPI's long names stands for. Any other name comes back unchanged."""
+        return self.session(domain).current_name(name)
+
+    def is_volatile(self, domain: str, name: str) -> bool:
+        """Whether the endpoint reads the clock or draws random numbers."""
+        route = self.session(domain).routes.get(name)
+        return route is not None and route.volatile
+
+    def statement(self, domain: str, name: str) -> str | None:
+        route = self.session(domain).routes.get(name)
+        return route.endpoint.sql if route else None
+
+    def rows(
+        self, domain: str, name: str, arguments: Mapping[str, Any], sql: str | None = None
+    ) -> list[list[Any]] | None:
+        """All the rows behind a reply, as gold stores them, or None if the call fails. It blocks.
+
+        `sql` replaces the endpoint's statement, and is given the same values.
+        """
+        route = self.session(domain).routes.get(name)
+        rows = self._runner.rows(route, arguments, sql) if route else None
+        return None if rows is None else list(map(list, rows))
+
+    def _routes(self, domain: str) -> list[Route]:
+        if catalog_file := self._suite.catalog_file(domain):
+            database = self._own_database(domain)
+            return [Route(endpoint, database) for endpoint in read_catalog(catalog_file).endpoints]
+        own_file = self._suite.root / "catalog" / f"{domain}.json"
+        if self._upstream is None:
+            self._suite.database(domain)  # a misspelt domain is the likelier fault
+            raise VakraError(
+                f"Domain {domain!r} has no endpoints: there is no {own_file}, and no copy of upstream.",
+                "For the published benchmark run `vakra pull`, or name a copy with --upstream.",
+            )
+        if not self._upstream.modules_seen_by(domain):
+            raise VakraError(
+                f"Domain {domain!r} has no endpoints: there is no {own_file}, "
+                f"and {self._upstream.root} mounts no routes for it.",
+                suggest(domain, self._upstream.mounted),
+            )
+        return list(self._translated_routes(self._upstream, domain))
+
+    def _translated_routes(self, upstream: "Upstream", domain: str) -> Iterator[Route]:
+        own = self._own_database(domain)
+        for module in upstream.modules_seen_by(domain):
+            database = own if module == domain else self._neighbours_database(domain, module)
+            translation = upstream.translation(module)
+            for skipped in translation.skipped:
+                _log.warning(
+                    "%s is not offered: %s.py, line %d: %s.",
+                    skipped.route,
+                    module,
+                    skipped.line,
+                    skipped.reason,
+                )
+            yield from (Route(endpoint, database) for endpoint in translation.endpoints)
+
+    def _own_database(self, domain: str) -> Database:
+        """Opened once now, so that a bad file stops the run instead of failing each call."""
+        path = self._suite.database(domain)
+        connect_read_only(path).close()
+        return Database(path)
+
+    def _neighbours_database(self, domain: str, module: str) -> Database:
+        try:
+            return self._own_database(module)
+        except VakraError as error:
+            _log.warning("Domain %r also sees the tools of %r, which will fail. %s", domain, module, error)
+            return Database(Path(self._suite.root, "databases", module, f"{module}.sqlite"))
