@@ -1,0 +1,66 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+PIP := $(BIN)/python -m pip --quiet --disable-pip-version-check
+PYTEST := $(BIN)/python -m pytest
+BASE ?= HEAD
+OLLAMA_ENV := .tools/ollama
+
+SOURCES := $(sort $(shell find engine tool_runtime retrieval data _core -type f \
+	-not -path '*/__pycache__/*' -not -name '*.so'))
+# A strict editable install links each file, so the list of files is part of what is installed.
+INSTALLED := $(VENV)/installed-$(firstword $(shell echo $(SOURCES) | cksum))
+
+.PHONY: demo test test-ollama test-upstream test-install lint bench bench-smoke bench-check dev clean
+
+demo: $(INSTALLED)
+	$(BIN)/vakra demo
+
+test: dev
+	$(PYTEST) -n auto --dist loadfile $(ARGS)
+
+test-ollama: dev
+	@command -v ollama >/dev/null || test -x $(OLLAMA_ENV)/bin/ollama || \
+		micromamba create -y -q -p $(CURDIR)/$(OLLAMA_ENV) -c conda-forge 'ollama=0.24.0=cpu*' || \
+		{ echo "Install Ollama, or micromamba so that it can be installed here."; exit 2; }
+	PATH="$$PATH:$(CURDIR)/$(OLLAMA_ENV)/bin" $(PYTEST) -m ollama $(ARGS)
+
+test-upstream: dev
+	@test -d "$(VAKRA_UPSTREAM)" || { echo "Set VAKRA_UPSTREAM to a copy of IBM/vakra."; exit 2; }
+	VAKRA_UPSTREAM="$(VAKRA_UPSTREAM)" $(PYTEST) -m upstream $(ARGS)
+
+test-install: dev
+	$(PYTEST) -m install $(ARGS)
+
+lint: dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy --strict -p vakra_engine
+	$(BIN)/lint-imports
+
+bench: dev
+	$(PYTEST) bench $(ARGS)
+
+bench-smoke: dev
+	VAKRA_BENCH_SMOKE=1 $(PYTEST) bench --benchmark-disable $(ARGS)
+
+bench-check: dev
+	$(BIN)/python -m bench.check --base $(BASE) $(ARGS)
+
+dev: $(INSTALLED) $(VENV)/dev-tools
+
+$(BIN)/python:
+	$(PYTHON) -m venv $(VENV)
+
+$(INSTALLED): pyproject.toml setup.py $(filter %.pyx %.pxd %.h,$(SOURCES)) | $(BIN)/python
+	$(PIP) install --editable . --config-settings editable_mode=strict
+	@rm -f $(VENV)/installed-* && touch $@
+
+$(VENV)/dev-tools: pyproject.toml | $(INSTALLED)
+	$(PIP) install $$($(BIN)/python -c 'import tomllib; \
+		extras = tomllib.load(open("pyproject.toml", "rb"))["project"]["optional-dependencies"]; \
+		print(*(line.replace(" ", "") for name in ("dev", "hosted", "ray", "chroma") for line in extras[name]))')
+	@touch $@
+
+clean:
+	rm -rf $(VENV) build dist *.egg-info .tools
