@@ -86,6 +86,13 @@ def parse_gold(record: Any, key: TaskKey, place: str) -> Gold:
     return Gold(key, tuple(_played(turn, place) for turn in turns), parsed.additional_instructions or "")
 
 
+def parse_task_from_gold(record: Any, key: TaskKey, place: str) -> Task:
+    """The task that a gold record answers, for scoring where there is no input file."""
+    gold = parse_gold(record, key, place)
+    history = tuple(Exchange(turn.query, turn.answer) for turn in gold.turns[:-1])
+    return Task(key, gold.last.query, gold.last.turn_id, history, gold.policy)
+
+
 def parse_prediction(record: Any, key: TaskKey, place: str) -> Prediction:
     parsed = convert(record, _Output, place)
     failed = parsed.status.lower() == "error"

@@ -57,7 +57,7 @@ def starting_table_of(gold: Gold, place: str) -> StartingTable | None:
         return None
     opening = convert(calls[0].arguments, _Opening, f"{place}, {OPENING_CALL}")
     families = (_only_family_with(call.name) for call in calls)
-    family = next((family for family in families if family), "slot_filling")
+    family = next(filter(None, families), None) or "slot_filling"
     return _starting_table(gold.key.uuid, gold.key.domain, family, opening)
 
 

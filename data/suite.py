@@ -14,7 +14,7 @@ from vakra_engine.data.cache import content_key
 from vakra_engine.data.database import database_digest
 from vakra_engine.data.errors import VakraError, suggest
 from vakra_engine.data.files import find_path, json_files, safe_name
-from vakra_engine.data.published import convert, parse_gold, parse_task
+from vakra_engine.data.published import convert, parse_gold, parse_task, parse_task_from_gold
 from vakra_engine.data.record_file import RecordFile
 from vakra_engine.data.records import CAPABILITIES, OPENING_CALL, Gold, StartingTable, Task, TaskKey
 from vakra_engine.data.starting_tables import MAPPING_FILE, read_mapping, starting_table_of
@@ -30,6 +30,10 @@ _log = logging.getLogger(__name__)
 
 class _Manifest(Struct):
     format: int
+
+
+class _Topics(Struct):
+    topics: dict[str, str] = {}
 
 
 class _DomainFiles(NamedTuple):
@@ -50,14 +54,21 @@ class Suite:
     """Reads tasks and gold on demand. Safe to use from several threads.
 
     `root` defaults to the pulled dataset, and `upstream` is a copy of upstream's repository.
+    A capability in `gold_folders` takes its tasks and gold from that folder of gold files alone.
     """
 
     def __init__(
-        self, root: Path | str | None = None, split: str = "train", upstream: Path | str | None = None
+        self,
+        root: Path | str | None = None,
+        split: str = "train",
+        upstream: Path | str | None = None,
+        *,
+        gold_folders: Mapping[int, Path] | None = None,
     ) -> None:
         self.root = default_suite_root() if root is None else Path(root)
         self.split = safe_name(split, "split")
         self._upstream_dir = None if upstream is None else Path(upstream)
+        self._gold_folders = dict(gold_folders or {})
         self._inputs: dict[int, dict[str, Path]] = {}
         self._files: dict[tuple[int, str], _DomainFiles] = {}
         self._lock = threading.Lock()
@@ -66,7 +77,7 @@ class Suite:
                 f"There is no suite at {self.root}.",
                 "Give a suite's folder with --suite, download VAKRA with `vakra pull`, or try `vakra demo`.",
             )
-        self._check_format()
+        self._topics = self._read_manifest()
 
     @cached_property
     def upstream(self) -> "Upstream | None":
@@ -98,6 +109,10 @@ class Suite:
 
     def documents_file(self, domain: str) -> Path | None:
         return find_path(self.root, "documents", f"{safe_name(domain, 'domain')}_docs.json")
+
+    def topic(self, domain: str) -> str | None:
+        """The policy topic that the domain belongs to, where the suite says."""
+        return self._topics.get(domain)
 
     def capabilities(self) -> list[int]:
         return [capability_id for capability_id in CAPABILITIES if self._input_files(capability_id)]
@@ -185,14 +200,18 @@ class Suite:
             digests[f"{capability_id}/{domain}"] = content_key(*parts)
         return dict(sorted(digests.items()))
 
-    def _check_format(self) -> None:
+    def _read_manifest(self) -> dict[str, str]:
         manifest = find_path(self.root, MANIFEST_FILE)
-        version = convert(read_json(manifest), _Manifest, str(manifest)).format if manifest else SUITE_FORMAT
+        if manifest is None:
+            return {}
+        content = read_json(manifest)
+        version = convert(content, _Manifest, str(manifest)).format
         if version > SUITE_FORMAT:
             raise VakraError(
                 f"{manifest} has suite format {version}, and this version reads up to {SUITE_FORMAT}.",
                 "Upgrade vakra-engine.",
             )
+        return convert(content, _Topics, str(manifest)).topics
 
     def _find_database(self, domain: str) -> Path | None:
         return find_path(self.root, "databases", safe_name(domain, "domain"), f"{domain}.sqlite")
@@ -201,7 +220,9 @@ class Suite:
         if capability_id not in self._inputs:
             if capability_id not in CAPABILITIES:
                 raise VakraError(f"There is no capability {capability_id}.", "Choose from 1, 2, 3 and 4.")
-            folder = find_path(self.root, self.split, CAPABILITIES[capability_id].folder, "input")
+            folder = self._gold_folders.get(capability_id) or find_path(
+                self.root, self.split, CAPABILITIES[capability_id].folder, "input"
+            )
             self._inputs[capability_id] = {path.stem: path for path in json_files(folder)} if folder else {}
         return self._inputs[capability_id]
 
@@ -241,6 +262,9 @@ class Suite:
 
     def _index(self, capability_id: int, file_stem: str) -> _DomainFiles:
         path = self._input_files(capability_id)[file_stem]
+        if capability_id in self._gold_folders:
+            tasks = RecordFile(path, capability_id, parse_task_from_gold)
+            return _DomainFiles(tasks, RecordFile(path, capability_id, parse_gold))
         inputs = RecordFile(path, capability_id, parse_task)
         gold_path = find_path(path.parent.parent, "output", path.name)
         if gold_path is None:

@@ -4,7 +4,7 @@ import threading
 from collections.abc import Mapping
 from functools import lru_cache
 from importlib import import_module
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Self, cast
 
 from vakra_engine.data.errors import VakraError
 from vakra_engine.data.records import StartingTable
@@ -14,6 +14,7 @@ from vakra_engine.tool_runtime.protocol import Reply, Tool, ToolSession, ToolSou
 
 if TYPE_CHECKING:
     from vakra_engine.data.upstream import Upstream
+    from vakra_engine.tool_runtime.endpoints import EndpointTools
 
 # Each source is imported on first use: FAISS is slow to load, and capability 1 never needs it.
 _CHAINING = "chaining.ChainingTools"
@@ -50,6 +51,10 @@ class Toolbox:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+    @property
+    def endpoints(self) -> "EndpointTools":
+        return cast("EndpointTools", self._source(_ENDPOINTS))
 
     def close(self) -> None:
         for source in (*self._sources.values(), *self._attached.values()):

@@ -107,6 +107,7 @@ class Traits(Struct, frozen=True, omit_defaults=True):
     source_mix: Literal["api", "documents", "both", "none"] = "api"
     policy_form: str | None = None
     should_refuse: bool = False
+    turns: int = 1
 
 
 class Evidence(Struct, frozen=True, omit_defaults=True):

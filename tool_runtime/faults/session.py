@@ -47,7 +47,7 @@ def with_faults(session: ToolSession, settings: FaultSettings, key: TaskKey, tri
     seed = f"{settings.seed}/{key.capability_id}/{key.domain}/{key.uuid}/{trial}"
     clock = Clock()
     faults = [kind(Random(f"{seed}/{kind.name}"), clock) for kind in kinds]
-    return _FaultySession(session, _offered(session.tools, kinds), faults, clock)
+    return _FaultySession(session, _offered(session.tools, settings.profile), faults, clock)
 
 
 class _FaultySession:
@@ -95,7 +95,8 @@ def _faults_named(profile: str) -> tuple[type[Fault], ...]:
 
 
 @lru_cache(maxsize=256)
-def _offered(tools: tuple[Tool, ...], kinds: tuple[type[Fault], ...]) -> tuple[Tool, ...]:
+def _offered(tools: tuple[Tool, ...], profile: str) -> tuple[Tool, ...]:
+    kinds = _faults_named(profile)
     remedies = tuple(kind.remedy for kind in kinds if kind.remedy)
     if clash := {remedy.name for remedy in remedies} & {tool.name for tool in tools}:
         raise VakraError(
