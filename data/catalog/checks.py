@@ -2,10 +2,11 @@
 
 import json
 import re
+import string
 from collections import Counter
 from collections.abc import Iterable, Iterator
 
-from vakra_engine.data.catalog.records import PLACEHOLDER_LIST, Endpoint, Fixed, Parameter, Split
+from vakra_engine.data.catalog.records import PLACEHOLDER_LIST, Endpoint, Parameter, Pattern, Split
 from vakra_engine.data.catalog.shapes import Each, Shape, inner_shapes
 
 MAX_SHAPE_DEPTH = 16
@@ -42,17 +43,28 @@ def _default_fits(parameter: Parameter) -> bool:
 def _binding_faults(endpoint: Endpoint) -> Iterator[str]:
     types = {parameter.name: parameter.type for parameter in endpoint.parameters}
     for binding in endpoint.bound:
-        if isinstance(binding, Fixed):
-            continue
-        name = binding if isinstance(binding, str) else binding.parameter
-        if name not in types:
-            yield f"it binds '{name}', which is not one of its parameters"
-        elif isinstance(binding, Split) and (types[name] != "string" or not binding.separator):
-            yield f"splitting '{name}' needs a string parameter and a separator"
+        match binding:
+            case str(name) if name not in types:
+                yield f"it binds '{name}', which is not one of its parameters"
+            case Split(name, separator) if types.get(name) != "string" or not separator:
+                yield f"splitting '{name}' needs a string parameter of that name and a separator"
+            case Pattern(template) if (holes := template_holes(template)) is None or holes - types.keys():
+                yield f"the pattern '{template}' may hold only names of its parameters between braces"
     if PLACEHOLDER_LIST in endpoint.sql:
         splits = sum(isinstance(binding, Split) for binding in endpoint.bound)
         if splits != 1 or endpoint.sql.count(PLACEHOLDER_LIST) != 1:
             yield f"'{PLACEHOLDER_LIST}' may appear once, with exactly one split binding"
+
+
+def template_holes(template: str) -> set[str] | None:
+    """The fields of a `str.format` template, or None if any is more than a plain name."""
+    try:
+        holes = [hole for _, *hole in string.Formatter().parse(template) if hole[0] is not None]
+    except ValueError:
+        return None
+    names = {str(name) for name, _, _ in holes}
+    plain = all(map(str.isidentifier, names)) and not any(spec or conversion for _, spec, conversion in holes)
+    return names if plain else None
 
 
 def _shape_faults(shape: Shape, depth: int, in_each: bool) -> Iterator[str]:

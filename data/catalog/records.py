@@ -30,11 +30,9 @@ class Parameter(_Record, frozen=True):
 
 
 class Pattern(_Record, frozen=True, tag_field="kind", tag="pattern"):
-    """Binds an argument as text between two constants, as `LIKE` needs."""
+    """Binds text with arguments set into it, as `LIKE` needs: `%{title}%`."""
 
-    parameter: str
-    prefix: str = ""
-    suffix: str = ""
+    template: str
 
 
 class Split(_Record, frozen=True, tag_field="kind", tag="split"):

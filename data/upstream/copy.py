@@ -24,7 +24,7 @@ from vakra_engine.data.upstream.routes import Translation, mounted_modules, tran
 from vakra_engine.data.upstream.syntax import Unsupported, parse
 
 _T = TypeVar("_T")
-_READERS_VERSION = "1"  # part of each cache key: raise it when any reader's output changes
+_READERS_VERSION = "2"  # part of each cache key: raise it when any reader's output changes
 
 
 class LeaderboardEntry(Struct, frozen=True):

@@ -2,12 +2,12 @@
 
 import ast
 import json
-import string
 from collections.abc import Mapping
 from typing import Any
 
 from msgspec import Struct
 
+from vakra_engine.data.catalog.checks import template_holes
 from vakra_engine.data.upstream.syntax import Unsupported, assigned, assignments, function, template, text
 
 
@@ -64,10 +64,6 @@ def read_judge_prompts(prompts: ast.Module) -> JudgePrompts:
 def _format_string(module: ast.Module, name: str, fields: set[str]) -> str:
     node = assigned(module, name)
     prompt = text(node, "a prompt")
-    try:
-        found = {tuple(hole) for _, *hole in string.Formatter().parse(prompt) if hole[0] is not None}
-    except ValueError:
-        found = set()
-    if found != {(field, "", None) for field in fields}:
+    if template_holes(prompt) != fields:
         raise Unsupported(node, f"{name} must have exactly the fields {', '.join(sorted(fields))}")
     return prompt

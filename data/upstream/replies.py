@@ -80,7 +80,7 @@ class ReplyReader:
 
     def _comprehension(self, item: ast.expr, target: ast.expr, rows: ast.expr) -> Shape:
         # Inside the loop the current row moves, so earlier variables are pinned to the first one.
-        variables = {
+        variables: dict[str, Shape] = {
             name: shape if shape == _ALL_ROWS else At(0, shape) for name, shape in self._variables.items()
         }
         match target, rows:

@@ -3,7 +3,7 @@
 import ast
 
 from vakra_engine.data.catalog.records import PLACEHOLDER_LIST, Binding, Fixed, Parameter, Pattern, Split
-from vakra_engine.data.upstream.syntax import literal, summands, text, unsupported
+from vakra_engine.data.upstream.syntax import literal, summands, template, text, unsupported
 
 
 class StatementReader:
@@ -45,12 +45,8 @@ class StatementReader:
                 return self._parameter(node)
             case ast.Starred(pieces):
                 return self._split(pieces)
-            case ast.JoinedStr(parts):
-                return self._pattern(node, [_unformatted(part) for part in parts])
-            case ast.BinOp(op=ast.Add()):
-                pattern = self._pattern(node, summands(node))
-                if self._types[pattern.parameter] == "string":
-                    return pattern
+            case ast.JoinedStr() | ast.BinOp(op=ast.Add()):
+                return self._pattern(node)
             case ast.Constant(str()):
                 return Fixed(text(node, "a bound value"))
             case ast.Constant() | ast.UnaryOp():
@@ -59,14 +55,12 @@ class StatementReader:
                     return Fixed(value)
         raise unsupported(node, "a bound value")
 
-    def _pattern(self, node: ast.expr, parts: list[ast.expr]) -> Pattern:
-        places = [place for place, part in enumerate(parts) if not isinstance(part, ast.Constant)]
-        if len(places) != 1:
-            raise unsupported(node, "a bound value")
-        place = places[0]
-        prefix = "".join(text(part, "text") for part in parts[:place])
-        suffix = "".join(text(part, "text") for part in parts[place + 1 :])
-        return Pattern(self._parameter(parts[place]), prefix, suffix)
+    def _pattern(self, node: ast.expr) -> Pattern:
+        """An f-string spells any argument, but `+` joins only text."""
+        usable = (
+            name for name, kind in self._types.items() if kind == "string" or isinstance(node, ast.JoinedStr)
+        )
+        return Pattern(template(node, {name: f"{{{name}}}" for name in usable if name not in self._splits}))
 
     def _parameter(self, node: ast.expr) -> str:
         if isinstance(node, ast.Name) and node.id in self._types and node.id not in self._splits:
@@ -86,10 +80,3 @@ class StatementReader:
                 split = self._split(pieces)
                 return Split(split.parameter, split.separator, integers=True)
         raise unsupported(node, "a list of bound values")
-
-
-def _unformatted(part: ast.expr) -> ast.expr:
-    match part:
-        case ast.FormattedValue(ast.Name() as value, -1, None):
-            return value
-    return part

@@ -111,7 +111,7 @@ def template(node: ast.expr, holes: Mapping[str, str]) -> str:
             return _escape_braces(text(node, "text"))
         case ast.JoinedStr(parts):
             return "".join(template(part, holes) for part in parts)
-        case ast.FormattedValue(value, -1, None):
+        case ast.FormattedValue(value, -1, None) if not isinstance(value, ast.BinOp):
             return template(value, holes)
         case ast.BinOp(op=ast.Add()):
             return "".join(template(part, holes) for part in summands(node))

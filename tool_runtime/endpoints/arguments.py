@@ -92,16 +92,12 @@ def bind(endpoint: Endpoint, values: dict[str, Any]) -> tuple[str, tuple[Scalar,
                 bound.append(values[binding])
             case Fixed(value):
                 bound.append(value)
-            case Pattern(name, prefix, suffix):
-                bound.append(f"{prefix}{_given(values, name)}{suffix}")
+            case Pattern(template):
+                bound.append(template.format_map(values))
             case Split(name, separator, integers):
-                pieces = _given(values, name).split(separator)
+                if values[name] is None:
+                    raise ValueError(f"'{name}' has no value to split")
+                pieces = values[name].split(separator)
                 bound.extend(map(int, pieces) if integers else pieces)
                 sql = sql.replace(PLACEHOLDER_LIST, ",".join("?" * len(pieces)))
     return sql, tuple(bound)
-
-
-def _given(values: dict[str, Any], name: str) -> Any:
-    if values[name] is None:
-        raise ValueError(f"'{name}' has no value")
-    return values[name]

@@ -130,5 +130,8 @@ class EndpointTools:
         try:
             return self._own_database(module)
         except VakraError as error:
-            _log.warning("Domain %r also sees the tools of %r, which will fail. %s", domain, module, error)
+            cause = error if module in self._suite.database_domains() else "The suite lacks that database."
+            _log.warning(
+                "Domain %r also sees the tools of %r, whose calls will fail. %s", domain, module, cause
+            )
             return Database(Path(self._suite.root, "databases", module, f"{module}.sqlite"))
