@@ -1,0 +1,117 @@
+"""Where keys come from, and how they are kept out of everything that is stored or shown."""
+
+import base64
+import io
+import json
+import os
+import re
+from collections.abc import Iterable
+from pathlib import Path
+from urllib.parse import quote, unquote, urlsplit, urlunsplit
+
+from vakra_engine.data.errors import VakraError
+
+REDACTED = "[redacted]"
+# Kept in the environment, as keys are, so that worker processes inherit them.
+_WITHHELD_URLS = "VAKRA_URL_CREDENTIALS"
+_SECRET_PARAMETER = re.compile(r"key|token|secret|passw|auth|^sig", re.IGNORECASE)
+_SECRET_VARIABLE = re.compile(r"(API_?KEY|_TOKEN|_SECRET|_ACCESS_KEY|_PASSWORD)$")
+# Local servers take placeholders such as `x` or `ollama`, which a model may well write itself.
+_SHORTEST_REAL_KEY = 8
+
+
+def load_environment() -> None:
+    """Read `.env` in the working folder. Variables that are already set win."""
+    path = Path(".env")
+    if not path.is_file():
+        return
+    from dotenv import load_dotenv
+
+    from vakra_engine.data.text import read_text
+
+    load_dotenv(stream=io.StringIO(read_text(path)))
+
+
+def read_key(variable: str) -> str:
+    key = os.environ.get(variable, "").strip() if variable else ""
+    if not (key.isascii() and key.isprintable()):
+        raise VakraError(f"{variable} holds a character that no key has.", "Copy the key again.")
+    return key
+
+
+def keys_in_environment() -> list[str]:
+    """Every value that looks like a key, since LiteLLM picks its own variables."""
+    return [
+        value
+        for name, value in os.environ.items()
+        if _SECRET_VARIABLE.search(name) and len(value) >= _SHORTEST_REAL_KEY
+    ]
+
+
+def withhold_credentials(url: str) -> str:
+    """The address without its user, password and key parameters, which `restore_credentials` puts back."""
+    parts = urlsplit(url)
+    public = [pair for pair in parts.query.split("&") if not _SECRET_PARAMETER.search(pair.partition("=")[0])]
+    host = parts.netloc.rpartition("@")[2]
+    clean = urlunsplit((parts.scheme, host, parts.path.rstrip("/"), "&".join(public), ""))
+    if _secrets_of(url):
+        os.environ[_WITHHELD_URLS] = json.dumps({**_withheld(), clean: url})
+    return clean
+
+
+def restore_credentials(url: str) -> str:
+    return _withheld().get(url, url)
+
+
+def _withheld() -> dict[str, str]:
+    withheld: dict[str, str] = json.loads(os.environ.get(_WITHHELD_URLS, "{}"))
+    return withheld
+
+
+def basic_token(url: str) -> str:
+    """The user and password of an address, as HTTP basic authentication spells them."""
+    parts = urlsplit(url)
+    if parts.username is None:
+        return ""
+    return base64.b64encode(f"{unquote(parts.username)}:{unquote(parts.password or '')}".encode()).decode()
+
+
+def _secrets_of(url: str) -> list[str]:
+    parts = urlsplit(url)
+    pairs = (pair.partition("=") for pair in parts.query.split("&"))
+    found = [value for name, _, value in pairs if _SECRET_PARAMETER.search(name)]
+    return [
+        unquote(secret) for secret in (*found, parts.password or parts.username, basic_token(url)) if secret
+    ]
+
+
+class Scrubber:
+    """Removes keys from what a server sends, in each spelling that an echo can have."""
+
+    def __init__(self, keys: Iterable[str], urls: Iterable[str] = ()) -> None:
+        secrets = [*keys, *(secret for url in urls for secret in _secrets_of(restore_credentials(url)))]
+        spellings = {
+            spelling
+            for secret in filter(None, secrets)
+            for spelling in (
+                secret,
+                quote(secret, safe=""),
+                json.dumps(secret)[1:-1],
+                secret.replace("/", "\\/"),
+            )
+        }
+        ordered = sorted(spellings, key=len, reverse=True)
+        self._long = [each.encode(errors="replace") for each in ordered if len(each) >= _SHORTEST_REAL_KEY]
+        self._short = [each for each in ordered if len(each) < _SHORTEST_REAL_KEY]
+
+    def reply(self, body: bytes) -> bytes:
+        for secret in self._long:
+            body = body.replace(secret, REDACTED.encode())
+        return body
+
+    def error(self, text: str) -> str:
+        """An error is not the model's text, so short keys go too, where they stand alone."""
+        text = self.reply(text.encode(errors="replace")).decode(errors="replace")
+        for secret in self._short:
+            text = re.sub(rf"(?<!\w){re.escape(secret)}(?!\w)", REDACTED, text)
+        return text

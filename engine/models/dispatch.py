@@ -1,0 +1,262 @@
+"""Gets one answer for one request: from the cache, or from a server, through the only retry layer."""
+
+import asyncio
+import math
+import random
+import time
+
+from msgspec import Struct
+
+from vakra_engine.models import advice, wire
+from vakra_engine.models.backend import MAX_REPLY_BYTES, Backend, Parts
+from vakra_engine.models.cache import CachedReply, ReplyCache
+from vakra_engine.models.credentials import Scrubber
+from vakra_engine.models.dialects import Completion, Dialect
+from vakra_engine.models.failures import Interrupted, ModelFailure, ModelUnavailable, Oversized, Unreachable
+from vakra_engine.models.pacing import Pacer
+from vakra_engine.models.pool import Endpoint, Pool
+from vakra_engine.models.prices import price_of
+from vakra_engine.models.records import Response
+from vakra_engine.models.refusals import classify, summary
+from vakra_engine.models.retries import Retries, Setback
+from vakra_engine.models.settings import ModelSettings
+from vakra_engine.store.records import Ending, ModelTurn, Usage
+
+_LONGEST_REQUEST_S = 600.0  # where the task has no deadline
+_LONGEST_PAUSE_S = 900.0
+_FAILURES_BEFORE_GIVING_UP = 25
+
+
+class Request(Struct):
+    parts: Parts = ()
+    key: str = ""
+    estimated_tokens: int = 0
+    budget_s: float = math.inf
+    # The dispatcher fills in the rest.
+    endpoint: Endpoint | None = None
+    may_be_cached: bool = True
+    usage: Usage = Usage()
+    charge_s: float = 0.0
+
+
+class Answer(Struct, frozen=True):
+    completion: Completion
+    raw: str
+    latency_s: float
+    cached: bool = False
+
+
+class Dispatcher:
+    def __init__(
+        self, settings: ModelSettings, backend: Backend, dialect: Dialect, scrubber: Scrubber
+    ) -> None:
+        self.settings = settings
+        self.dialect = dialect
+        self.pool = Pool(settings.urls or ("",), settings.concurrency)
+        self.cache: ReplyCache | None = None
+        self.spent = Usage()
+        self._backend = backend
+        self._scrubber = scrubber
+        self._price = price_of(settings)
+        self._pacer = Pacer(settings.requests_per_minute, settings.tokens_per_minute)
+        self._openings: dict[int, bytes] = {}
+        self._warming = asyncio.Lock()
+        self._answers = 0
+        self._failures = 0  # requests in a row that got no answer
+        self._fatal: ModelUnavailable | None = None
+
+    def opening(self, trial: int) -> bytes:
+        """The start of every request in a trial."""
+        if trial not in self._openings:
+            self._openings[trial] = wire.encode(self.dialect.options(trial))[:-1]
+        return self._openings[trial]
+
+    async def send(self, request: Request) -> Answer:
+        if self.cache and request.may_be_cached:
+            if (cached := await self.cache.get(request.key)) and (answer := self._replay(request, cached)):
+                return answer
+            # What follows a new reply is new too, so the conversation need not look again.
+            request.may_be_cached = False
+        try:
+            return await self._ask_until_answered(request)
+        except ModelUnavailable as error:
+            if self._fatal is None:
+                self._fatal = error
+                self.pool.resume_all()
+            raise
+
+    async def warm_up(self, endpoint: Endpoint) -> None:
+        async with self._warming:
+            self._check_usable()
+            if not endpoint.warm:
+                await self._backend.warm_up(endpoint.url)
+                endpoint.warm = True
+
+    def _check_usable(self) -> None:
+        if self._fatal:
+            raise ModelUnavailable(self._fatal.problem, self._fatal.next_step)
+
+    async def _ask_until_answered(self, request: Request) -> Answer:
+        retries = Retries(self.settings.retries, self._answers)
+        while True:
+            self._check_usable()
+            endpoint = await self.pool.acquire(request.endpoint)
+            try:
+                outcome = await self._attempt(request, endpoint, retries.hangs)
+            finally:
+                self.pool.release(endpoint)
+            if isinstance(outcome, Answer):
+                request.endpoint = endpoint
+                return outcome
+            request.endpoint = self._after(endpoint)
+            if (delay := retries.delay_after(outcome, self._answers)) is None:
+                raise self._give_up(request, outcome, retries.attempts)
+            await asyncio.sleep(delay * random.uniform(0.5, 1.0))
+
+    def _after(self, endpoint: Endpoint) -> Endpoint:
+        endpoints = self.pool.endpoints
+        return endpoints[(endpoints.index(endpoint) + 1) % len(endpoints)]
+
+    async def _attempt(self, request: Request, endpoint: Endpoint, hangs: int) -> Answer | Setback:
+        patience = self.settings.request_timeout_s or endpoint.patience_s * 2**hangs
+        allowed = min(patience, request.budget_s)
+        sent = time.monotonic()
+        try:
+            await self._wait_until_ready(request, endpoint)
+            sent = time.monotonic()
+            async with asyncio.timeout(allowed if allowed < math.inf else _LONGEST_REQUEST_S):
+                response = await self._backend.chat(endpoint.url, request.parts)
+        except TimeoutError:
+            return self._timed_out(request, endpoint, sent, hung=patience < request.budget_s)
+        except (Unreachable, Interrupted) as error:
+            self.pool.failed(endpoint)
+            if isinstance(error, Interrupted):
+                self._count(request, Completion(None))
+                return Setback("transient", self._scrubber.error(str(error)))
+            endpoint.warm = False  # it may come back without the model
+            return Setback("unreachable", self._scrubber.error(str(error)))
+        except Oversized:
+            self._count(request, Completion(None))
+            problem = f"The server's reply went past the limit of {MAX_REPLY_BYTES // 2**20} MiB."
+            raise self._failure(request, "server_error", problem) from None
+        return self._judge(request, endpoint, response, sent)
+
+    async def _wait_until_ready(self, request: Request, endpoint: Endpoint) -> None:
+        self._check_usable()
+        if not endpoint.warm:
+            await self.warm_up(endpoint)
+        await self._pacer.wait(request.estimated_tokens)
+        while (left := endpoint.paused_until - time.monotonic()) > 0 and not endpoint.failures:
+            await asyncio.sleep(min(left, 1.0))
+        self._check_usable()
+
+    def _timed_out(self, request: Request, endpoint: Endpoint, sent: float, *, hung: bool) -> Setback:
+        now = time.monotonic()
+        self._count(request, Completion(None))
+        words = f"no reply in {now - sent:.1f} s"
+        if endpoint.kept_waiting(sent, now):
+            endpoint.limit.timed_out_in_queue(sent, now)
+            return Setback("hung", words)
+        self.pool.failed(endpoint)
+        if hung:
+            return Setback("hung", words)
+        request.charge_s = now - sent
+        raise self._failure(request, "timeout", f"The task ran out of time waiting for the model: {words}.")
+
+    def _judge(
+        self, request: Request, endpoint: Endpoint, response: Response, sent: float
+    ) -> Answer | Setback:
+        now = time.monotonic()
+        body = self._scrubber.reply(response.body)
+        raw = body.decode(errors="replace")
+        completion = self._completion(body) if response.status == 200 else None
+        self._count(request, completion or Completion(None))
+        if completion and completion.message is not None:
+            endpoint.replied(sent, now, completion.work_s)
+            request.charge_s = min(now - sent, completion.work_s or math.inf)
+            self._keep(request, CachedReply(200, raw, request.charge_s))
+            return Answer(completion, raw, request.charge_s)
+        raw = self._scrubber.error(raw)
+        kind, words = classify(response.status, raw), summary(response.status, raw)
+        if fatal := advice.fatal_refusal(self.settings, endpoint.url, kind, words):
+            raise fatal
+        if kind == "malformed_call":
+            self._keep(request, CachedReply(response.status, raw, now - sent))
+            raise _unparsed_call(words, ModelTurn(raw=raw, usage=request.usage, latency_s=now - sent))
+        if kind == "context_overflow":
+            problem = f"The prompt does not fit the model's context ({words})."
+            raise ModelFailure(kind, problem, ModelTurn(raw=raw, usage=request.usage))
+        if kind == "rejected":
+            raise self._failure(request, "server_error", f"The server refused the request ({words}).", raw)
+        self._honour_pause(endpoint, response.retry_after_s, words)
+        if kind == "busy":
+            endpoint.limit.rejected(sent, now, endpoint.in_flight, response.retry_after_s or 0.0)
+            return Setback("busy", words, raw, response.retry_after_s is not None)
+        if response.retry_after_s is None:
+            self.pool.failed(endpoint)
+        return Setback("empty" if completion else "transient", words, raw)
+
+    def _honour_pause(self, endpoint: Endpoint, seconds: float | None, words: str) -> None:
+        if seconds is None:
+            return
+        if seconds > _LONGEST_PAUSE_S and len(self.pool.endpoints) == 1:
+            raise ModelUnavailable(
+                f"{advice.server_name(self.settings, endpoint.url)} asks for a wait of {seconds / 60:,.0f} "
+                f"minutes ({words}).",
+                "Repeat the command then.",
+            )
+        self.pool.pause(endpoint, min(seconds, _LONGEST_PAUSE_S))
+
+    def _completion(self, body: bytes | str) -> Completion | None:
+        try:
+            return self.dialect.completion(wire.mapping(wire.decode(body)))
+        except ValueError:
+            return None
+
+    def _count(self, request: Request, completion: Completion) -> None:
+        tokens = completion.input_tokens, completion.output_tokens
+        cached = completion.cache_read_tokens, completion.cache_write_tokens
+        usage = Usage(*tokens, self._price.cost(*tokens, *cached) if self._price else None, 1)
+        request.usage += usage
+        self.spent += usage
+        if sum(tokens):
+            self._pacer.correct(sum(tokens) - request.estimated_tokens)
+
+    def _keep(self, request: Request, reply: CachedReply) -> None:
+        self._answers += 1
+        self._failures = 0
+        if self.cache:
+            self.cache.put(request.key, reply)
+
+    def _replay(self, request: Request, cached: CachedReply) -> Answer | None:
+        if cached.latency_s > request.budget_s:
+            return None
+        request.charge_s = cached.latency_s
+        completion = self._completion(cached.raw)
+        if completion is None or completion.message is None:
+            turn = ModelTurn(raw=cached.raw, latency_s=cached.latency_s, cached=True)
+            raise _unparsed_call(summary(cached.status, cached.raw), turn)
+        request.usage = Usage(completion.input_tokens, completion.output_tokens, 0.0 if self._price else None)
+        return Answer(completion, cached.raw, cached.latency_s, cached=True)
+
+    def _give_up(self, request: Request, setback: Setback, attempts: int) -> Exception:
+        if setback.kind == "unreachable":
+            return advice.unreachable(self.settings, setback.words)
+        problem = f"The server gave no usable reply in {attempts} attempts ({setback.words})."
+        return self._failure(
+            request, "timeout" if setback.kind == "hung" else "server_error", problem, setback.raw
+        )
+
+    def _failure(self, request: Request, ending: Ending, problem: str, raw: str = "") -> Exception:
+        """A failure of one task, or of the run once nothing has worked for too long."""
+        self._failures += ending == "server_error"
+        if self._failures >= _FAILURES_BEFORE_GIVING_UP:
+            return ModelUnavailable(
+                f"{self._failures} requests in a row to {self.settings.label} failed. {problem}",
+                "Check the server, then repeat the command.",
+            )
+        return ModelFailure(ending, problem, ModelTurn(raw=raw, usage=request.usage) if raw else None)
+
+
+def _unparsed_call(words: str, turn: ModelTurn) -> ModelFailure:
+    return ModelFailure("malformed_call", f"The server could not parse its model's call ({words}).", turn)

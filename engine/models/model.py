@@ -1,0 +1,202 @@
+"""An open model: what agents, the judge and the forge talk to."""
+
+import asyncio
+import logging
+import os
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager, suppress
+
+import anyio
+from msgspec import structs
+
+from vakra_engine.data.cache import cache_path, content_key
+from vakra_engine.data.errors import VakraError
+from vakra_engine.models import advice, cache
+from vakra_engine.models.backend import Backend
+from vakra_engine.models.conversation import Conversation
+from vakra_engine.models.credentials import Scrubber, keys_in_environment, load_environment, read_key
+from vakra_engine.models.deadline import Deadline
+from vakra_engine.models.descriptors import sockets_allowed
+from vakra_engine.models.dialects import OllamaDialect, OpenAIDialect
+from vakra_engine.models.dispatch import Dispatcher
+from vakra_engine.models.failures import Interrupted, ModelUnavailable, Oversized, Unreachable
+from vakra_engine.models.limit import MAX_ADAPTIVE
+from vakra_engine.models.providers import provider_named
+from vakra_engine.models.records import ModelInfo, ModelReply
+from vakra_engine.models.settings import ModelSettings
+from vakra_engine.store.records import Usage
+from vakra_engine.tool_runtime.protocol import Tool
+
+_CONTROL_TIMEOUT_S = 30
+_DESCRIBE_ATTEMPTS = 8
+_SERVER_TROUBLE = (Unreachable, Interrupted, Oversized, TimeoutError)
+_log = logging.getLogger(__name__)
+
+
+class Model:
+    """Made by `open_model`."""
+
+    def __init__(self, dispatcher: Dispatcher, backend: Backend, info: ModelInfo) -> None:
+        self.settings = dispatcher.settings
+        self.info = info
+        self._dispatcher = dispatcher
+        self._backend = backend
+        provider = provider_named(self.settings.provider)
+        at_provider = self.settings.urls in ((), (provider.default_url,))
+        self.max_tools = provider.max_tools if at_provider else None
+        """The most tools that one request may offer, where the provider is known to have a limit."""
+
+    @property
+    def useful_concurrency(self) -> int:
+        """How many conversations keep the servers busy just now. More would only wait."""
+        slots = sum(endpoint.limit.value for endpoint in self._dispatcher.pool.endpoints)
+        return self.settings.concurrency or 2 * slots
+
+    @property
+    def spent(self) -> Usage:
+        """Every request sent since the model was opened, failed ones included."""
+        return self._dispatcher.spent
+
+    def conversation(
+        self, tools: Sequence[Tool] = (), *, trial: int = 0, task: str = "", deadline: Deadline | None = None
+    ) -> Conversation:
+        """Start a conversation.
+
+        Args:
+            tools: What the model may call.
+            trial: Trials never share cached replies.
+            task: Keeps apart the cached replies of tasks that happen to ask the same thing.
+            deadline: Is charged for the model's work, but not for queues, retries or loading.
+        """
+        return Conversation(self._dispatcher, tools, trial, task, deadline)
+
+    async def ask(self, prompt: str, *, system: str = "", trial: int = 0) -> ModelReply:
+        """One question, with no tools."""
+        conversation = self.conversation(trial=trial)
+        if system:
+            conversation.add_system(system)
+        conversation.add_user(prompt)
+        return await conversation.reply()
+
+    async def warm_up(self) -> None:
+        """Load the model now. Otherwise the first request that the cache cannot answer does."""
+        for endpoint in self._dispatcher.pool.endpoints:
+            with suppress(*_SERVER_TROUBLE):  # that request tries again, with retries
+                await self._dispatcher.warm_up(endpoint)
+
+    async def unload(self) -> None:
+        """Free the servers' memory for the next model."""
+        for endpoint in self._dispatcher.pool.endpoints:
+            endpoint.warm = False
+            try:
+                async with asyncio.timeout(_CONTROL_TIMEOUT_S):
+                    await self._backend.unload(endpoint.url)
+            except _SERVER_TROUBLE:
+                _log.warning("Could not unload %s from %s.", self.settings.model, endpoint.url)
+
+
+@asynccontextmanager
+async def open_model(settings: ModelSettings) -> AsyncIterator[Model]:
+    """Connect to a model.
+
+    Raises:
+        VakraError: A key, address or extra is missing, no server answers, or Ollama lacks the model.
+    """
+    load_environment()
+    settings = _fitted_to_process(settings)
+    key = _key(settings)
+    through_litellm = provider_named(settings.provider).client == "litellm"
+    scrubber = Scrubber([key, *(keys_in_environment() if through_litellm else ())], settings.urls)
+    backend = await _backend(settings, key, scrubber)
+    dialect = OllamaDialect(settings) if settings.provider == "ollama" else OpenAIDialect(settings)
+    dispatcher = Dispatcher(settings, backend, dialect, scrubber)
+    try:
+        info = await _describe(dispatcher, backend, scrubber)
+        if settings.cache:
+            # A name is not enough: a model can be pulled again, and two servers can give one name to two.
+            place = () if settings.is_local and info.digest else sorted(settings.urls)
+            name = content_key(str(cache.FORMAT), settings.label, info.digest or "", *place)
+            dispatcher.cache = cache.ReplyCache(cache_path("replies", name, ".sqlite"))
+        yield Model(dispatcher, backend, info)
+    finally:
+        with anyio.CancelScope(shield=True):
+            if dispatcher.cache:
+                await dispatcher.cache.close()
+            await backend.close()
+
+
+def _fitted_to_process(settings: ModelSettings) -> ModelSettings:
+    """The settings with this process's environment and limit on open files applied."""
+    wanted = settings.concurrency or MAX_ADAPTIVE
+    if (allowed := sockets_allowed(wanted)) < wanted and settings.concurrency:
+        _log.warning(
+            "The limit on open files allows %d requests at once. Raise it with `ulimit -n`.", allowed
+        )
+        settings = structs.replace(settings, concurrency=allowed)
+    variable = provider_named(settings.provider).timeout_variable
+    if settings.request_timeout_s is None and (seconds := os.environ.get(variable)):
+        try:
+            return structs.replace(settings, request_timeout_s=float(seconds))
+        except ValueError:
+            raise VakraError(f"{variable} is '{seconds}'.", "Set it to a number of seconds.") from None
+    return settings
+
+
+def _key(settings: ModelSettings) -> str:
+    provider, variable = provider_named(settings.provider), advice.key_variable(settings)
+    if not settings.urls and provider.client != "litellm":
+        other = f" or {provider.url_variable}" if provider.url_variable else ""
+        raise VakraError(
+            f"Provider '{settings.provider}' needs an address.", f"Give it with --base-url{other}."
+        )
+    key = read_key(variable)
+    # A server of one's own often needs no key.
+    needs_key = provider.client == "litellm" or settings.urls == (provider.default_url,)
+    if variable and needs_key and not key:
+        raise ModelUnavailable(
+            f"Provider '{settings.provider}' needs a key.", f"Set {variable} in the environment or in .env."
+        )
+    return key
+
+
+async def _backend(settings: ModelSettings, key: str, scrubber: Scrubber) -> Backend:
+    match provider_named(settings.provider).client:
+        case "ollama":
+            from vakra_engine.models.ollama import OllamaBackend
+
+            return OllamaBackend(settings, key, scrubber)
+        case "openai":
+            from vakra_engine.models.openai import OpenAIBackend
+
+            return OpenAIBackend(settings, key, scrubber)
+        case "litellm":
+            from vakra_engine.models.hosted import HostedBackend
+
+            # LiteLLM takes seconds to import, and other models of a sweep may be running.
+            return await anyio.to_thread.run_sync(HostedBackend, settings, key)
+
+
+async def _describe(dispatcher: Dispatcher, backend: Backend, scrubber: Scrubber) -> ModelInfo:
+    """What the first server that answers says. One that is down is left to join in later."""
+    found: list[ModelInfo] = []
+    down: dict[str, str] = {}
+    for endpoint in dispatcher.pool.endpoints:
+        try:
+            found.append(await _describe_one(backend, endpoint.url))
+        except _SERVER_TROUBLE as error:
+            down[endpoint.url] = scrubber.error(str(error)) or "no usable reply"
+    if not found:
+        raise advice.unreachable(dispatcher.settings, next(iter(down.values())))
+    for url, reason in down.items():
+        _log.warning("Cannot reach %s (%s). Going on with the other servers.", url, reason)
+    return found[0]
+
+
+async def _describe_one(backend: Backend, url: str) -> ModelInfo:
+    async with asyncio.timeout(_CONTROL_TIMEOUT_S):
+        for attempt in range(1, _DESCRIBE_ATTEMPTS):
+            try:
+                return await backend.describe(url)
+            except Interrupted:
+                await asyncio.sleep(0.05 * attempt)
+        return await backend.describe(url)

@@ -1,0 +1,123 @@
+"""The servers of one model, and the queue for a slot on any of them."""
+
+import asyncio
+import math
+import time
+from collections import deque
+from collections.abc import Sequence
+
+from vakra_engine.models.limit import AdaptiveLimit
+
+_FAILURES_BEFORE_REST = 3
+_REPLIES_BEFORE_PATIENCE = 20
+_MIN_PATIENCE_S = 30.0
+
+
+class Endpoint:
+    def __init__(self, url: str, concurrency: int | None) -> None:
+        self.url = url
+        self.limit = AdaptiveLimit(concurrency)
+        self.in_flight = 0
+        self.paused_until = 0.0
+        self.failures = 0  # in a row
+        self.warm = False
+        self._replies = 0
+        self._slowest_s = 0.0
+        self._last_reply = (math.inf, 0.0)  # when it was sent, and when it came
+
+    def replied(self, sent: float, now: float, work_s: float | None) -> None:
+        self.failures = 0
+        self._replies += 1
+        self._slowest_s = max(self._slowest_s, now - sent)
+        self._last_reply = (sent, now)
+        self.limit.succeeded(sent, now, self.in_flight, work_s)
+
+    @property
+    def patience_s(self) -> float:
+        """How long before a request is taken to have hung."""
+        if self._replies < _REPLIES_BEFORE_PATIENCE:
+            return math.inf
+        return max(_MIN_PATIENCE_S, 10 * self._slowest_s)
+
+    def kept_waiting(self, sent: float, now: float) -> bool:
+        """Whether the server was still answering earlier requests, late in this one's time."""
+        other_sent, other_came = self._last_reply
+        return other_sent <= sent and other_came > (sent + now) / 2
+
+
+class Pool:
+    def __init__(self, urls: Sequence[str], concurrency: int | None) -> None:
+        self.endpoints = [Endpoint(url, concurrency) for url in urls]
+        self._most = concurrency or math.inf
+        self._in_flight = 0
+        self._waiting: deque[tuple[asyncio.Future[Endpoint], Endpoint | None]] = deque()
+
+    async def acquire(self, preferred: Endpoint | None) -> Endpoint:
+        """A slot, on `preferred` if it has one free, since that server has the prompt's start cached."""
+        if not self._waiting and (endpoint := self._take(preferred)):
+            return endpoint
+        slot: asyncio.Future[Endpoint] = asyncio.get_running_loop().create_future()
+        self._waiting.append((slot, preferred))
+        self._wake()
+        try:
+            return await slot
+        except asyncio.CancelledError:
+            if not slot.cancelled():
+                self.release(slot.result())
+            raise
+
+    def release(self, endpoint: Endpoint) -> None:
+        endpoint.in_flight -= 1
+        self._in_flight -= 1
+        self._wake()
+
+    def pause(self, endpoint: Endpoint, seconds: float) -> None:
+        """Send the endpoint nothing for this long, whatever it was told before."""
+        endpoint.paused_until = time.monotonic() + seconds
+        self._wake_after_pause(endpoint, endpoint.paused_until)
+
+    def resume_all(self) -> None:
+        for endpoint in self.endpoints:
+            self.pause(endpoint, 0)
+
+    def failed(self, endpoint: Endpoint) -> None:
+        """Rest an endpoint that keeps failing, as long as another works."""
+        endpoint.failures += 1
+        excess = endpoint.failures - _FAILURES_BEFORE_REST
+        if any(other.failures < _FAILURES_BEFORE_REST for other in self.endpoints):
+            if excess >= 0:
+                self.pause(endpoint, 0.5 * 2 ** min(excess, 6))
+        elif excess == 0:
+            self.resume_all()
+
+    def _wake_after_pause(self, endpoint: Endpoint, until: float) -> None:
+        if until != endpoint.paused_until:
+            return
+        if (left := until - time.monotonic()) > 0:  # a loop's timer can fire a little early
+            asyncio.get_running_loop().call_later(max(left, 0.001), self._wake_after_pause, endpoint, until)
+        else:
+            self._wake()
+
+    def _take(self, preferred: Endpoint | None) -> Endpoint | None:
+        if self._in_flight >= self._most:
+            return None
+        now = time.monotonic()
+        free = [
+            each for each in self.endpoints if each.in_flight < each.limit.value and each.paused_until <= now
+        ]
+        if not free:
+            return None
+        if preferred is None or preferred not in free:
+            preferred = min(free, key=lambda each: each.in_flight / each.limit.value)
+        preferred.in_flight += 1
+        self._in_flight += 1
+        return preferred
+
+    def _wake(self) -> None:
+        while self._waiting:
+            slot, preferred = self._waiting[0]
+            if not slot.done():
+                if not (endpoint := self._take(preferred)):
+                    return
+                slot.set_result(endpoint)
+            self._waiting.popleft()

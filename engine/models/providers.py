@@ -1,0 +1,73 @@
+"""The providers. One that is not listed here is passed to LiteLLM by name."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+
+class Provider(Struct, frozen=True, kw_only=True):
+    client: Literal["ollama", "openai", "litellm"]
+    default_model: str = ""
+    default_url: str = ""
+    url_variable: str = ""
+    key_variable: str = ""
+    key_header: str = ""  # where the key is not sent as a bearer token
+    context_size: int | None = None
+    max_output_tokens: int | None = None
+    max_tools: int | None = None  # at the provider's own address
+    timeout_variable: str = ""
+
+
+# Default models, variables and sizes are upstream's.
+PROVIDERS = {
+    "ollama": Provider(
+        client="ollama",
+        default_model="llama3.1:8b",
+        default_url="http://localhost:11434",
+        url_variable="OLLAMA_BASE_URL",
+        context_size=65_536,
+    ),
+    "openai": Provider(
+        client="openai",
+        default_model="gpt-4.1",
+        default_url="https://api.openai.com/v1",
+        url_variable="OPENAI_BASE_URL",
+        key_variable="OPENAI_API_KEY",
+        max_tools=128,
+    ),
+    "anthropic": Provider(
+        client="litellm",
+        default_model="claude-3-5-sonnet-20241022",
+        default_url="https://api.anthropic.com",
+        url_variable="ANTHROPIC_BASE_URL",
+        key_variable="ANTHROPIC_API_KEY",
+    ),
+    "watsonx": Provider(
+        client="litellm",
+        default_model="openai/gpt-oss-120b",
+        default_url="https://us-south.ml.cloud.ibm.com",
+        url_variable="WATSONX_URL",
+        key_variable="WATSONX_APIKEY",
+        max_output_tokens=4096,
+        max_tools=128,
+    ),
+    # A LiteLLM proxy, which speaks OpenAI's protocol.
+    "litellm": Provider(
+        client="openai",
+        default_model="GCP/gemini-2.0-flash",
+        url_variable="LITELLM_BASE_URL",
+        key_variable="LITELLM_API_KEY",
+    ),
+    "rits": Provider(
+        client="openai",
+        default_model="llama-3-3-70b-instruct",
+        key_variable="RITS_API_KEY",
+        key_header="RITS_API_KEY",
+        timeout_variable="RITS_REQUEST_TIMEOUT_SECONDS",
+    ),
+}
+_THROUGH_LITELLM = Provider(client="litellm", max_tools=128)
+
+
+def provider_named(name: str) -> Provider:
+    return PROVIDERS.get(name, _THROUGH_LITELLM)

@@ -1,0 +1,55 @@
+"""JSON as servers and models really write it. orjson does the work, and `json` takes what it refuses."""
+
+import json
+from typing import Any
+
+import orjson
+
+MAX_NESTING = 64
+
+
+def encode(value: Any) -> bytes:
+    try:
+        return orjson.dumps(value)
+    except TypeError:  # half a surrogate pair, or an integer past 64 bits
+        return json.dumps(value, ensure_ascii=False, separators=(",", ":")).encode(errors="replace")
+
+
+def decode(text: str | bytes) -> Any:
+    """The value, in a form that can be encoded again. Raises `ValueError`."""
+    try:
+        return orjson.loads(text)
+    except orjson.JSONDecodeError:
+        pass
+    try:
+        value = json.loads(
+            text if isinstance(text, str) else text.decode("utf-8-sig", "replace"), strict=False
+        )
+    except RecursionError:
+        raise ValueError("nested too deeply") from None
+    return tidy(value)
+
+
+def tidy(value: Any) -> Any:
+    """A value from `json`, with `?` for each lone surrogate and null for NaN and infinity."""
+    return orjson.loads(encode(value))
+
+
+def too_deep(value: Any, levels: int = MAX_NESTING) -> bool:
+    if isinstance(value, dict):
+        value = value.values()
+    elif not isinstance(value, list):
+        return False
+    return levels == 0 or any(too_deep(item, levels - 1) for item in value)
+
+
+def mapping(value: Any) -> dict[str, Any]:
+    return value if isinstance(value, dict) else {}
+
+
+def text(value: Any) -> str:
+    return value if isinstance(value, str) else ""
+
+
+def count(value: Any) -> int:
+    return int(value) if isinstance(value, int | float) and 0 < value < 1e15 else 0
