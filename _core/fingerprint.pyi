@@ -1,0 +1,3 @@
+from vakra_engine._core.table import Table
+
+def fingerprint(table: Table) -> int: ...
