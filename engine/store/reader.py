@@ -4,51 +4,108 @@ import os
 import sqlite3
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Self
+from typing import Self, TypeVar
+
+import msgspec
 
 from vakra_engine.data.errors import VakraError
+from vakra_engine.data.records import TaskKey
 from vakra_engine.store import schema
 from vakra_engine.store.codec import decode
 from vakra_engine.store.info import RunInfo
 from vakra_engine.store.records import Trajectory, Verdict
 
+T = TypeVar("T")
+
+_BODIES = "SELECT t.body, v.body FROM results JOIN trajectories t USING (id) LEFT JOIN verdicts v USING (id)"
+
 
 class RunReader:
+    """As a context manager, it reads one snapshot of the run and explains any damage that it meets."""
+
     def __init__(self, folder: Path) -> None:
         self.folder = folder
-        path = folder / schema.STORE_FILE
-        if not path.is_file():
-            raise VakraError(f"There is no run in {folder}.", "Give the folder that `vakra run` printed.")
+        self.path = folder / schema.STORE_FILE
+        if not self.path.is_file():
+            raise _no_run(folder)
         # In a folder that cannot be written, SQLite cannot make the index that WAL readers share.
-        frozen = not os.access(folder, os.W_OK) and not Path(f"{path}-wal").exists()
-        uri = f"{path.resolve().as_uri()}?mode=ro{'&immutable=1' if frozen else ''}"
-        self.connection = sqlite3.connect(uri, uri=True, timeout=30, check_same_thread=False)
+        frozen = not os.access(folder, os.W_OK) and not Path(f"{self.path}-wal").exists()
+        uri = f"{self.path.resolve().as_uri()}?mode=ro{'&immutable=1' if frozen else ''}"
         try:
-            schema.check_format(path, *self.connection.execute(schema.IDENTIFY).fetchone())
-            self.info = decode(self.connection.execute("SELECT info FROM run").fetchone()[0], RunInfo)
-        except sqlite3.DatabaseError as error:
-            self.close()
-            raise VakraError(
-                f"{path} is damaged, or not a run: {error}.", "Choose another folder."
-            ) from error
+            self.connection = sqlite3.connect(uri, uri=True, timeout=30, check_same_thread=False)
+        except sqlite3.Error as error:
+            raise VakraError(f"Cannot open {self.path}: {error}.", "Check its permissions.") from error
+        try:
+            self.info = self._read_info()
         except VakraError:
             self.close()
             raise
 
     def __enter__(self) -> Self:
+        self.connection.execute("BEGIN")
         return self
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, _kind: object, error: BaseException | None, _traceback: object) -> None:
         self.close()
+        if isinstance(error, sqlite3.DatabaseError):
+            raise self._damaged(error) from error
 
     def close(self) -> None:
         self.connection.close()
 
-    def records(self) -> Iterator[tuple[Trajectory, Verdict | None]]:
+    def records(self, capability_id: int | None = None) -> Iterator[tuple[Trajectory, Verdict | None]]:
         """Every trajectory with its verdict, by capability, domain, uuid and trial."""
         rows = self.connection.execute(
-            "SELECT t.body, v.body FROM results JOIN trajectories t USING (id)"
-            " LEFT JOIN verdicts v USING (id) ORDER BY capability_id, domain, uuid, trial"
+            f"{_BODIES} WHERE capability_id = coalesce(?, capability_id)"
+            " ORDER BY capability_id, domain, uuid, trial",
+            (capability_id,),
         )
-        for trajectory, verdict in rows:
-            yield decode(trajectory, Trajectory), decode(verdict, Verdict) if verdict else None
+        return (self._record(*bodies) for bodies in rows)
+
+    def trajectories(self) -> Iterator[Trajectory]:
+        """In the order stored, without the cost of reading verdicts."""
+        return (
+            self._decode(body, Trajectory)
+            for (body,) in self.connection.execute("SELECT body FROM trajectories")
+        )
+
+    def record(self, key: TaskKey, trial: int) -> tuple[Trajectory, Verdict | None] | None:
+        bodies = self.connection.execute(
+            f"{_BODIES} WHERE (capability_id, domain, uuid, trial) = (?, ?, ?, ?)",
+            (key.capability_id, key.domain, key.uuid, trial),
+        ).fetchone()
+        return self._record(*bodies) if bodies else None
+
+    def _record(self, trajectory: bytes, verdict: bytes | None) -> tuple[Trajectory, Verdict | None]:
+        return self._decode(trajectory, Trajectory), self._decode(verdict, Verdict) if verdict else None
+
+    def _read_info(self) -> RunInfo:
+        try:
+            schema.check_format(self.path, *self.connection.execute(schema.IDENTIFY).fetchone())
+            row = self.connection.execute("SELECT info FROM run").fetchone()
+        except sqlite3.DatabaseError as error:
+            raise self._damaged(error) from error
+        return self._decode(row[0] if row else b"", RunInfo)
+
+    def _decode(self, body: bytes, shape: type[T]) -> T:
+        try:
+            return decode(body, shape)
+        except (ValueError, TypeError, RecursionError, msgspec.MsgspecError) as error:
+            raise self._damaged(error) from error
+
+    def _damaged(self, error: Exception) -> VakraError:
+        return VakraError(f"{self.path} is damaged, or not a run: {error}.", "Choose another folder.")
+
+
+def runs_in(folder: Path) -> list[Path]:
+    """The runs directly inside a folder, by name."""
+    return sorted(path.parent for path in folder.glob(f"*/{schema.STORE_FILE}"))
+
+
+def _no_run(folder: Path) -> VakraError:
+    next_step = "Give the folder that `vakra run` printed."
+    if folder.name == schema.STORE_FILE:
+        next_step = f"Give its folder, {folder.parent}."
+    elif inside := runs_in(folder):
+        next_step = f"Give one of the runs inside it, such as {inside[0]}."
+    return VakraError(f"There is no run in {folder}.", next_step)

@@ -1,0 +1,47 @@
+"""`vakra compare`"""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+from vakra_engine.cli.options import JsonOption
+from vakra_engine.cli.output import note, print_json, stdout
+
+
+def command(
+    runs: Annotated[
+        list[Path], Argument(metavar="RUN RUN...", help="The baseline, then the runs to set against it.")
+    ],
+    fail_on_regression: Annotated[
+        bool,
+        Option("--fail-on-regression", help="Exit with status 1 if a run is worse, or lacks some tasks."),
+    ] = False,
+    alpha: Annotated[
+        float,
+        Option("--alpha", metavar="P", help="The significance level. At 1, any net loss is a regression."),
+    ] = 0.05,
+    allow_mixed: Annotated[
+        bool, Option("--allow-mixed", help="Compare runs of different rules or suites, with a warning.")
+    ] = False,
+    as_json: JsonOption = False,
+) -> None:
+    """Compare runs with a baseline on the tasks they share: the difference, an exact test and what changed.
+
+    Example:
+      vakra compare runs/before runs/after --fail-on-regression
+    """
+    from vakra_engine.reports.compare import compare_runs, regressions
+
+    comparison = compare_runs(runs, allow_mixed=allow_mixed, alpha=alpha)
+    if as_json:
+        print_json(comparison)
+    else:
+        from vakra_engine.reports.terminal import print_comparison
+
+        print_comparison(comparison, stdout())
+    if fail_on_regression and (reasons := regressions(comparison)):
+        for reason in reasons:
+            note(f"Regression: {reason}")
+        raise typer.Exit(1)

@@ -1,0 +1,73 @@
+"""`vakra report`"""
+
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Option
+
+from vakra_engine.cli.options import JsonOption, RunArgument
+from vakra_engine.cli.output import note, print_json, stdout
+from vakra_engine.data.errors import VakraError
+
+
+def command(
+    run: RunArgument,
+    as_json: JsonOption = False,
+    markdown: Annotated[bool, Option("--markdown", help="Print Markdown.")] = False,
+    csv: Annotated[bool, Option("--csv", help="Print CSV, a row for each breakdown's group.")] = False,
+    tasks_csv: Annotated[bool, Option("--tasks-csv", help="Print CSV, a row for each task.")] = False,
+    html: Annotated[
+        Path | None, Option("--html", metavar="FILE", help="Write one self-contained page.")
+    ] = None,
+    fault_free: Annotated[
+        Path | None,
+        Option(
+            "--fault-free",
+            metavar="RUN",
+            help="The run to set beside one with faults. [default: found next to it]",
+        ),
+    ] = None,
+) -> None:
+    """Show a run's accuracy, with 95% intervals, and the causes of its failures.
+
+    The exit status is 1 if the run is unfinished or some of its tasks ended in errors.
+
+    Example:
+      vakra report runs/my-run
+      vakra report runs/my-run --html report.html
+    """
+    from vakra_engine.reports import document
+    from vakra_engine.reports.summary import build_report
+
+    if sum((as_json, markdown, csv, tasks_csv, html is not None)) > 1:
+        raise VakraError(
+            "A report has one format.", "Give one of --json, --markdown, --csv, --tasks-csv and --html."
+        )
+    if as_json:
+        whole = document.report_document(run, fault_free=fault_free)
+        print_json(whole)
+        raise typer.Exit(0 if whole["complete"] else 1)
+    report = build_report(run, fault_free=fault_free)
+    if html is not None:
+        from vakra_engine.viewer.standalone import write_html
+
+        write_html(report, html)
+        note(f"Wrote {html}.")
+    elif markdown:
+        from vakra_engine.reports.markdown import report_markdown
+
+        sys.stdout.write(report_markdown(report))
+    elif csv:
+        document.write_breakdowns_csv(report, sys.stdout)
+    elif tasks_csv:
+        document.write_results_csv(run, sys.stdout)
+    else:
+        from vakra_engine.reports.terminal import print_report
+
+        print_report(report, stdout())
+    if csv or tasks_csv or html is not None:
+        for warning in report.warnings:
+            note(warning)
+    raise typer.Exit(0 if report.complete else 1)

@@ -1,0 +1,180 @@
+"""Compares runs on the tasks that they share."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from statistics import fmean
+from typing import NamedTuple
+
+from msgspec import structs
+
+from vakra_engine.data.errors import VakraError
+from vakra_engine.reports import identity
+from vakra_engine.reports.records import Change, Comparison, Difference
+from vakra_engine.reports.statistics import difference_interval, holm, sign_test
+from vakra_engine.reports.wording import counted
+from vakra_engine.store import queries
+from vakra_engine.store.info import RunInfo
+from vakra_engine.store.reader import RunReader
+from vakra_engine.store.records import Outcome
+
+UNCLEAR = "no clear difference"
+
+
+class Side(NamedTuple):
+    """What a comparison needs of one run."""
+
+    folder: Path
+    info: RunInfo
+    marks: dict[queries.TaskId, str]
+    outcomes: dict[Outcome, int]
+
+
+def compare_runs(runs: Sequence[Path | str], *, allow_mixed: bool = False, alpha: float = 0.05) -> Comparison:
+    """Compare each later run with the first.
+
+    Args:
+        runs: Two or more run folders.
+        allow_mixed: Compare runs of different rules or suites, with a warning, instead of refusing.
+        alpha: A difference is called better or worse where its corrected p-value is at most this.
+    """
+    if len(runs) < 2:
+        raise VakraError("A comparison needs two or more runs.", "Give the baseline first, then the others.")
+    if not 0 < alpha <= 1:
+        raise VakraError(f"--alpha cannot be {alpha}.", "Give a number above 0 and up to 1.")
+    sides = []
+    for run in runs:
+        with RunReader(Path(run)) as reader:
+            sides.append(side_of(reader))
+    return compare_sides(sides, allow_mixed=allow_mixed, alpha=alpha)
+
+
+def side_of(reader: RunReader) -> Side:
+    return Side(reader.folder, reader.info, queries.trial_marks(reader), queries.outcome_counts(reader))
+
+
+def compare_sides(sides: Sequence[Side], *, allow_mixed: bool, alpha: float = 0.05) -> Comparison:
+    baseline, *others = sides
+    mixed = [problem for other in others for problem in mismatches(baseline.info, other.info, other.folder)]
+    if mixed and not allow_mixed:
+        raise VakraError(mixed[0], "Run or score them alike, or compare them anyway with --allow-mixed.")
+    differences = [_difference(baseline, other) for other in others]
+    adjusted = holm([found.p_value for found in differences])
+    return Comparison(
+        baseline=str(baseline.folder),
+        baseline_title=identity.title_of(baseline.info),
+        rules=identity.rules_of(baseline.info),
+        alpha=alpha,
+        warnings=(
+            *mixed,
+            *_left_out(sides, differences),
+            *(line for side in sides for line in _caveats(side)),
+        ),
+        differences=tuple(
+            structs.replace(found, adjusted_p_value=p_value, finding=_finding(found, p_value <= alpha))
+            for found, p_value in zip(differences, adjusted, strict=True)
+        ),
+    )
+
+
+def regressions(comparison: Comparison) -> list[str]:
+    """Why a CI gate should fail. A run that lacks tasks fails it too, or a crash would pass."""
+    reasons = []
+    for found in comparison.differences:
+        if found.finding == "worse":
+            reasons.append(f"{found.run} is worse than the baseline.")
+        if found.only_in_baseline:
+            reasons.append(f"{found.run} lacks {counted(found.only_in_baseline, 'task')} of the baseline.")
+    return reasons
+
+
+def mismatches(baseline: RunInfo, other: RunInfo, folder: Path) -> Iterator[str]:
+    for verb, ours, theirs in (
+        ("played", baseline.rules, other.rules),
+        ("scored", identity.rules_of(baseline), identity.rules_of(other)),
+    ):
+        if ours != theirs:
+            yield f"{folder} was {verb} under the {theirs} rules, and the baseline under the {ours} rules."
+    changed = [
+        part
+        for part, digest in other.suite_digests.items()
+        if baseline.suite_digests.get(part, digest) != digest
+    ]
+    if baseline.split != other.split:
+        yield f"{folder} is of the {other.split} split, and the baseline of the {baseline.split} split."
+    elif changed:
+        capability_id, _, domain = changed[0].partition("/")
+        yield (
+            f"{folder} ran on another suite than the baseline: the tasks, gold or database of "
+            f"'{domain}' (capability {capability_id}) differ."
+        )
+
+
+def _difference(baseline: Side, other: Side) -> Difference:
+    pairs = list(_paired_shares(baseline, other))
+    if not pairs:
+        raise VakraError(
+            f"{baseline.folder} and {other.folder} share no task.", "Run both on the same tasks."
+        )
+    changes = [Change(*task, before, after) for task, before, after in pairs if before != after]
+    changes.sort(key=lambda change: change.after - change.before)
+    differences = [after - before for _, before, after in pairs]
+    better = sum(change.after > change.before for change in changes)
+    p_value = sign_test(better, len(changes) - better)
+    low, high = difference_interval(differences)
+    return Difference(
+        run=str(other.folder),
+        title=identity.title_of(other.info),
+        rules=identity.rules_of(other.info),
+        paired_tasks=len(pairs),
+        only_in_baseline=len(baseline.marks) - len(pairs),
+        only_in_run=len(other.marks) - len(pairs),
+        baseline_accuracy=fmean([before for _, before, _ in pairs]),
+        accuracy=fmean([after for _, _, after in pairs]),
+        difference=fmean(differences),
+        low=low,
+        high=high,
+        better=better,
+        worse=len(changes) - better,
+        p_value=p_value,
+        adjusted_p_value=p_value,
+        finding=UNCLEAR,
+        changes=tuple(changes),
+    )
+
+
+def _paired_shares(baseline: Side, other: Side) -> Iterator[tuple[queries.TaskId, float, float]]:
+    """The share of each shared task's trials that passed, on either side.
+
+    Both sides use as many trials as the shorter has. With unequal numbers, "better" and "worse"
+    would not be equally likely between equal agents, and the test would find differences in noise.
+    """
+    for task, before in baseline.marks.items():
+        if after := other.marks.get(task):
+            trials = min(len(before), len(after))
+            yield task, before.count("1", 0, trials) / trials, after.count("1", 0, trials) / trials
+
+
+def _finding(found: Difference, significant: bool) -> str:
+    # Over several trials, the mean and the count of changed tasks can point different ways.
+    if not significant or found.difference * (found.better - found.worse) <= 0:
+        return UNCLEAR
+    return "better" if found.difference > 0 else "worse"
+
+
+def _left_out(sides: Sequence[Side], differences: Sequence[Difference]) -> Iterator[str]:
+    if len({side.info.trials for side in sides}) > 1:
+        yield "The runs differ in their number of trials. Each pair uses only as many as both have."
+    for found in differences:
+        if found.only_in_baseline or found.only_in_run:
+            yield (
+                f"Left out: {counted(found.only_in_baseline, 'task')} only in the baseline, "
+                f"and {found.only_in_run:,} only in {found.run}."
+            )
+
+
+def _caveats(side: Side) -> Iterator[str]:
+    if progress := identity.progress_warning(side.info, sum(side.outcomes.values())):
+        yield f"{side.folder}: {progress}"
+    errors, undecided = side.outcomes["error"], side.outcomes["undecided"]
+    if errors or undecided:
+        yield f"{side.folder}: {counted(errors, 'error')} and {undecided:,} undecided count as not passed."

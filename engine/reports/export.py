@@ -1,0 +1,159 @@
+"""Writes runs in upstream's formats: prediction files, `results.json` and a ZIP for its leaderboard."""
+
+import json
+import tempfile
+import zipfile
+from collections.abc import Iterator, Sequence
+from itertools import groupby
+from pathlib import Path
+
+import msgspec
+from msgspec import Struct
+
+from vakra_engine.data.errors import VakraError
+from vakra_engine.data.files import safe_name
+from vakra_engine.data.records import CAPABILITIES
+from vakra_engine.reports.records import Report
+from vakra_engine.reports.results_file import write_results
+from vakra_engine.reports.submission import CallSequence, Record, ToolCall, Turn
+from vakra_engine.reports.summary import report_of
+from vakra_engine.store.queries import ERROR_ENDINGS, domains
+from vakra_engine.store.reader import RunReader
+from vakra_engine.store.records import Trajectory
+
+ARCHIVE = "submission.zip"
+ABOUT = "about.txt"
+
+
+class Export(Struct, frozen=True):
+    folder: str
+    archive: str
+    predictions: int
+    files: tuple[str, ...]  # below `folder`
+    warnings: tuple[str, ...]
+
+
+def export_runs(runs: Sequence[Path | str], output: Path | str, *, trial: int = 0) -> Export:
+    """Export one trial of a run, or of several runs of one agent that cover different capabilities.
+
+    `output` must be new or empty, and is left so if the export fails.
+    """
+    output = Path(output)
+    if output.exists() and (not output.is_dir() or any(output.iterdir())):
+        raise VakraError(f"{output} already holds something.", "Delete it, or choose another --output.")
+    folders = [Path(run) for run in runs]
+    reports = _checked_reports(folders, trial)
+    created = not output.exists()
+    output.mkdir(parents=True, exist_ok=True)
+    try:
+        with tempfile.TemporaryDirectory(dir=output, prefix=".partial-") as name:
+            staged = Path(name)
+            count = sum(_write_run(*run, trial, staged, output) for run in zip(folders, reports, strict=True))
+            if not count:
+                raise VakraError(
+                    f"Trial {trial} of {folders[0]} holds no prediction.", "Resume the run first."
+                )
+            warnings = tuple(dict.fromkeys(warning for report in reports for warning in _warnings(report)))
+            _write_archive(staged, [f"{report.title}, {report.rules} rules" for report in reports], warnings)
+            files = sorted(
+                path.relative_to(staged).as_posix() for path in staged.rglob("*") if path.is_file()
+            )
+            for path in list(staged.iterdir()):
+                path.rename(output / path.name)
+    finally:
+        if created and not any(output.iterdir()):
+            output.rmdir()
+    return Export(str(output), str(output / ARCHIVE), count, tuple(files), warnings)
+
+
+def _checked_reports(runs: Sequence[Path], trial: int) -> list[Report]:
+    reports = []
+    owners: dict[int, Path] = {}
+    for run in runs:
+        with RunReader(run) as reader:
+            if reader.info.faults:
+                raise VakraError(
+                    f"The run in {run} had faults injected, which upstream cannot replay.",
+                    "Export a run made without --faults.",
+                )
+            if not 0 <= trial < reader.info.trials:
+                raise VakraError(
+                    f"The run in {run} has no trial {trial}.", f"Its last is {reader.info.trials - 1}."
+                )
+            for number in {number for number, _ in domains(reader)}:
+                if number in owners:
+                    raise VakraError(
+                        f"{owners[number]} and {run} both hold capability {number}.", "Export them apart."
+                    )
+                owners[number] = run
+            reports.append(report_of(reader))
+    if len({(report.agent, report.model, report.rules, report.split) for report in reports}) > 1:
+        raise VakraError("These runs differ in agent, model, rules or split.", "Export them apart.")
+    return reports
+
+
+def _write_run(run: Path, report: Report, trial: int, staged: Path, output: Path) -> int:
+    count = 0
+    capability_ids = set()
+    with RunReader(run) as reader:
+        played = (
+            found for found, _ in reader.records() if found.trial == trial and found.ending != "missing"
+        )
+        for (number, domain), group in groupby(
+            played, lambda found: (found.key.capability_id, found.key.domain)
+        ):
+            records = [_record(trajectory) for trajectory in group]
+            path = staged / CAPABILITIES[number].folder / f"{safe_name(domain, 'domain')}.json"
+            path.parent.mkdir(exist_ok=True)
+            path.write_text(json.dumps(msgspec.to_builtins(records), indent=2), "ascii")
+            capability_ids.add(number)
+            count += len(records)
+    for number in capability_ids if report.scored else ():
+        folder = CAPABILITIES[number].folder
+        write_results(
+            run,
+            number,
+            staged / "results" / folder / "results.json",
+            groundtruth_dir=Path(report.suite, report.split, folder, "output"),
+            prediction_dir=output / folder,
+            trial=trial,
+        )
+    return count
+
+
+def _record(trajectory: Trajectory) -> Record:
+    failed = trajectory.ending in (*ERROR_ENDINGS, "step_limit")
+    # A call whose arguments could not be read was never made, and has no form that upstream takes.
+    calls = [ToolCall(step.name, step.arguments) for step in trajectory.steps if step.malformed is None]
+    return Record(
+        uuid=trajectory.key.uuid,
+        domain=trajectory.key.domain,
+        status="error" if failed else "success",
+        error=(trajectory.error or trajectory.ending) if failed else "",
+        duration_s=trajectory.duration_s,
+        output=[Turn(trajectory.turn_id, trajectory.query, trajectory.answer, CallSequence(calls))],
+    )
+
+
+def _warnings(report: Report) -> Iterator[str]:
+    if report.is_baseline:
+        yield f"The built-in agent '{report.agent}' is not a model. Do not submit it."
+    if report.rules != "official":
+        yield f"These are results of the {report.rules} rules. The leaderboard's come from --rules official."
+    if report.split != "test":
+        yield f"This is the {report.split} split. The leaderboard takes the test split."
+    if report.state != "finished":
+        yield f"The run is {report.state}: it holds {report.overall.tasks:,} of {report.planned:,} tasks."
+    if report.overall.errors:
+        yield f"Tasks that ended in an error: {report.overall.errors:,}."
+    if report.scored and report.overall.undecided:
+        yield f"Undecided tasks, which score 0 in results.json: {report.overall.undecided:,}."
+
+
+def _write_archive(staged: Path, titles: Sequence[str], warnings: Sequence[str]) -> None:
+    (staged / ABOUT).write_text(
+        "\n".join([*dict.fromkeys(titles), *warnings, ""]), "utf-8", "backslashreplace"
+    )
+    with zipfile.ZipFile(staged / ARCHIVE, "w", zipfile.ZIP_DEFLATED) as archive:
+        for path in [staged / ABOUT, *sorted(staged.glob("capability_*/*.json"))]:
+            archive.write(path, path.relative_to(staged))

@@ -1,0 +1,27 @@
+"""How a run is named, and what a reader must know before trusting its score."""
+
+from vakra_engine.reports.wording import counted
+from vakra_engine.store.info import RunInfo
+
+BASELINES = {"oracle": "plays gold, not a model", "lexical": "matches words, not a model"}
+
+
+def title_of(info: RunInfo) -> str:
+    if info.agent not in BASELINES:
+        return info.label
+    what = BASELINES[info.agent]
+    return f"{info.label} ({what})" if info.agent in info.label else f"{info.label} ({info.agent}: {what})"
+
+
+def rules_of(info: RunInfo) -> str:
+    """The rules that gave the verdicts."""
+    return info.scored_under or info.rules
+
+
+def progress_warning(info: RunInfo, stored: int) -> str | None:
+    if stored >= info.planned:
+        return None
+    progress = f"{stored:,} of {counted(info.planned, 'task')}"
+    if info.stopped:
+        return f"Stopped early ({info.stopped}), after {progress}. The figures cover only those."
+    return f"Unfinished: {progress} so far. If it is no longer running, repeat its command to resume."

@@ -1,0 +1,31 @@
+"""A report as Markdown, for a pull request or a CI summary."""
+
+import re
+
+from vakra_engine.data.text import printable
+from vakra_engine.reports import tables
+from vakra_engine.reports.records import Report
+
+# An underscore inside a word is not emphasis, and cause names read better without backslashes.
+_MARKUP = re.compile(r"[\\`*\[\]<>|&~#]|(?<![^\W_])_|_(?![^\W_])")
+
+
+def report_markdown(report: Report) -> str:
+    blocks = [f"# {_escaped(tables.heading(report))}", *map(_escaped, tables.headline(report))]
+    blocks += [f"> {_escaped(warning)}" for warning in report.warnings]
+    for table in tables.report_tables(report):
+        blocks += [f"## {_escaped(table.title)}", _grid(table)]
+        if table.note:
+            blocks.append(_escaped(table.note))
+    blocks += map(_escaped, report.notes)
+    return "\n\n".join(blocks) + "\n"
+
+
+def _grid(table: tables.TextTable) -> str:
+    rule = ["---" if index < table.text_columns else "--:" for index in range(len(table.headers))]
+    lines = [table.headers, rule, *([_escaped(cell) for cell in row] for row in table.rows)]
+    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+
+
+def _escaped(text: str) -> str:
+    return _MARKUP.sub(r"\\\g<0>", " ".join(printable(text).split()))

@@ -1,0 +1,204 @@
+"""Totals and listings from a run's narrow `results` table. None of them reads a trajectory."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from vakra_engine.data.records import TaskKey
+from vakra_engine.store.reader import RunReader
+from vakra_engine.store.records import Outcome, Trajectory, Verdict
+
+# An unscored trajectory has no verdict to say that it ended in an error, but its ending does.
+ERROR_ENDINGS = ("context_overflow", "timeout", "server_error", "agent_error", "missing", "not_run")
+_OUTCOME = f"coalesce(outcome, CASE WHEN ending IN {ERROR_ENDINGS} THEN 'error' ELSE 'undecided' END)"
+_DECIDED = "outcome <> 'undecided'"  # an undecided task's cause only says where it would fail
+_TASK = "capability_id, domain, uuid"
+_TRAITS = ("hops", "chain_length", "family", "source_mix", "policy_form", "should_refuse")
+
+FILTERS = {
+    "verdict": _OUTCOME,
+    "cause": f"CASE WHEN {_DECIDED} THEN cause END",
+    "tag": f"CASE WHEN {_DECIDED} THEN tag END",
+    "capability": "capability_id",
+    "domain": "domain",
+    **{trait: trait for trait in _TRAITS},
+}
+ORDERS = {
+    "task": f"{_TASK}, trial",
+    "slowest": "duration_s DESC, id",
+    "most tokens": "input_tokens + output_tokens DESC, id",
+    "most calls": "calls DESC, id",
+    "newest": "id DESC",
+}
+
+
+class TaskGroup(NamedTuple):
+    """Tasks of one kind and domain whose trials went the same way. The counts are for one of them."""
+
+    capability: int
+    domain: str
+    hops: int | None
+    chain_length: int | None
+    family: str | None
+    source_mix: str | None
+    policy_form: str | None
+    should_refuse: int | None
+    trials: int
+    passed: int
+    undecided: int
+    errors: int
+    tasks: int
+
+
+class Totals(NamedTuple):
+    scored: int
+    not_run: int
+    calls: int
+    input_tokens: int
+    output_tokens: int
+    cost: float | None
+    judge_input_tokens: int
+    judge_output_tokens: int
+    judge_cost: float | None
+
+
+class Listed(NamedTuple):
+    capability_id: int
+    domain: str
+    uuid: str
+    trial: int
+    outcome: Outcome
+    cause: str | None
+    calls: int
+    tokens: int
+    duration_s: float
+    query: str
+    answer: str
+
+    @property
+    def key(self) -> TaskKey:
+        return TaskKey(self.capability_id, self.domain, self.uuid)
+
+
+class Listing(NamedTuple):
+    total: int
+    rows: list[Listed]
+
+
+TaskId = tuple[int, str, str]  # a `TaskKey` as SQLite returns it, which is cheaper by the thousand
+
+
+def outcome_of(trajectory: Trajectory, verdict: Verdict | None) -> Outcome:
+    if verdict:
+        return verdict.outcome
+    return "error" if trajectory.ending in ERROR_ENDINGS else "undecided"
+
+
+def task_groups(reader: RunReader, shared_with: RunReader | None = None) -> list[TaskGroup]:
+    """With `shared_with`, only the tasks which that run has too."""
+    condition = "1"
+    if shared_with:
+        theirs = trial_marks(shared_with)
+        reader.connection.create_function("is_shared", 3, lambda *task: task in theirs)
+        condition = f"is_shared({_TASK})"
+    # A trial that ended in an error may lack its task's traits, so they are taken from any that has them.
+    traits = ", ".join(f"max({trait}) AS {trait}" for trait in _TRAITS)
+    columns = ", ".join(("capability_id", "domain", *_TRAITS, "trials", "passed", "undecided", "errors"))
+    rows = reader.connection.execute(
+        f"""SELECT {columns}, count(*) FROM (
+            SELECT capability_id, domain, {traits}, count(*) AS trials, sum(outcome IS 'pass') AS passed,
+                sum({_OUTCOME} = 'undecided') AS undecided, sum({_OUTCOME} = 'error') AS errors
+            FROM results WHERE {condition} GROUP BY {_TASK}
+        ) GROUP BY {columns}"""
+    )
+    return list(map(TaskGroup._make, rows))
+
+
+def trial_marks(reader: RunReader) -> dict[TaskId, str]:
+    """For each task, a character for each trial: "1" if it passed, else "0"."""
+    marks = "group_concat(outcome IS 'pass', '')"
+    rows = reader.connection.execute(f"SELECT {_TASK}, {marks} FROM results GROUP BY {_TASK}")
+    return {row[:3]: row[3] for row in rows}
+
+
+def outcome_counts(reader: RunReader) -> dict[Outcome, int]:
+    outcomes: tuple[Outcome, ...] = ("pass", "fail", "undecided", "error")
+    counts = ", ".join(f"count(*) FILTER (WHERE {_OUTCOME} = ?)" for _ in outcomes)
+    row = reader.connection.execute(f"SELECT {counts} FROM results", outcomes).fetchone()
+    return dict(zip(outcomes, row, strict=True))
+
+
+def cause_counts(reader: RunReader) -> list[tuple[str, str | None, int, int]]:
+    """Rows of cause, tag, capability and count."""
+    return reader.connection.execute(
+        f"""SELECT cause, tag, capability_id, count(*) FROM results
+            WHERE cause IS NOT NULL AND {_DECIDED} GROUP BY 1, 2, 3"""
+    ).fetchall()
+
+
+def totals(reader: RunReader) -> Totals:
+    """Tokens and cost include attempts that were later replaced: they were paid for too."""
+    spent = "coalesce(sum(input_tokens), 0), coalesce(sum(output_tokens), 0), sum(cost)"
+    now = Totals._make(
+        reader.connection.execute(
+            f"""SELECT count(outcome), count(*) FILTER (WHERE ending = 'not_run'), coalesce(sum(calls), 0),
+                {spent}, coalesce(sum(judge_input_tokens), 0), coalesce(sum(judge_output_tokens), 0),
+                sum(judge_cost) FROM results"""
+        ).fetchone()
+    )
+    tokens_in, tokens_out, cost = reader.connection.execute(
+        f"SELECT {spent} FROM earlier_attempts"
+    ).fetchone()
+    return now._replace(
+        input_tokens=now.input_tokens + tokens_in,
+        output_tokens=now.output_tokens + tokens_out,
+        cost=now.cost if cost is None else cost + (now.cost or 0.0),
+    )
+
+
+def durations(reader: RunReader) -> list[float]:
+    """Of the trajectories that were played, shortest first."""
+    rows = reader.connection.execute(
+        "SELECT duration_s FROM results WHERE ending NOT IN ('missing', 'not_run')"
+    )
+    return sorted([duration for (duration,) in rows])
+
+
+def domains(reader: RunReader) -> list[tuple[int, str]]:
+    return reader.connection.execute("SELECT DISTINCT capability_id, domain FROM results").fetchall()
+
+
+def list_results(
+    reader: RunReader,
+    filters: Mapping[str, str],
+    *,
+    text: str = "",
+    order: str = "task",
+    offset: int = 0,
+    limit: int = -1,
+) -> Listing:
+    """Trajectories that pass `filters` (named in `FILTERS`) and hold every word of `text`."""
+    conditions = [f"{FILTERS[name]} = ?" for name in filters]
+    values = list(filters.values())
+    reader.connection.create_function("casefold", 1, str.casefold, deterministic=True)
+    for word in text.casefold().split():
+        # LIKE is much faster than a call into Python, but ignores case only in ASCII.
+        columns = ("query", "answer", "uuid") if word.isascii() else ("casefold(query)", "casefold(answer)")
+        conditions.append("(" + " OR ".join(f"{column} LIKE ? ESCAPE '!'" for column in columns) + ")")
+        values += ["%" + word.replace("!", "!!").replace("%", "!%").replace("_", "!_") + "%"] * len(columns)
+    source = f"results{' JOIN texts USING (id)' if text else ''} WHERE {' AND '.join(conditions) or 1}"
+    [total] = reader.connection.execute(f"SELECT count(*) FROM {source}", values).fetchone()
+    page = f"id IN (SELECT id FROM {source} ORDER BY {ORDERS[order]} LIMIT ? OFFSET ?)"
+    return Listing(total, _listed(reader, page, [*values, limit, offset], order) if total else [])
+
+
+def trials_of(reader: RunReader, key: TaskKey) -> list[Listed]:
+    return _listed(reader, f"({_TASK}) = (?, ?, ?)", [key.capability_id, key.domain, key.uuid], "task")
+
+
+def _listed(reader: RunReader, condition: str, values: list[Any], order: str) -> list[Listed]:
+    rows = reader.connection.execute(
+        f"""SELECT {_TASK}, trial, {_OUTCOME}, cause, calls, input_tokens + output_tokens, duration_s,
+            query, answer FROM results JOIN texts USING (id) WHERE {condition} ORDER BY {ORDERS[order]}""",
+        values,
+    )
+    return list(map(Listed._make, rows))
