@@ -35,20 +35,10 @@ class Embedder:
         with self._lock:
             known = self._cache.read(distinct)
             if missing := [text for text in distinct if text not in known]:
-                fresh = dict(zip(missing, self.embed_once(missing), strict=True))
+                fresh = dict(zip(missing, self._encode(missing), strict=True))
                 self._cache.write(fresh)
                 known |= fresh
         return np.array([known[text] for text in readable])
-
-    def embed_once(self, texts: Sequence[str]) -> Vectors:
-        """Like `embed`, without the cache: for vectors that an index will keep."""
-        with self._lock:
-            self._model = self._model or _load(self.name)
-            try:
-                return self._model.encode([_readable(text) for text in texts])
-            except BaseException:
-                self.close()  # a worker that died or was interrupted is replaced at the next call
-                raise
 
     def close(self) -> None:
         with self._lock:
@@ -56,6 +46,14 @@ class Embedder:
             if self._model is not None:
                 self._model.close()
                 self._model = None
+
+    def _encode(self, texts: Sequence[str]) -> Vectors:
+        self._model = self._model or _load(self.name)
+        try:
+            return self._model.encode(texts)
+        except BaseException:
+            self.close()  # a worker that died or was interrupted is replaced at the next call
+            raise
 
 
 def _load(name: str) -> Model:

@@ -61,11 +61,10 @@ def _serve(name: str) -> None:
     # Libraries print; only replies may reach the pipe.
     replies = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)
+    os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
     try:
         from sentence_transformers import SentenceTransformer
-        from transformers.utils.logging import disable_progress_bar
 
-        disable_progress_bar()
         model = SentenceTransformer(name)
         while message := _receive(sys.stdin.buffer):
             vectors = model.encode(msgspec.msgpack.decode(message), show_progress_bar=False)

@@ -9,7 +9,9 @@ from vakra_engine.retrieval.embedders import Embedder, Vectors
 
 
 class Described(Protocol):
-    """What an agent may see of a tool. Must be hashable."""
+    """What an agent may see of a tool."""
+
+    def __hash__(self) -> int: ...
 
     @property
     def name(self) -> str: ...

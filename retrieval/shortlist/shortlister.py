@@ -12,6 +12,7 @@ from vakra_engine.data.rules import Rules
 from vakra_engine.retrieval.batching import MAX_BATCH, Batcher
 from vakra_engine.retrieval.embedders import MINILM, Embedder
 from vakra_engine.retrieval.shortlist.ranking import Described, Ranking, upstream_ranking
+from vakra_engine.retrieval.shortlist.signals import SignalRanking
 
 Tool = TypeVar("Tool", bound=Described)
 
@@ -54,7 +55,7 @@ class Shortlister:
     def _prepare(self, tools: tuple[Any, ...]) -> "_RankedTools[Any]":
         retrievers = tuple(tool for tool in tools if tool.name.startswith(RETRIEVER_PREFIX))
         others = tuple(tool for tool in tools if not tool.name.startswith(RETRIEVER_PREFIX))
-        method = upstream_ranking
+        method = upstream_ranking if self._rules.upstream_shortlist else SignalRanking
         return _RankedTools(retrievers, others, method(others, self._embedder) if others else None)
 
     def _answer_all(self, requests: Sequence[tuple[tuple[Any, ...], str]]) -> list[tuple[Any, ...]]:

@@ -1,0 +1,171 @@
+"""The `corrected` ranking: a weighted sum of signals from a tool's name, description and parameters.
+
+A domain's tools are near copies of each other, which one sentence vector blurs. So words are also
+matched one by one, by meaning, and the values in a question are compared with what a tool takes.
+"""
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import chain
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from vakra_engine.retrieval.embedders import Embedder, Vectors
+from vakra_engine.retrieval.shortlist import phrasing
+from vakra_engine.retrieval.shortlist.phrasing import Question
+from vakra_engine.retrieval.shortlist.ranking import Cosines, Described
+
+# Fitted by bench/shortlist_weights.py.
+WEIGHTS = {
+    "summary": 11.49,  # the question, less its values, is like the description's first sentence
+    "commonness": -11.11,  # the tool is like all the others, and so a little like every question
+    "words_in_text": 0.73,  # the question's rare words occur anywhere in the tool
+    "words_in_name": 3.79,  # ... or in its name
+    "name_unasked": -0.33,  # the name has rare words that the question lacks
+    "inputs_asked": -2.46,  # the question names the tool's inputs, so probably wants them as outputs
+    "values_fit": 6.65,  # the question's values are like the tool's parameters
+    "value_count": -0.47,  # there are more values than parameters, or fewer
+    "values_unused": -1.02,  # the tool has nowhere to put the question's values
+    "values_lacking": -0.65,  # the tool needs a kind of value that the question lacks
+    "other_aggregate": -1.24,  # only one of the two is about a count, a share or an average
+}
+UNRELATED_WORDS = 0.3  # a usual cosine between two of MiniLM's words
+_CALENDAR = re.compile("date|year|month")
+
+Signal = NDArray[Any]  # a value for each tool
+
+
+class SignalRanking:
+    def __init__(self, tools: Sequence[Described], embedder: Embedder) -> None:
+        summaries = [phrasing.first_sentence(tool.description) or tool.name for tool in tools]
+        self._summaries = Cosines(summaries, embedder)
+        self._commonness = self._summaries.vectors @ self._summaries.vectors.mean(axis=0)
+        self._aggregates = np.array(list(map(phrasing.aggregates, summaries, (tool.name for tool in tools))))
+        self._words = _Words(tools, embedder)
+        self._parameters = _Parameters(tools, embedder)
+
+    def scores(self, queries: Sequence[str]) -> Vectors:
+        weights = np.array(list(WEIGHTS.values()), np.float32)[:, None]
+        return np.array([(signals * weights).sum(axis=0) for signals in self.signals(queries)])
+
+    def signals(self, queries: Sequence[str]) -> Iterable[Vectors]:
+        """For each query, a row for each of `WEIGHTS` and a column for each tool."""
+        questions = [phrasing.read_question(query, self._words.vocabulary) for query in queries]
+        summaries = self._summaries.scores([question.template for question in questions])
+        words = _compare(self._words.cosines, [question.words for question in questions])
+        values = _compare(self._parameters.cosines, [question.literals for question in questions])
+        for question, summary, word_rows, value_rows in zip(questions, summaries, words, values, strict=True):
+            signals = {
+                "summary": summary,
+                "commonness": self._commonness,
+                "other_aggregate": (self._aggregates != question.aggregates).sum(axis=1),
+                **self._words.signals(word_rows),
+                **self._parameters.signals(question, value_rows),
+            }
+            yield np.array([signals[name] for name in WEIGHTS], np.float32)
+
+
+class _Members:
+    """Which of a list of texts each tool holds. Text 0 is empty, and pads every tool."""
+
+    def __init__(self, held: Iterable[Iterable[str]], positions: Mapping[str, int]) -> None:
+        groups = [[0, *(positions[text] for text in texts)] for texts in held]
+        self._members = np.fromiter(chain.from_iterable(groups), np.intp)
+        self._starts = np.cumsum([0, *map(len, groups[:-1])])
+
+    def best(self, rows: Vectors) -> Signal:
+        return np.maximum.reduceat(rows.take(self._members, axis=1), self._starts, axis=1)
+
+    def total(self, values: Signal) -> Signal:
+        return np.add.reduceat(values[self._members], self._starts)
+
+
+class _Words:
+    def __init__(self, tools: Sequence[Described], embedder: Embedder) -> None:
+        names = [phrasing.content_words(tool.name) for tool in tools]
+        inputs = [phrasing.content_words(" ".join(_parameter_texts(tool))) for tool in tools]
+        texts = [
+            dict.fromkeys([*name, *phrasing.content_words(tool.description), *given])
+            for tool, name, given in zip(tools, names, inputs, strict=True)
+        ]
+        tools_with_word = Counter(chain([""], *texts))
+        self.vocabulary = {word: position for position, word in enumerate(tools_with_word)}
+        self.cosines = Cosines(list(self.vocabulary), embedder)
+        self._names, self._inputs, self._texts = (
+            _Members(field, self.vocabulary) for field in (names, inputs, texts)
+        )
+        self._tool_count = len(tools)
+        self._rarity = self._rarity_of(np.array(list(tools_with_word.values())))
+        self._rarity[0] = 0
+        self._input_rarity = self._inputs.total(self._rarity)
+
+    def signals(self, cosines: Vectors) -> dict[str, Signal]:
+        """`cosines` has a row for each word of the question."""
+        likeness = np.maximum(cosines - UNRELATED_WORDS, 0) / (1 - UNRELATED_WORDS)
+        likeness[:, 0] = 0
+        in_text = self._texts.best(likeness) ** 2
+        rarity = self._rarity_of(in_text.sum(axis=1))
+        asked = likeness.max(axis=0, initial=0) * self._rarity
+        return {
+            "words_in_text": rarity @ in_text,
+            "words_in_name": rarity @ self._names.best(likeness) / max(rarity.sum(), 1e-6),
+            "name_unasked": self._names.total(self._rarity - asked),
+            "inputs_asked": (self._inputs.total(asked) + 0.5) / (self._input_rarity + 1),
+        }
+
+    def _rarity_of(self, tools_with_word: Signal) -> Signal:
+        rarity: Signal = np.log((self._tool_count + 1) / (tools_with_word + 0.5))
+        return rarity
+
+
+class _Parameters:
+    def __init__(self, tools: Sequence[Described], embedder: Embedder) -> None:
+        texts = [_parameter_texts(tool) for tool in tools]
+        positions = {text: position for position, text in enumerate(dict.fromkeys(chain([""], *texts)))}
+        self.cosines = Cosines(list(positions), embedder)
+        self._members = _Members(texts, positions)
+        self._count = np.array([len(given) for given in texts])
+        numeric = np.array([_numeric_parameters(tool) for tool in tools])
+        self._takes_number = numeric > 0
+        self._takes_text = self._count > numeric
+
+    def signals(self, question: Question, cosines: Vectors) -> dict[str, Signal]:
+        """`cosines` has a row for each value in the question."""
+        above_usual = cosines - cosines.mean(axis=1, keepdims=True)
+        above_usual[:, 0] = 0
+        values = len(question.literals)
+        has_number, has_text = question.numbers > 0, values > question.numbers
+        return {
+            "values_fit": self._members.best(above_usual).sum(axis=0),
+            "value_count": abs(self._count - values),
+            "values_unused": ~self._takes_text * int(has_text) + (self._count == 0) * int(values > 0),
+            "values_lacking": self._takes_text * int(not has_text) + self._takes_number * int(not has_number),
+        }
+
+
+def _compare(cosines: Cosines, groups: Sequence[Sequence[str]]) -> Iterable[Vectors]:
+    """The rows of each group's texts, with all the distinct texts embedded in one batch."""
+    rows = {text: row for row, text in enumerate(dict.fromkeys(chain([""], *groups)))}
+    scores = cosines.scores(list(rows))
+    return (scores[[rows[text] for text in group]] for group in groups)
+
+
+def _properties(tool: Described) -> dict[str, dict[str, Any]]:
+    """An attached server's schema may hold anything, such as `true` for a property."""
+    declared = tool.input_schema.get("properties")
+    pairs = declared.items() if isinstance(declared, dict) else ()
+    return {name: schema if isinstance(schema, dict) else {} for name, schema in pairs}
+
+
+def _parameter_texts(tool: Described) -> list[str]:
+    return [str(schema.get("description") or name) for name, schema in _properties(tool).items()]
+
+
+def _numeric_parameters(tool: Described) -> int:
+    return sum(
+        schema.get("type") in ("integer", "number") or _CALENDAR.search(name) is not None
+        for name, schema in _properties(tool).items()
+    )
