@@ -6,6 +6,8 @@ import string
 from collections import Counter
 from collections.abc import Iterable, Iterator
 
+import msgspec
+
 from vakra_engine.data.catalog.records import PLACEHOLDER_LIST, Endpoint, Parameter, Pattern, Split
 from vakra_engine.data.catalog.shapes import Each, Shape, inner_shapes
 
@@ -32,6 +34,17 @@ def endpoint_faults(endpoint: Endpoint) -> Iterator[str]:
             yield f"the default of '{parameter.name}', {default}, is not of type {parameter.type}"
     yield from _binding_faults(endpoint)
     yield from _shape_faults(endpoint.reply, depth=1, in_each=False)
+
+
+def spelling_fault(endpoint: Endpoint) -> str | None:
+    """Python's JSON reader lets through two things that JSON in UTF-8 cannot hold."""
+    try:
+        json.dumps(msgspec.to_builtins(endpoint), allow_nan=False, ensure_ascii=False).encode()
+    except UnicodeEncodeError:
+        return "it holds half of a surrogate pair"
+    except ValueError:
+        return "it holds a number that is not finite"
+    return None
 
 
 def _default_fits(parameter: Parameter) -> bool:

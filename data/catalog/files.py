@@ -4,7 +4,7 @@ from pathlib import Path
 
 import msgspec
 
-from vakra_engine.data.catalog.checks import endpoint_faults, repeated
+from vakra_engine.data.catalog.checks import endpoint_faults, repeated, spelling_fault
 from vakra_engine.data.catalog.records import CATALOG_VERSION, Catalog
 from vakra_engine.data.errors import VakraError
 from vakra_engine.data.files import replace_atomically
@@ -18,10 +18,8 @@ def read_catalog(path: Path) -> Catalog:
     _check_version(document, path)
     try:
         catalog = msgspec.convert(document, Catalog)
-    except msgspec.ValidationError as error:
+    except (msgspec.ValidationError, UnicodeError) as error:
         raise VakraError(f"{path} is not a valid catalog: {error}.", _SEE_FORMAT) from None
-    except RecursionError:
-        raise VakraError(f"{path} is nested too deeply to be a catalog.", _SEE_FORMAT) from None
     _check_endpoints(catalog, path)
     return catalog
 
@@ -47,5 +45,5 @@ def _check_endpoints(catalog: Catalog, path: Path) -> None:
     if names := repeated(endpoint.name for endpoint in catalog.endpoints):
         raise VakraError(f"{path} has more than one endpoint named '{names[0]}'.", "Rename or remove one.")
     for number, endpoint in enumerate(catalog.endpoints):
-        if fault := next(endpoint_faults(endpoint), None):
+        if fault := next(endpoint_faults(endpoint), None) or spelling_fault(endpoint):
             raise VakraError(f"{path}, endpoints[{number}] ('{endpoint.name}'): {fault}.", _SEE_FORMAT)

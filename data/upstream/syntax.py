@@ -31,7 +31,9 @@ def parse(source: str, path: Path) -> ast.Module:
     except SyntaxError as error:
         raise VakraError(f"{path}, line {error.lineno or 1}: {error.msg}.", GET_A_COPY) from None
     except (ValueError, RecursionError, MemoryError) as error:
-        raise VakraError(f"{path} cannot be parsed: {error or 'too deeply nested'}.", GET_A_COPY) from None
+        raise VakraError(
+            f"{path} cannot be parsed: {str(error) or 'too deeply nested'}.", GET_A_COPY
+        ) from None
 
 
 def unsupported(node: ast.AST, role: str) -> Unsupported:

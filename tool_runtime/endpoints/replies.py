@@ -2,6 +2,8 @@
 
 import json
 from collections.abc import Mapping, Sequence
+from itertools import chain
+from operator import itemgetter
 from typing import Any
 from urllib.parse import urlencode
 
@@ -21,6 +23,7 @@ from vakra_engine.data.catalog.shapes import (
     Row,
     Shape,
 )
+from vakra_engine.tool_runtime.endpoints.spelling import spell
 from vakra_engine.tool_runtime.protocol import Reply
 
 Rows = Sequence[tuple[Any, ...]]
@@ -29,34 +32,39 @@ _STATUS_TITLES = {
     422: "Client error '422 Unprocessable Entity'",
     500: "Server error '500 Internal Server Error'",
 }
-_encode = json.JSONEncoder(allow_nan=False, check_circular=False, separators=(",", ":")).encode
 
 
-def reply_to(endpoint: Endpoint, rows: Rows) -> Reply:
+def reply_to(endpoint: Endpoint, rows: Rows, constants: tuple[Any, ...]) -> Reply:
     """Raises `ValueError`, `TypeError` or `IndexError` where the rows do not fit the shape or JSON."""
     value = _values(endpoint.reply, rows[:1], rows)[0] if rows else endpoint.empty_reply
     try:
-        compact = _encode(value)
-    except TypeError:
-        compact = json.dumps(value, allow_nan=False, default=bytes.decode)
-        value = json.loads(compact)
-    # `json` indents in pure Python; msgspec indents its output without respelling anything.
-    return Reply(msgspec.json.format(compact, indent=2), value=value)
+        return Reply(spell(value, chain(rows, (constants,))), value=value)
+    except TypeError:  # FastAPI sends a blob as text, if it is UTF-8
+        text = json.dumps(value, indent=2, allow_nan=False, default=bytes.decode)
+        return Reply(text, value=json.loads(text))
+
+
+def constants_of(endpoint: Endpoint) -> tuple[float, ...]:
+    """The floats that a reply can hold besides its rows' own."""
+    found: list[float] = []
+    definition = msgspec.json.encode((endpoint.reply, endpoint.empty))
+    json.loads(definition, parse_float=lambda spelling: found.append(float(spelling)))
+    return tuple(found)
 
 
 def _values(shape: Shape, current: Rows, rows: Rows) -> list[Any]:
     """The shape's value for each of the current rows. Working by column keeps Python out of inner loops."""
     match shape:
-        case Cell(column, None):
-            return [row[column] for row in current]
-        case Object(fields):
+        case Object():
             objects: list[dict[str, Any]] = [{} for _ in current]
-            for key, inner in fields.items():
+            for key, inner in shape.fields.items():
                 for each, value in zip(objects, _values(inner, current, rows), strict=True):
                     each[key] = value
             return objects
-        case Each(item, start, stop):
-            return [_values(item, rows[start:stop], rows)] * len(current)
+        case Cell() if shape.if_null is None:
+            return list(map(itemgetter(shape.column), current))
+        case Each():
+            return [_values(shape.item, rows[shape.start : shape.stop], rows)] * len(current)
         case Row():
             return list(map(list, current))
         case Cell(column, if_null):

@@ -21,7 +21,13 @@ from vakra_engine.tool_runtime.endpoints.connections import (
     TooLarge,
 )
 from vakra_engine.tool_runtime.endpoints.memo import Memo, is_volatile, names_the_clock
-from vakra_engine.tool_runtime.endpoints.replies import failure, refusal, reply_to, route_failure
+from vakra_engine.tool_runtime.endpoints.replies import (
+    constants_of,
+    failure,
+    refusal,
+    reply_to,
+    route_failure,
+)
 from vakra_engine.tool_runtime.endpoints.workers import Workers
 from vakra_engine.tool_runtime.protocol import Reply
 
@@ -44,6 +50,10 @@ class Route:
     @cached_property
     def all_rows(self) -> bool:
         return reads_all_rows(self.endpoint.reply)
+
+    @cached_property
+    def constants(self) -> tuple[float, ...]:
+        return constants_of(self.endpoint)
 
 
 class _Query(Struct):
@@ -104,7 +114,7 @@ class Runner:
         endpoint = query.route.endpoint
         try:
             rows = self._connections.query(query.file, query.sql, query.values, all_rows=query.route.all_rows)
-            reply = reply_to(endpoint, rows)
+            reply = reply_to(endpoint, rows, query.route.constants)
             if len(reply.text) > self._max_reply_characters:
                 raise TooLarge
         except TimedOut:
