@@ -1,0 +1,120 @@
+"""Seeded mutation of route modules, catalogs and definitions. VAKRA_FUZZ_ROUNDS makes it longer."""
+
+import contextlib
+import os
+import random
+import re
+import warnings
+from pathlib import Path
+
+import msgspec
+import pytest
+
+from tests.data.upstream.test_copy import FILES, write_definitions
+from tests.support.routes import SUPPORTED, run_handler
+from tests.support.suites import write_database
+from vakra_engine.data.catalog import Catalog, read_catalog
+from vakra_engine.data.errors import VakraError
+from vakra_engine.data.upstream import Upstream
+from vakra_engine.data.upstream.routes import Translation, translate_module
+from vakra_engine.tool_runtime.endpoints.connections import Database
+from vakra_engine.tool_runtime.endpoints.runner import Route, Runner
+
+ROUNDS = int(os.environ.get("VAKRA_FUZZ_ROUNDS", "1500"))
+TOKEN = re.compile(r""""[^"\n]*"|'[^'\n]*'|\w+|\s+|.""")
+ODD = [
+    "0",
+    "-1",
+    "1e999",
+    "1e-7",
+    "9" * 30,
+    "None",
+    "True",
+    "null",
+    "[]",
+    "{}",
+    "...",
+    '"\\ud800"',
+    '"{0}"',
+    "b''",
+]
+MODULE = Path("harbour.py")
+
+
+def mutate(text, rng):
+    tokens = TOKEN.findall(text)
+    for _ in range(rng.choice([1, 1, 2, 3])):
+        place = rng.randrange(len(tokens))
+        # A token of the same class usually leaves the text parsable.
+        alike = [token for token in tokens if token[:1].isalnum() == tokens[place][:1].isalnum()]
+        tokens[place] = rng.choice([rng.choice(alike), rng.choice(ODD), "", f"[{tokens[place]}]"])
+    return "".join(tokens)
+
+
+@pytest.fixture
+def call(tmp_path):
+    database = Database(write_database(tmp_path))
+    with contextlib.closing(Runner(deadline_s=5, max_reply_characters=10**6)) as runner:
+        yield lambda endpoint, arguments: runner.call(Route(endpoint, database), arguments)
+
+
+def test_a_mutated_route_is_refused_or_replies_as_its_handler(tmp_path, call):
+    rng, compared = random.Random(1), 0
+    database = next(tmp_path.rglob("*.sqlite"))
+    for _ in range(ROUNDS * 2):
+        original, arguments = rng.choice(list(SUPPORTED.values()))
+        source = mutate(original, rng)
+        try:
+            translation = translate_module(source, MODULE)
+        except VakraError:
+            continue
+        assert msgspec.msgpack.decode(msgspec.msgpack.encode(translation), type=Translation) == translation
+        for endpoint in translation.endpoints:
+            reply = call(endpoint, arguments)
+            try:
+                with warnings.catch_warnings(action="ignore"):
+                    expected = run_handler(source, database, arguments)
+            except Exception:
+                continue
+            if not reply.is_error:  # the handler alone checks no types
+                assert reply.text == expected, source
+                compared += 1
+    assert compared > ROUNDS // 50
+
+
+def test_a_mutated_catalog_is_refused_or_can_be_called(tmp_path, call):
+    rng, called = random.Random(2), 0
+    seeds = [
+        (
+            msgspec.json.encode(Catalog(endpoints=translate_module(source, MODULE).endpoints)).decode(),
+            arguments,
+        )
+        for source, arguments in SUPPORTED.values()
+    ]
+    path = tmp_path / "harbour.json"
+    for _ in range(ROUNDS):
+        text, arguments = rng.choice(seeds)
+        path.write_text(mutate(text, rng), encoding="utf-8")
+        with contextlib.suppress(VakraError):
+            for endpoint in read_catalog(path).endpoints:
+                assert (endpoint.name + endpoint.description + call(endpoint, arguments).text).encode()
+                called += 1
+    assert called > ROUNDS // 100
+
+
+def test_a_mutated_definition_is_refused_or_can_be_used(tmp_path):
+    rng, used = random.Random(3), 0
+    write_definitions(tmp_path)
+    for _ in range(ROUNDS // 5):
+        name = rng.choice(list(FILES))
+        (tmp_path / name).write_text(mutate(FILES[name], rng), encoding="utf-8")
+        copy = Upstream(tmp_path)
+        with contextlib.suppress(VakraError):
+            copy.chaining_wording.getter_description("rig", "object")
+            copy.chaining_wording.described({"title": "SiftInput", "properties": {"key": {}}})
+            copy.agent_prompts.chaining({"handle": "h", "num_records": 0, "key_details": []})
+            copy.judge_prompts.correctness.format(question="", answer="", prediction="")
+            _ = copy.agent_prompts.policy(""), copy.leaderboard, copy.distractors, copy.retriever_descriptions
+            used += 1
+        (tmp_path / name).write_text(FILES[name], encoding="utf-8")
+    assert used > ROUNDS // 100
