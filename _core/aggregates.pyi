@@ -1,0 +1,3 @@
+from vakra_engine._core.table import Column
+
+def aggregate(column: Column, operation: str) -> int | float: ...

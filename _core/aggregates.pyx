@@ -1,0 +1,203 @@
+# cython: boundscheck=False, wraparound=False, cdivision=True, auto_pickle=False, binding=False
+"""Aggregates. Floats are added in numpy's order, so that results agree to the last digit."""
+
+from libc.math cimport NAN, sqrt
+from libc.stdint cimport int64_t, uint32_t, uint64_t
+
+from vakra_engine._core.buffer cimport Buffer
+from vakra_engine._core.cell cimport (
+    NAN_CELL, NULL_CELL, STRING_CELLS, Cell, comparable, compare_cells, kind_name,
+)
+from vakra_engine._core.table cimport Column, Reader, read_code
+from vakra_engine._core.vector cimport CODES, INTS, entry
+
+from vakra_engine._core.table import ToolFailure
+
+cdef enum:
+    LANES = 8
+    LEAF = 128  # numpy adds this many values without splitting them
+    CAST_BUFFER = 8192  # and converts integers to floats this many at a time
+
+ctypedef fused number:
+    int64_t
+    double
+
+
+def aggregate(Column column not None, str operation):
+    """One of min, max, sum, mean, std, count, argmin and argmax."""
+    if operation == "count":
+        return column.count
+    if column.count == 0 and operation in ("min", "max", "argmin", "argmax"):
+        raise ToolFailure(f"{operation} needs at least one value")
+    if operation in ("argmin", "argmax"):
+        return _position_of_extreme(column, operation == "argmax")
+    if operation not in ("min", "max", "sum", "mean", "std"):
+        raise ValueError(f"unknown operation {operation!r}")
+
+    cdef int foreign = column.kinds_among(NULL_CELL | STRING_CELLS)
+    if foreign:
+        raise ToolFailure(f"{operation} needs numbers, but the column holds a '{kind_name(foreign)}'")
+    column = column.inferred()
+    cdef Buffer dense = column.dense()
+    if column.vector.layout == INTS:
+        return _of_numbers[int64_t](<int64_t*>dense.data, column.count, operation)
+    return _of_numbers[double](<double*>dense.data, column.count, operation)
+
+
+cdef double _of_numbers(number* values, Py_ssize_t count, str operation) except? -1:
+    cdef bint largest = operation == "max", extreme = largest or operation == "min"
+    cdef bint total = operation == "sum", spread = operation == "std"
+    cdef double present = 0, mean
+    with nogil:
+        if extreme:
+            return <double>_extreme(values, count, largest)
+        if total:
+            return _total(values, count)
+        mean = _float_total(values, count, &present)
+        if present == 0:
+            return NAN
+        mean /= present
+        return sqrt(_pairwise(values, count, True, mean, NULL) / present) if spread else mean
+
+
+cdef double _total(number* values, Py_ssize_t count) noexcept nogil:
+    cdef uint64_t total = 0
+    cdef Py_ssize_t at
+    if number is double:
+        return _float_total(values, count, NULL)
+    else:
+        for at in range(count):
+            total += <uint64_t>values[at]
+        return <double><int64_t>total
+
+
+cdef double _float_total(number* values, Py_ssize_t count, double* present) noexcept nogil:
+    cdef Py_ssize_t start = 0, step = count if number is double else CAST_BUFFER
+    cdef double total = 0.0
+    while start < count:
+        total += _pairwise(values + start, min(step, count - start), False, 0.0, present)
+        start += step
+    return total
+
+
+cdef double _pairwise(number* values, Py_ssize_t count, bint squares, double mean, double* present) noexcept nogil:
+    """The sum of the values, or of their squared distances from `mean`. Counts those that are not NaN."""
+    cdef Py_ssize_t half = count // 2 // LANES * LANES, at
+    if count > LEAF:
+        return (
+            _pairwise(values, half, squares, mean, present)
+            + _pairwise(values + half, count - half, squares, mean, present)
+        )
+    cdef double terms[LEAF]
+    cdef double value, term
+    if squares:
+        for at in range(count):
+            value = <double>values[at]
+            term = value if value == value else mean
+            terms[at] = term
+        for at in range(count):
+            terms[at] = (terms[at] - mean) * (terms[at] - mean)
+        return _add_terms(terms, count)
+    if present != NULL:
+        for at in range(count):
+            value = <double>values[at]
+            terms[at] = 1.0 if value == value else 0.0
+        present[0] += _add_terms(terms, count)
+    for at in range(count):
+        value = <double>values[at]
+        terms[at] = value if value == value else 0.0
+    return _add_terms(terms, count)
+
+
+cdef inline double _add_terms(const double* terms, Py_ssize_t count) noexcept nogil:
+    cdef double sums[LANES]
+    cdef Py_ssize_t at = 0, lane
+    for lane in range(LANES):
+        sums[lane] = 0.0
+    while at + LANES <= count:
+        for lane in range(LANES):
+            sums[lane] += terms[at + lane]
+        at += LANES
+    cdef double total = ((sums[0] + sums[1]) + (sums[2] + sums[3])) + ((sums[4] + sums[5]) + (sums[6] + sums[7]))
+    for at in range(at, count):
+        total += terms[at]
+    return total
+
+
+cdef number _extreme(number* values, Py_ssize_t count, bint largest) noexcept nogil:
+    """Skips NaN, unless there is nothing else. Independent lanes let the compiler vectorise it."""
+    cdef Py_ssize_t at = 0, lane, size
+    while at < count - 1 and values[at] != values[at]:
+        at += 1
+    cdef number best[LEAF]
+    cdef Py_ssize_t lanes = min(LEAF, count - at)
+    for lane in range(lanes):
+        best[lane] = values[at]
+    while at < count:
+        size = min(LEAF, count - at)
+        if largest:
+            for lane in range(size):
+                best[lane] = values[at + lane] if values[at + lane] > best[lane] else best[lane]
+        else:
+            for lane in range(size):
+                best[lane] = values[at + lane] if values[at + lane] < best[lane] else best[lane]
+        at += size
+    for lane in range(lanes):
+        if best[lane] > best[0] if largest else best[lane] < best[0]:
+            best[0] = best[lane]
+    return best[0]
+
+
+cdef Py_ssize_t _position_of_extreme(Column column, bint largest) except -1:
+    """As Python's `min` and `max` find it: a leading NaN wins, and later ones lose."""
+    if column.count == 1:
+        return 0
+    cdef int kinds = column.vector.kinds
+    if not _can_be_ranked(kinds):
+        kinds = column.kinds(NULL_CELL)
+    if not _can_be_ranked(kinds):
+        raise ToolFailure(f"'{'>' if largest else '<'}' not supported between nulls, or text and other values")
+    if column.cell(0).kind == NAN_CELL:
+        return 0
+    if column.vector.layout == CODES:
+        return _position_among_entries(column, largest)
+    cdef Buffer dense = column.dense()
+    cdef bint whole = column.vector.layout == INTS
+    with nogil:
+        if whole:
+            return _position_among[int64_t](<int64_t*>dense.data, column.count, largest)
+        return _position_among[double](<double*>dense.data, column.count, largest)
+
+
+cdef inline bint _can_be_ranked(int kinds) noexcept:
+    return comparable(kinds) and not kinds & NULL_CELL and not (kinds & NAN_CELL and kinds & STRING_CELLS)
+
+
+cdef Py_ssize_t _position_among(number* values, Py_ssize_t count, bint largest) noexcept nogil:
+    """Finds the best block by its extreme, so that only one block is read twice."""
+    cdef number best = values[0], found
+    cdef Py_ssize_t start = 0, at = 0
+    while start < count:
+        found = _extreme(values + start, min(CAST_BUFFER, count - start), largest)
+        if found > best if largest else found < best:
+            best, at = found, start
+        start += CAST_BUFFER
+    while values[at] != best:
+        at += 1
+    return at
+
+
+cdef Py_ssize_t _position_among_entries(Column column, bint largest) except -1:
+    cdef Reader reader = column.reader()
+    cdef Py_ssize_t row, position = 0
+    cdef uint32_t code, best = read_code(&reader, 0)
+    cdef Cell cell, leader = entry(&reader.dictionary, best)
+    with nogil:
+        for row in range(1, reader.count):
+            code = read_code(&reader, row)
+            if code > best if largest else code < best:
+                # A better code may still be NaN, or an equal number of the other type.
+                cell = entry(&reader.dictionary, code)
+                if cell.kind != NAN_CELL and compare_cells(&cell, &leader) != 0:
+                    best, leader, position = code, cell, row
+    return position

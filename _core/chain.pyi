@@ -1,0 +1,29 @@
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, Protocol, TypeVar
+
+class _Call(Protocol):
+    @property
+    def name(self) -> str: ...
+    @property
+    def arguments(self) -> Mapping[str, Any]: ...
+    @property
+    def label(self) -> str | None: ...
+
+class _Reply(Protocol):
+    @property
+    def failed(self) -> bool: ...
+    @property
+    def value(self) -> Any: ...
+    @property
+    def handle(self) -> str | None: ...
+
+_C = TypeVar("_C", bound=_Call)
+_R = TypeVar("_R", bound=_Reply)
+
+def replay_chain(
+    calls: Iterable[_C],
+    to_live: Callable[[_C, Mapping[str, _R]], _C],
+    run: Callable[[str, Mapping[str, Any]], _R],
+) -> list[tuple[_C, _R]]: ...
+def labels_in(arguments: Mapping[str, Any]) -> tuple[str, ...]: ...
+def resolve_labels(arguments: Mapping[str, Any], earlier: Mapping[str, _Reply]) -> dict[str, Any]: ...

@@ -1,0 +1,3 @@
+from vakra_engine._core.table import Table
+
+def concatenate(first: Table, second: Table) -> Table: ...

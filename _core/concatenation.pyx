@@ -1,0 +1,96 @@
+# cython: boundscheck=False, wraparound=False, cdivision=True, auto_pickle=False, binding=False
+"""Appends one table to another, with the column types that pandas 2 gives."""
+
+from libc.stdint cimport uint32_t
+from libc.string cimport memcpy
+
+from vakra_engine._core.buffer cimport Buffer, allocate
+from vakra_engine._core.builder cimport Builder
+from vakra_engine._core.cell cimport NUMBER_CELLS, STRING_CELLS
+from vakra_engine._core.selection cimport Selection, selection_of
+from vakra_engine._core.table cimport Column, Reader, Table, column_of, stored_index, table_of
+from vakra_engine._core.vector cimport FLOATS, INTS, number_vector
+
+from itertools import groupby
+
+from vakra_engine._core.table import ToolFailure
+
+
+def concatenate(Table first not None, Table second not None):
+    if set(first.names) != set(second.names):
+        raise ToolFailure("the tables have different columns")
+    first, second = first.inferred(), second.inferred()
+    pairs = [(first.column(name), second.column(name)) for name in first.names]
+    cdef list columns = []
+    cdef dict selections = {}
+    # pandas decides for each run of neighbouring columns that have the same two types.
+    for dtypes, group in groupby(pairs, key=_dtypes):
+        run = list(group)
+        as_floats = _gives_floats(dtypes, run)
+        for top, bottom in run:
+            if as_floats:
+                top, bottom = _as_floats(top), _as_floats(bottom)
+            columns.append(_append(top, bottom, selections))
+    return table_of(first.names, tuple(columns), False, True)
+
+
+def _dtypes(pair):
+    return pair[0].dtype, pair[1].dtype
+
+
+cdef bint _gives_floats(tuple dtypes, list run) except -1:
+    if "float64" not in dtypes:
+        return False
+    if "object" not in dtypes:
+        return True
+    objects = dtypes.index("object")
+    return _holds_values(run, 1 - objects) and not _holds_values(run, objects)
+
+
+cdef bint _holds_values(list run, int side) except -1:
+    return any([(<Column>pair[side]).kinds_among(NUMBER_CELLS | STRING_CELLS) for pair in run])
+
+
+cdef Column _as_floats(Column column):
+    return column_of(column.vector.as_floats(), column.rows)
+
+
+cdef Column _append(Column top, Column bottom, dict selections):
+    if top.count == 0 or bottom.count == 0:
+        return top if top.count else bottom
+    if top.vector is bottom.vector:
+        key = top.rows, bottom.rows, top.count, bottom.count
+        if key not in selections:
+            selections[key] = _append_ids(top, bottom)
+        return column_of(top.vector, selections[key])
+    if top.vector.layout == bottom.vector.layout and top.vector.layout in (INTS, FLOATS):
+        return _append_numbers(top, bottom)
+    cdef Builder builder = Builder()
+    builder.add_column(top, NULL, NULL)
+    builder.add_column(bottom, NULL, NULL)
+    return column_of(builder.finish(), None)
+
+
+cdef Selection _append_ids(Column top, Column bottom):
+    cdef Reader upper = top.reader(), lower = bottom.reader()
+    cdef Buffer ids = allocate((upper.count + lower.count) * 4)
+    cdef uint32_t* out = <uint32_t*>ids.data
+    cdef Py_ssize_t row
+    with nogil:
+        for row in range(upper.count):
+            out[row] = <uint32_t>stored_index(&upper, row)
+        for row in range(lower.count):
+            out[upper.count + row] = <uint32_t>stored_index(&lower, row)
+    return selection_of(ids, upper.count + lower.count, max(_bound(top), _bound(bottom)))
+
+
+cdef Py_ssize_t _bound(Column column) noexcept:
+    return column.count if column.rows is None else column.rows.bound
+
+
+cdef Column _append_numbers(Column top, Column bottom):
+    cdef Buffer upper = top.dense(), lower = bottom.dense(), joined = allocate(upper.size + lower.size)
+    with nogil:
+        memcpy(joined.data, upper.data, upper.size)
+        memcpy(joined.data + upper.size, lower.data, lower.size)
+    return column_of(number_vector(top.vector.layout, joined), None)

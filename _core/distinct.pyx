@@ -1,0 +1,141 @@
+# cython: boundscheck=False, wraparound=False, cdivision=True, auto_pickle=False, binding=False
+"""First occurrences, by Python's equality: nulls merge, 1 equals 1.0, and every NaN is distinct."""
+
+from libc.stdint cimport INT64_MAX, INT64_MIN, int64_t, uint32_t, uint64_t
+from libc.string cimport memcpy
+
+from vakra_engine._core.buffer cimport Buffer, allocate, zeroed
+from vakra_engine._core.cell cimport NAN_CELL, NUMBER_CELLS, Cell, compare_cells, mix
+from vakra_engine._core.selection cimport selection_of
+from vakra_engine._core.table cimport Column, Reader, read_code
+from vakra_engine._core.vector cimport CODES, FLOATS, INTS, Dictionary, entry
+
+cdef extern from *:
+    """
+    #if defined(__GNUC__)
+    #define VAKRA_PREFETCH(address) __builtin_prefetch(address)
+    #else
+    #define VAKRA_PREFETCH(address) ((void)0)
+    #endif
+    """
+    void prefetch "VAKRA_PREFETCH"(const void* address) noexcept nogil
+
+cdef enum:
+    LOOK_AHEAD = 16
+
+cdef uint64_t NULL_KEY = 0x7FF8000000000000ULL  # a NaN's bits, so no number's
+
+
+def distinct_rows(Column column not None):
+    cdef Buffer positions = allocate(column.count * 4)
+    cdef uint32_t* out = <uint32_t*>positions.data
+    cdef Py_ssize_t kept
+    if column.vector.layout == CODES:
+        kept = _distinct_codes(column, out)
+    elif column.vector.layout == INTS:
+        kept = _distinct_ints(column.dense(), out)
+    else:
+        kept = _distinct_hashed(column.dense(), column.vector.layout, out)
+    return selection_of(positions, kept, column.count)
+
+
+cdef Py_ssize_t _distinct_codes(Column column, uint32_t* out) except -1:
+    cdef Reader reader = column.reader()
+    cdef Buffer flags = zeroed(reader.dictionary.count)
+    cdef char* seen = flags.data
+    cdef Py_ssize_t row, kept = 0
+    cdef uint32_t code
+    with nogil:
+        for row in range(reader.count):
+            code = read_code(&reader, row)
+            if not seen[code]:
+                out[kept] = <uint32_t>row
+                kept += 1
+                seen[code] = reader.dictionary.kinds[code] != NAN_CELL
+                if reader.dictionary.kinds[code] & NUMBER_CELLS:
+                    _mark_equal_numbers(&reader.dictionary, code, seen)
+    return kept
+
+
+cdef void _mark_equal_numbers(const Dictionary* dictionary, Py_ssize_t code, char* seen) noexcept nogil:
+    """At most three entries are equal (0, 0.0 and -0.0), and they are neighbours."""
+    cdef Cell cell = entry(dictionary, code), neighbour
+    cdef Py_ssize_t near
+    for near in range(max(code - 2, 0), min(code + 3, dictionary.count)):
+        neighbour = entry(dictionary, near)
+        seen[near] |= compare_cells(&cell, &neighbour) == 0
+
+
+cdef Py_ssize_t _distinct_ints(Buffer dense, uint32_t* out) except -1:
+    cdef const int64_t* values = <const int64_t*>dense.data
+    cdef Py_ssize_t row, kept = 0, count = dense.size // 8
+    cdef int64_t low = INT64_MAX, high = INT64_MIN
+    with nogil:
+        for row in range(count):
+            low = min(low, values[row])
+            high = max(high, values[row])
+    cdef uint64_t span = <uint64_t>high - <uint64_t>low, offset, bit
+    if span // 64 > <uint64_t>count:
+        return _distinct_hashed(dense, INTS, out)
+
+    cdef Buffer bitmap = zeroed((span // 64 + 1) * 8)
+    cdef uint64_t* seen = <uint64_t*>bitmap.data
+    with nogil:
+        for row in range(count):
+            offset = <uint64_t>values[row] - <uint64_t>low
+            bit = 1ULL << (offset & 63)
+            out[kept] = <uint32_t>row
+            kept += not seen[offset >> 6] & bit
+            seen[offset >> 6] |= bit
+    return kept
+
+
+cdef inline uint64_t _key(const char* values, Py_ssize_t row, int layout) noexcept nogil:
+    if layout == INTS:
+        return (<const uint64_t*>values)[row]
+    cdef double real = (<const double*>values)[row] + 0.0  # -0.0 becomes 0.0
+    cdef uint64_t key
+    memcpy(&key, &real, 8)
+    return key if real == real else NULL_KEY
+
+
+cdef inline bint _insert(uint64_t* slots, uint64_t mask, uint64_t key) noexcept nogil:
+    """Whether a key, which is not zero, is new."""
+    cdef uint64_t slot = mix(key) & mask
+    while slots[slot] != key:
+        if slots[slot] == 0:
+            slots[slot] = key
+            return True
+        slot = (slot + 1) & mask
+    return False
+
+
+cdef Py_ssize_t _distinct_hashed(Buffer dense, int layout, uint32_t* out) except -1:
+    cdef const char* values = dense.data
+    cdef Py_ssize_t row = 0, kept = 0, count = dense.size // 8, size = 64, earlier
+    cdef uint64_t key, mask
+    cdef uint64_t* slots
+    cdef bint is_new, seen_zero = False
+    cdef Buffer table
+    while row < count:
+        # Most rows being new so far suggests that the rest will be too.
+        size *= 16 if kept * 2 > row and size * 4 < count else 4 if size < count else 2
+        table = zeroed(size * 8)
+        slots, mask = <uint64_t*>table.data, size - 1
+        with nogil:
+            for earlier in range(kept):
+                key = _key(values, out[earlier], layout)
+                if key:
+                    _insert(slots, mask, key)
+            while row < count and kept * 8 < size * 5:
+                if row + LOOK_AHEAD < count:
+                    prefetch(slots + (mix(_key(values, row + LOOK_AHEAD, layout)) & mask))
+                key = _key(values, row, layout)
+                if key == 0:
+                    is_new, seen_zero = not seen_zero, True
+                else:
+                    is_new = (layout == FLOATS and key == NULL_KEY) or _insert(slots, mask, key)
+                out[kept] = <uint32_t>row
+                kept += is_new
+                row += 1
+    return kept

@@ -1,0 +1,190 @@
+# cython: boundscheck=False, wraparound=False, cdivision=True, auto_pickle=False, binding=False
+"""Comparisons. Each becomes a range of numbers or of dictionary codes, tested without branches."""
+
+from libc.math cimport INFINITY, nextafter
+from libc.stdint cimport INT64_MAX, INT64_MIN, int64_t, uint32_t, uint64_t
+
+from vakra_engine._core.buffer cimport Buffer, allocate, zeroed
+from vakra_engine._core.cell cimport (
+    NUMBER_CELLS, STRING_CELLS, TEXT_CELL, cell_value, family_of, kind_name,
+)
+from vakra_engine._core.selection cimport Selection, first_rows, selection_of
+from vakra_engine._core.table cimport Column, Reader, read_code, stored_index
+from vakra_engine._core.vector cimport CODES, INTS, Dictionary, entry
+
+from vakra_engine._core.table import ToolFailure
+
+ctypedef fused word:
+    uint32_t
+    uint64_t
+
+cdef dict SYMBOLS = {
+    "equal_to": "==",
+    "not_equal_to": "!=",
+    "greater_than": ">",
+    "less_than": "<",
+    "greater_than_equal_to": ">=",
+    "less_than_equal_to": "<=",
+}
+
+
+def select_compared(Column column not None, condition, value):
+    """The rows whose cell compares true with `value`: text, a number, or None for missing cells."""
+    cdef str symbol = SYMBOLS[condition]
+    if value is not None and type(value) not in (int, float, str):
+        raise TypeError(f"cannot compare cells with a {type(value).__name__}")
+    if value != value or (value is None and symbol not in ("==", "!=")):
+        return _all_or_none(column, symbol == "!=")
+    if column.vector.layout == CODES:
+        return _compare_codes(column, symbol, value)
+    if type(value) is str:
+        _check_order(column, symbol, value)
+        return _all_or_none(column, symbol == "!=")
+    if column.vector.layout == INTS:
+        return _compare_ints(column, symbol, value)
+    return _compare_floats(column, symbol, value)
+
+
+cdef Selection _all_or_none(Column column, bint keep):
+    return first_rows(column.count if keep else 0)
+
+
+cdef int _check_order(Column column, str symbol, value) except -1:
+    """Text and numbers are unequal, but have no order."""
+    cdef int foreign = (NUMBER_CELLS | STRING_CELLS) & ~(TEXT_CELL if type(value) is str else NUMBER_CELLS)
+    foreign = 0 if symbol in ("==", "!=") else column.kinds_among(foreign)
+    if foreign:
+        kinds = f"'{kind_name(foreign)}' and '{type(value).__name__}'"
+        raise ToolFailure(f"'{symbol}' not supported between instances of {kinds}")
+    return 0
+
+
+cdef Selection _compare_ints(Column column, str symbol, value):
+    if value is None:
+        return _all_or_none(column, symbol == "!=")
+    value = max(min(value, 2**64), -(2**64))
+    floor, ceiling = int(value // 1), -int(-value // 1)
+    low = floor + 1 if symbol == ">" else INT64_MIN if symbol[0] == "<" else max(ceiling, INT64_MIN)
+    high = ceiling - 1 if symbol == "<" else INT64_MAX if symbol[0] == ">" else min(floor, INT64_MAX)
+    if low > high:
+        return _all_or_none(column, symbol == "!=")
+    low, high = max(low, INT64_MIN), min(high, INT64_MAX)
+    return _select_range(column, <uint64_t><int64_t>low, high - low, symbol == "!=")
+
+
+cdef Selection _compare_floats(Column column, str symbol, value):
+    cdef double low = -INFINITY, high = INFINITY, bound
+    cdef bint outside = symbol == "==" if value is None else symbol == "!="
+    if value is not None:
+        bound = value
+        if (symbol == ">" and bound == INFINITY) or (symbol == "<" and bound == -INFINITY):
+            return first_rows(0)
+        if symbol[0] != "<":
+            low = nextafter(bound, INFINITY) if symbol == ">" else bound
+        if symbol[0] != ">":
+            high = nextafter(bound, -INFINITY) if symbol == "<" else bound
+
+    cdef Reader reader = column.reader()
+    cdef Buffer positions = allocate(reader.count * 4)
+    cdef uint32_t* out = <uint32_t*>positions.data
+    cdef Py_ssize_t row, kept = 0
+    cdef double real
+    with nogil:
+        for row in range(reader.count):
+            real = (<const double*>reader.values)[stored_index(&reader, row)]
+            out[kept] = <uint32_t>row
+            kept += (<int>(real >= low) & <int>(real <= high)) ^ outside
+    return selection_of(positions, kept, reader.count)
+
+
+cdef Selection _compare_codes(Column column, str symbol, value):
+    cdef const Dictionary* dictionary = &column.vector.dictionary
+    cdef int family = TEXT_CELL if type(value) is str else NUMBER_CELLS
+    cdef Py_ssize_t start = 0, end = _family_start(dictionary, NUMBER_CELLS), equal, greater
+    if value is not None:
+        _check_order(column, symbol, value)
+        start, end = _family_start(dictionary, family), _family_start(dictionary, family + 1)
+        equal = _bisect(dictionary, start, end, value, False)
+        greater = _bisect(dictionary, equal, end, value, True)
+        start = greater if symbol == ">" else start if symbol[0] == "<" else equal
+        end = equal if symbol == "<" else end if symbol[0] == ">" else greater
+    if start >= end:
+        return _all_or_none(column, symbol == "!=")
+    return _select_range(column, start, end - 1 - start, symbol == "!=")
+
+
+cdef Py_ssize_t _family_start(const Dictionary* dictionary, int family) noexcept:
+    cdef Py_ssize_t low = 0, high = dictionary.count, middle
+    while low < high:
+        middle = (low + high) // 2
+        if family_of(dictionary.kinds[middle]) < family:
+            low = middle + 1
+        else:
+            high = middle
+    return low
+
+
+cdef Py_ssize_t _bisect(const Dictionary* dictionary, Py_ssize_t low, Py_ssize_t high, value, bint after) except -1:
+    cdef Py_ssize_t middle
+    while low < high:
+        middle = (low + high) // 2
+        known = cell_value(entry(dictionary, middle))
+        if known < value or (after and known == value):
+            low = middle + 1
+        else:
+            high = middle
+    return low
+
+
+cdef Selection _select_range(Column column, uint64_t low, uint64_t span, bint outside):
+    cdef Reader reader = column.reader()
+    cdef Buffer positions = allocate(reader.count * 4)
+    cdef uint32_t* out = <uint32_t*>positions.data
+    cdef Py_ssize_t kept
+    with nogil:
+        if reader.layout == CODES:
+            kept = _scan[uint32_t](<uint32_t*>reader.values, reader, <uint32_t>low, <uint32_t>span, outside, out)
+        else:
+            kept = _scan[uint64_t](<uint64_t*>reader.values, reader, low, span, outside, out)
+    return selection_of(positions, kept, reader.count)
+
+
+cdef inline Py_ssize_t _scan(
+    word* values, Reader reader, word low, word span, bint outside, uint32_t* out
+) noexcept nogil:
+    # Unsigned subtraction wraps, so one comparison tests both ends. The outside of a range is a range too.
+    cdef Py_ssize_t row, kept = 0
+    if outside:
+        if <word>(span + 1) == 0:
+            return 0
+        low, span = low + span + 1, ~span - 1
+    for row in range(reader.count):
+        out[kept] = <uint32_t>row
+        kept += <word>(values[stored_index(&reader, row)] - low) <= span
+    return kept
+
+
+cdef Buffer entries_in_use(Column column):
+    """A flag for each dictionary entry, set if one of the column's rows holds it."""
+    cdef Reader reader = column.reader()
+    cdef Buffer used = zeroed(reader.dictionary.count)
+    cdef char* flags = used.data
+    cdef Py_ssize_t row
+    with nogil:
+        for row in range(reader.count):
+            flags[read_code(&reader, row)] = 1
+    return used
+
+
+cdef Selection select_entries(Column column, Buffer wanted):
+    """The rows that hold a flagged dictionary entry."""
+    cdef Reader reader = column.reader()
+    cdef Buffer positions = allocate(reader.count * 4)
+    cdef uint32_t* out = <uint32_t*>positions.data
+    cdef const char* flags = wanted.data
+    cdef Py_ssize_t row, kept = 0
+    with nogil:
+        for row in range(reader.count):
+            out[kept] = <uint32_t>row
+            kept += flags[read_code(&reader, row)]
+    return selection_of(positions, kept, reader.count)

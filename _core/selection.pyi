@@ -1,0 +1,9 @@
+from _typeshed import ReadableBuffer
+
+from vakra_engine._core.buffer import Buffer
+
+class Selection:
+    def __init__(self, ids: ReadableBuffer | None = None) -> None: ...
+    def __len__(self) -> int: ...
+    @property
+    def buffer(self) -> Buffer: ...

@@ -1,0 +1,141 @@
+# cython: boundscheck=False, wraparound=False, cdivision=True, auto_pickle=False, binding=False
+"""A stable radix sort. Text is sorted by its dictionary codes, which are ranks."""
+
+from libc.stdint cimport UINT64_MAX, uint32_t, uint64_t
+from libc.string cimport memcpy, memset
+
+from vakra_engine._core.buffer cimport Buffer, allocate
+from vakra_engine._core.cell cimport MISSING_CELLS, comparable
+from vakra_engine._core.selection cimport selection_of
+from vakra_engine._core.table cimport Column, Reader, read_code, stored_index
+from vakra_engine._core.vector cimport CODES, INTS
+
+from vakra_engine._core.table import ToolFailure
+
+cdef enum:
+    SHORT_RUN = 24  # insertion sort is faster up to here
+    DIGIT_BITS = 11  # one pass's counters and write positions stay in the first-level cache
+    DIGITS = 2048
+
+cdef uint64_t SIGN = 0x8000000000000000ULL
+
+
+cdef struct Rows:
+    uint64_t* keys
+    uint32_t* ids
+
+
+def sorted_rows(Column column not None, bint ascending):
+    """The order of the rows. Ties keep their order, and missing cells go last, in both directions."""
+    column = column.inferred()
+    if not comparable(column.vector.kinds) and not comparable(column.kinds()):
+        raise ToolFailure("'<' not supported between text and other values")
+    cdef Reader reader = column.reader()
+    cdef Py_ssize_t count = reader.count, present
+    cdef Buffer ids = allocate(count * 4), spare_ids = allocate(count * 4)
+    cdef Buffer keys = allocate(count * 8), spare_keys = allocate(count * 8)
+    cdef Rows rows = Rows(<uint64_t*>keys.data, <uint32_t*>ids.data)
+    cdef Rows spare = Rows(<uint64_t*>spare_keys.data, <uint32_t*>spare_ids.data)
+    with nogil:
+        present = _make_keys(reader, 0 if ascending else UINT64_MAX, spare, rows.ids)
+        _sort(spare, rows, present, rows.ids)
+    return selection_of(ids, count, count)
+
+
+cdef Py_ssize_t _make_keys(Reader reader, uint64_t flip, Rows rows, uint32_t* result) noexcept nogil:
+    """Give each present cell an unsigned key, and put the missing ones at the end of `result`."""
+    cdef Py_ssize_t row, present = 0
+    cdef uint64_t key
+    cdef double real
+    cdef bint missing = False
+    for row in range(reader.count):
+        if reader.layout == CODES:
+            key = read_code(&reader, row)
+            missing = key < 2 and reader.dictionary.kinds[key] & MISSING_CELLS
+        elif reader.layout == INTS:
+            key = (<const uint64_t*>reader.values)[stored_index(&reader, row)] ^ SIGN
+        else:
+            # Adding zero turns -0.0 into 0.0, which it must tie with.
+            real = (<const double*>reader.values)[stored_index(&reader, row)] + 0.0
+            missing = real != real
+            memcpy(&key, &real, 8)
+            key ^= (0 - (key >> 63)) | SIGN
+        if missing:
+            result[reader.count - 1 - (row - present)] = <uint32_t>row
+        else:
+            rows.keys[present] = key ^ flip
+            rows.ids[present] = <uint32_t>row
+            present += 1
+    for row in range((reader.count - present) // 2):
+        result[present + row], result[reader.count - 1 - row] = result[reader.count - 1 - row], result[present + row]
+    return present
+
+
+cdef void _sort(Rows rows, Rows spare, Py_ssize_t count, uint32_t* result) noexcept nogil:
+    """Split by the leading digit of the keys' range, then sort each part. `result` is one of the two id arrays."""
+    if count <= SHORT_RUN:
+        _insertion_sort(rows, count, result)
+        return
+    cdef uint64_t low = UINT64_MAX, high = 0
+    cdef Py_ssize_t at
+    for at in range(count):
+        low = min(low, rows.keys[at])
+        high = max(high, rows.keys[at])
+    if low == high:
+        if result != rows.ids:
+            memcpy(result, rows.ids, count * 4)
+        return
+
+    cdef int shift = 0
+    while (high - low) >> shift >= <uint64_t>min(DIGITS, count):
+        shift += 1
+    cdef uint32_t ends[DIGITS]
+    cdef Py_ssize_t digit, start = 0, digits = ((high - low) >> shift) + 1
+    _distribute(rows, spare, count, low, shift, ends, digits)
+    if shift == 0:
+        if result != spare.ids:
+            memcpy(result, spare.ids, count * 4)
+        return
+    for digit in range(digits):
+        if ends[digit] - start == 1:
+            result[start] = spare.ids[start]
+        elif ends[digit] > start:
+            _sort(_from(spare, start), _from(rows, start), ends[digit] - start, result + start)
+        start = ends[digit]
+
+
+cdef inline Rows _from(Rows rows, Py_ssize_t start) noexcept nogil:
+    return Rows(rows.keys + start, rows.ids + start)
+
+
+cdef inline void _distribute(
+    Rows rows, Rows out, Py_ssize_t count, uint64_t low, int shift, uint32_t* ends, Py_ssize_t digits
+) noexcept nogil:
+    cdef Py_ssize_t at
+    cdef uint32_t place = 0
+    cdef uint64_t digit
+    memset(ends, 0, digits * 4)
+    for at in range(count):
+        ends[(rows.keys[at] - low) >> shift] += 1
+    for at in range(digits):
+        ends[at], place = place, place + ends[at]
+    for at in range(count):
+        digit = (rows.keys[at] - low) >> shift
+        place = ends[digit]
+        ends[digit] = place + 1
+        out.ids[place] = rows.ids[at]
+        # The last digit settles the order, so the keys are not needed again.
+        if shift:
+            out.keys[place] = rows.keys[at]
+
+
+cdef inline void _insertion_sort(Rows rows, Py_ssize_t count, uint32_t* result) noexcept nogil:
+    cdef Py_ssize_t at, place
+    cdef uint64_t key
+    cdef uint32_t row
+    for at in range(count):
+        key, row, place = rows.keys[at], rows.ids[at], at
+        while place and rows.keys[place - 1] > key:
+            rows.keys[place], result[place] = rows.keys[place - 1], result[place - 1]
+            place -= 1
+        rows.keys[place], result[place] = key, row

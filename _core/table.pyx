@@ -1,0 +1,206 @@
+# cython: boundscheck=False, wraparound=False, cdivision=True, auto_pickle=False, binding=False
+"""Columns and tables: selections over stored vectors, which they share and never change."""
+
+cimport cython
+from libc.stdint cimport uint32_t, uint64_t
+
+from vakra_engine._core.buffer cimport Buffer, allocate
+from vakra_engine._core.cell cimport (
+    BLOB_CELL, FLOAT_CELL, INT_CELL, NAN_CELL, NULL_CELL, NUMBER_CELLS, STRING_CELLS, TEXT_CELL,
+    Cell, cell_value,
+)
+from vakra_engine._core.selection cimport Selection, first_rows
+from vakra_engine._core.vector cimport CODES, FLOATS, INTS, Vector, number_vector, stored_cell
+
+cdef Py_ssize_t CELLS_BETWEEN_PAUSES = 16384
+cdef Vector NO_FLOATS = number_vector(FLOATS, allocate(0))
+
+
+class ToolFailure(Exception):
+    """The operation does not apply to this data. The message is written for the agent."""
+
+
+@cython.final
+@cython.no_gc
+cdef class Column:
+    def __cinit__(self, Vector vector not None, Selection rows=None):
+        if rows is not None and rows.bound > vector.count:
+            raise ValueError(f"row {rows.bound - 1} is outside a vector of {vector.count} values")
+        self.vector = vector
+        self.rows = rows
+        self.count = vector.count if rows is None else rows.count
+
+    def __len__(self):
+        return self.count
+
+    def __getitem__(self, Py_ssize_t row):
+        if not 0 <= row < self.count:
+            raise IndexError(f"row {row} of {self.count}")
+        return cell_value(self.cell(row))
+
+    @property
+    def dtype(self):
+        return "int64" if self.vector.layout == INTS else "float64" if self.vector.layout == FLOATS else "object"
+
+    @property
+    def holds_only_blobs(self):
+        """Missing cells aside."""
+        return bool(self.kinds_among(BLOB_CELL)) and not self.kinds_among(TEXT_CELL | NUMBER_CELLS)
+
+    def to_list(self):
+        cdef Reader reader = self.reader()
+        cdef bint repeats = reader.layout == CODES and reader.dictionary.count < self.count
+        cdef list decoded = [None] * (reader.dictionary.count if repeats else 0)
+        cdef list values = []
+        cdef Py_ssize_t row
+        for row in range(self.count):
+            value = decoded[read_code(&reader, row)] if repeats else None
+            if value is None:
+                value = cell_value(read_cell(&reader, row))
+                # NaNs stay separate objects, or Python's containers would take them as equal.
+                if repeats and type(value) is not float:
+                    decoded[read_code(&reader, row)] = value
+            values.append(value)
+            if row % CELLS_BETWEEN_PAUSES == CELLS_BETWEEN_PAUSES - 1:
+                with nogil:
+                    pass
+        return values
+
+    def head(self, Py_ssize_t count):
+        """The first `count` rows, or all of them if it is negative."""
+        return self.take(first_rows(count)) if 0 <= count < self.count else self
+
+    cpdef Column take(self, Selection rows):
+        _check_rows(rows, self.count)
+        return column_of(self.vector, rows.within(self.rows))
+
+    cpdef Column inferred(self):
+        """Typed by the values in these rows, as pandas types a list."""
+        if self.count == 0:
+            return column_of(NO_FLOATS, None)
+        if self.vector.layout in (INTS, FLOATS) or not self.vector.kinds & (NUMBER_CELLS | NAN_CELL):
+            return self
+        # Without strings in the vector, one float is enough to settle the type.
+        cdef int kinds = self.kinds(STRING_CELLS if self.vector.kinds & STRING_CELLS else FLOAT_CELL)
+        if kinds & STRING_CELLS or kinds == NULL_CELL:
+            return self
+        return column_of(self.vector.as_ints() if kinds == INT_CELL else self.vector.as_floats(), self.rows)
+
+    cdef Reader reader(self) except *:
+        cdef const uint32_t* ids = NULL
+        if self.rows is not None:
+            ids = self.rows.ids()
+        return Reader(self.count, self.vector.layout, self.vector.values.data, ids, self.vector.dictionary)
+
+    cdef Cell cell(self, Py_ssize_t row) noexcept:
+        """One cell, without composing the selection."""
+        cdef Py_ssize_t index = row if self.rows is None else self.rows.at(row)
+        return stored_cell(self.vector.layout, self.vector.values.data, &self.vector.dictionary, index)
+
+    cdef Buffer dense(self):
+        """The numbers or codes of these rows, side by side."""
+        if self.rows is None:
+            return self.vector.values
+        cdef Reader reader = self.reader()
+        cdef Buffer gathered = allocate(self.count * (4 if reader.layout == CODES else 8))
+        cdef char* out = gathered.data
+        cdef Py_ssize_t row
+        with nogil:
+            if reader.layout == CODES:
+                for row in range(reader.count):
+                    (<uint32_t*>out)[row] = (<const uint32_t*>reader.values)[reader.ids[row]]
+            else:
+                for row in range(reader.count):
+                    (<uint64_t*>out)[row] = (<const uint64_t*>reader.values)[reader.ids[row]]
+        return gathered
+
+    cdef int kinds(self, int enough=0) except -1:
+        """The kinds of cell in these rows. The search stops at the first that is in `enough`."""
+        if self.count == 0:
+            return 0
+        cdef int possible = self.vector.kinds, found = self.cell(0).kind
+        if found == possible or found & enough:
+            return found
+        cdef Reader reader = self.reader()
+        cdef Py_ssize_t row
+        with nogil:
+            for row in range(reader.count):
+                if reader.layout == CODES:
+                    found |= reader.dictionary.kinds[read_code(&reader, row)]
+                else:
+                    found |= read_cell(&reader, row).kind
+                if found == possible or found & enough:
+                    break
+        return found
+
+    cdef int kinds_among(self, int wanted) except -1:
+        """Some of the `wanted` kinds that are in these rows, or zero if none is."""
+        return self.kinds(wanted) & wanted if self.vector.kinds & wanted else 0
+
+
+@cython.final
+@cython.no_gc
+cdef class Table:
+    """Named columns of one length.
+
+    `is_sorted`: a sort made this table or one that it came from.
+    `is_typed`: previews give each column's `dtype`, and not the type of its first value.
+    """
+
+    def __cinit__(self, tuple names not None, tuple columns not None, bint is_sorted=False, bint is_typed=False):
+        if len(names) != len(columns):
+            raise ValueError(f"{len(names)} names for {len(columns)} columns")
+        self.count = len(columns[0]) if columns else 0
+        for column in columns:
+            if type(column) is not Column or (<Column>column).count != self.count:
+                raise ValueError("expected columns of one length")
+        self.names = names
+        self.columns = columns
+        self.is_sorted = is_sorted
+        self.is_typed = is_typed
+
+    def __len__(self):
+        return self.count
+
+    def column(self, name):
+        try:
+            return self.columns[self.names.index(name)]
+        except ValueError:
+            raise ToolFailure(repr(name)) from None
+
+    def to_dict(self):
+        return {name: column.to_list() for name, column in zip(self.names, self.columns)}
+
+    def take(self, Selection rows not None, bint sorts=False):
+        _check_rows(rows, self.count)
+        cdef Column column
+        cdef Selection source = None, nested = rows
+        cdef list columns = []
+        for column in self.columns:
+            # Neighbours from one joined table keep sharing one selection.
+            if column.rows is not source:
+                source = column.rows
+                nested = rows.within(source)
+            columns.append(column_of(column.vector, nested))
+        return table_of(self.names, tuple(columns), self.is_sorted or sorts, self.is_typed)
+
+    cpdef Table inferred(self):
+        cdef Column column
+        if self._inferred is None:
+            columns = tuple([column.inferred() for column in self.columns])
+            self._inferred = table_of(self.names, columns, self.is_sorted, True)
+        return self._inferred
+
+
+cdef int _check_rows(Selection rows, Py_ssize_t count) except -1:
+    if rows is None or rows.bound > count:
+        raise ValueError(f"expected a selection among {count} rows")
+    return 0
+
+
+cdef Column column_of(Vector vector, Selection rows):
+    return Column.__new__(Column, vector, rows)
+
+
+cdef Table table_of(tuple names, tuple columns, bint is_sorted, bint is_typed):
+    return Table.__new__(Table, names, columns, is_sorted, is_typed)

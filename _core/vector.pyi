@@ -1,0 +1,13 @@
+from collections.abc import Sequence
+
+from _typeshed import ReadableBuffer
+
+from vakra_engine._core.buffer import Buffer
+
+class Vector:
+    def __init__(self, layout: int | None = None, buffers: Sequence[ReadableBuffer] = ()) -> None: ...
+    def __len__(self) -> int: ...
+    @property
+    def layout(self) -> int: ...
+    @property
+    def buffers(self) -> tuple[Buffer, ...]: ...

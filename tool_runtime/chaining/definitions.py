@@ -1,0 +1,180 @@
+"""Every chaining tool: its name, its signature and the operation behind it."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
+
+from vakra_engine.data.records import Family
+from vakra_engine.tool_runtime.chaining import list_operations as lists
+from vakra_engine.tool_runtime.chaining import table_operations as tables
+from vakra_engine.tool_runtime.chaining.parameters import Parameter, Signature
+
+CONDITIONS = (
+    "equal_to",
+    "not_equal_to",
+    "greater_than",
+    "less_than",
+    "greater_than_equal_to",
+    "less_than_equal_to",
+    "contains",
+    "like",
+)
+AGGREGATIONS = ("min", "max", "sum", "mean", "count", "std", "argmin", "argmax")
+
+
+class Definition(NamedTuple):
+    signature: Signature
+    run: Callable[..., Any]  # takes the arguments by name, with tables in place of handles
+    handle_kind: str = ""
+
+
+def _any_of(*options: dict[str, Any]) -> dict[str, Any]:
+    return {"anyOf": list(options)}
+
+
+def _array(items: dict[str, Any]) -> dict[str, Any]:
+    return {"items": items, "type": "array"}
+
+
+def _choice(name: str, enum_name: str, *values: str) -> Parameter:
+    return Parameter(name, {"enum": list(values), "type": "string"}, enum_name=enum_name)
+
+
+def _fixed(name: str, kind: str, value: Any) -> Parameter:
+    return Parameter(name, {"const": value, "type": kind}, value)
+
+
+_STRING, _INTEGER, _NUMBER, _BOOLEAN, _NULL = (
+    {"type": kind} for kind in ("string", "integer", "number", "boolean", "null")
+)
+_OPERAND = _any_of(
+    _INTEGER, _NUMBER, _array(_any_of(_INTEGER, _NUMBER, _NULL)), _array(_INTEGER), _array(_NUMBER)
+)
+_TABLE = Parameter("data_label", _STRING)
+_KEY = Parameter("key_name", _STRING)
+_OPTIONAL_KEY = Parameter("key_name", _STRING, "")
+_VALUE = Parameter("value", _any_of(_STRING, _NUMBER, _INTEGER, _NULL))
+_DISTINCT = Parameter("distinct", _BOOLEAN, False)
+_LIMIT = Parameter("limit", _INTEGER, -1)
+_RANKING = Parameter("ranking_array", _any_of(_array(_NUMBER), _array(_INTEGER), _NULL), None)
+
+
+def _filter(condition: Parameter) -> Definition:
+    return Definition(
+        Signature("FilterDataInput", _TABLE, _KEY, _VALUE, condition), tables.filter_rows, "filtered"
+    )
+
+
+def _sort(ascending: Parameter) -> Definition:
+    signature = Signature("SortDataInput", _TABLE, _OPTIONAL_KEY, ascending, _RANKING)
+    return Definition(signature, tables.sort_rows, "sorted")
+
+
+def _aggregate(operation: Parameter, limit: Parameter) -> Definition:
+    signature = Signature("AggregateDataInput", _TABLE, _OPTIONAL_KEY, operation, _DISTINCT, limit)
+    return Definition(signature, tables.aggregate_column)
+
+
+def _transform(title: str, run: Callable[..., Any], *parameters: Parameter) -> Definition:
+    return Definition(Signature(title, _TABLE, _KEY, *parameters), run, "transformed")
+
+
+_CALCULATOR = Definition(
+    Signature(
+        "CalculatorInput",
+        Parameter("input_1", _OPERAND),
+        Parameter("input_2", _OPERAND),
+        _choice("operation", "CalculatorOperation", *lists.ARITHMETIC),
+    ),
+    lists.calculate,
+)
+_CONCATENATE = Definition(
+    Signature("ConcatenateDataInput", Parameter("data_label_1", _STRING), Parameter("data_label_2", _STRING)),
+    tables.concatenate_tables,
+    "concatenated",
+)
+_UNIQUE = Definition(Signature("SelectUniqueDataInput", Parameter("unique_array", _array({}))), lists.unique)
+_RETRIEVE = Definition(
+    Signature(
+        "RetrieveDataInput",
+        _TABLE,
+        Parameter("key_name", _any_of(_STRING, _array(_STRING))),
+        _DISTINCT,
+        _LIMIT,
+    ),
+    tables.retrieve_columns,
+    "retrieved",
+)
+_TRUNCATE = Definition(
+    Signature(
+        "TruncateInput",
+        Parameter(
+            "truncate_array", _any_of({"additionalProperties": _array({}), "type": "object"}, _array({}))
+        ),
+        Parameter("n", {"minimum": 0, "type": "integer"}),
+    ),
+    lists.truncate,
+)
+
+GET_DATA = Signature(
+    "GetDataInput", Parameter("tool_universe_id", _any_of(_STRING, _NULL), None), open_ended=True
+)
+GETTER = Signature("GetterInput", _TABLE)
+
+# In the order that upstream lists them. Getters come before these, and `get_data` after.
+FAMILIES: dict[Family, dict[str, Definition]] = {
+    "slot_filling": {
+        "aggregate_data": _aggregate(
+            _choice("aggregation_operation", "AggregationOperation", *AGGREGATIONS), _LIMIT
+        ),
+        "Calculator": _CALCULATOR,
+        "concatenate_data": _CONCATENATE,
+        "filter_data": _filter(_choice("condition", "FilterCondition", *CONDITIONS)),
+        "retrieve_data": _RETRIEVE,
+        "select_unique_values": _UNIQUE,
+        "sort_data": _sort(Parameter("ascending", _BOOLEAN, False)),
+        "transform_data": _transform(
+            "TransformDataInput",
+            tables.transform_column,
+            _choice("operation_type", "TransformOperation", "substring", "abs", "datetime"),
+            Parameter(
+                "operation_args", _any_of({"additionalProperties": True, "type": "object"}, _NULL), None
+            ),
+        ),
+    },
+    "selection": {
+        "Calculator": _CALCULATOR,
+        "concatenate_data": _CONCATENATE,
+        "select_unique_values": _UNIQUE,
+        "transform_data_to_substring": _transform(
+            "TransformDataToSubstringInput",
+            tables.to_substring,
+            Parameter("start_index", _INTEGER),
+            Parameter("end_index", _INTEGER),
+        ),
+        "transform_data_to_absolute_value": _transform(
+            "TransformDataToAbsoluteValueInput", tables.to_absolute
+        ),
+        "transform_data_to_datetime_part": _transform(
+            "TransformDataToDatetimePartInput", tables.to_date_part, Parameter("datetime_pattern", _STRING)
+        ),
+        "truncate": _TRUNCATE,
+        **{f"select_data_{each}": _filter(_fixed("condition", "string", each)) for each in CONDITIONS},
+        "sort_data_ascending": _sort(_fixed("ascending", "boolean", True)),
+        "sort_data_descending": _sort(_fixed("ascending", "boolean", False)),
+        **{
+            f"compute_data_{each}": _aggregate(
+                _fixed("aggregation_operation", "string", each), _fixed("limit", "integer", -1)
+            )
+            for each in AGGREGATIONS
+        },
+    },
+}
+
+
+def getter_name(column: str) -> str:
+    return f"get_{column}s"
+
+
+def getter(column: str) -> Definition:
+    return Definition(GETTER, partial(tables.whole_column, key_name=column))

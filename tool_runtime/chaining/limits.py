@@ -1,0 +1,12 @@
+"""What one table, call or session may cost. docs/chaining-tools.md lists these."""
+
+MAX_ROWS = 20_000_000
+MAX_STORED_CELLS = 250_000_000
+MAX_QUERY_STEPS = 1_000_000_000  # of SQLite's virtual machine
+MAX_SESSION_BYTES = 2 * 2**30
+MAX_PATTERN_LENGTH = 10_000
+MAX_PATTERN_REPEATS = 100_000
+PATTERN_SECONDS = 1.0
+PATTERN_SECONDS_PER_CHARACTER = 1e-6
+LOADED_BYTES = 256 * 2**20
+LOADED_TABLES = 1024
