@@ -59,7 +59,7 @@ $(INSTALLED): pyproject.toml setup.py $(filter %.pyx %.pxd %.h,$(SOURCES)) | $(B
 $(VENV)/dev-tools: pyproject.toml | $(INSTALLED)
 	$(PIP) install $$($(BIN)/python -c 'import tomllib; \
 		extras = tomllib.load(open("pyproject.toml", "rb"))["project"]["optional-dependencies"]; \
-		print(*(line.replace(" ", "") for name in ("dev", "hosted", "ray", "chroma") for line in extras[name]))')
+		print(*(line.replace(" ", "") for name in ("dev", "hosted", "ray") for line in extras[name]))')
 	@touch $@
 
 clean:

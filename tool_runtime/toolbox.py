@@ -101,12 +101,12 @@ class Toolbox:
 
 
 class _JoinedSession:
-    """The tools of two sessions as one list. The first answers for names that neither has."""
+    """The tools of two sessions as one list. The second answers for names that neither has."""
 
     def __init__(self, first: ToolSession, second: ToolSession) -> None:
         self._first = first
         self._second = second
-        self.tools = _joined(first.tools, second.tools)
+        self.tools, self._first_names = _joined(first.tools, second.tools)
 
     def call(self, name: str, arguments: Mapping[str, Any]) -> Reply:
         return self._owner(name).call(name, arguments)
@@ -115,9 +115,9 @@ class _JoinedSession:
         return await self._owner(name).acall(name, arguments)
 
     def _owner(self, name: str) -> ToolSession:
-        return self._second if any(tool.name == name for tool in self._second.tools) else self._first
+        return self._first if name in self._first_names else self._second
 
 
 @lru_cache(maxsize=256)
-def _joined(first: tuple[Tool, ...], second: tuple[Tool, ...]) -> tuple[Tool, ...]:
-    return first + second
+def _joined(first: tuple[Tool, ...], second: tuple[Tool, ...]) -> tuple[tuple[Tool, ...], frozenset[str]]:
+    return first + second, frozenset(tool.name for tool in first)

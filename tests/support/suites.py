@@ -4,6 +4,7 @@ import json
 import sqlite3
 from contextlib import closing
 
+from vakra_engine.data.catalog import Catalog, Endpoint, Parameter, column_list, first_row, write_catalog
 from vakra_engine.data.records import CAPABILITIES
 
 DOMAIN = "harbour"
@@ -68,3 +69,24 @@ def write_chaining_suite(root):
     gold = [gold_record("sloops", count_chain(), 3), gold_record("ketches", count_chain("ketch"), 1)]
     write_records(root, 1, "output", gold)
     return root
+
+
+def write_endpoints(root, *more):
+    rig, port = Parameter("rig", "string", "The kind of boat"), Parameter("port", "string", "The home port")
+    endpoints = (
+        Endpoint(
+            name="get_names_by_rig",
+            description="List which boats are rigged a certain way",
+            sql="SELECT name FROM boat WHERE rig = ?",
+            parameters=(rig,),
+            reply=column_list("names"),
+        ),
+        Endpoint(
+            name="get_count_by_port",
+            description="Tell how many boats lie somewhere",
+            sql="SELECT count(*) FROM boat WHERE port = ?",
+            parameters=(port,),
+            reply=first_row("count"),
+        ),
+    )
+    write_catalog(root / "catalog" / f"{DOMAIN}.json", Catalog(endpoints=(*endpoints, *more)))

@@ -1,0 +1,5 @@
+"""Finds the tasks of a suite that no agent could pass."""
+
+from vakra_engine.audit.findings import Audit, Finding, audit
+
+__all__ = ["Audit", "Finding", "audit"]

@@ -1,0 +1,137 @@
+"""Replays each task's gold, and compares what comes back with what is stored."""
+
+import os
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Literal
+
+from msgspec import Struct, structs
+
+from vakra_engine.data.errors import VakraError
+from vakra_engine.data.records import Gold, Task, TaskKey
+from vakra_engine.data.rules import CORRECTED
+from vakra_engine.data.suite import Suite
+from vakra_engine.scoring.gold import GoldReplay, disagreement, replay_gold, stored_passages, tools_by_name
+from vakra_engine.scoring.results import passages_of
+from vakra_engine.tool_runtime.mcp import attach_servers
+from vakra_engine.tool_runtime.toolbox import Toolbox, ToolsUnavailable
+
+Kind = Literal[
+    "missing_tool", "error", "contradicted", "clock", "passage_not_found", "no_gold", "other_turn", "not_run"
+]
+Defect = tuple[Kind, str]
+
+
+class Finding(Struct, frozen=True):
+    uuid: str
+    capability_id: int
+    domain: str
+    turn_id: int
+    kind: Kind
+    evidence: str
+
+
+class Audit(Struct, frozen=True):
+    tasks: int
+    unpassable: tuple[Finding, ...]  # at most one for each task
+    warnings: tuple[Finding, ...]  # defects that leave the task passable, for now
+    unchecked: tuple[Finding, ...]  # tasks whose tools cannot run here
+
+
+def audit(
+    suite: Path | str | None = None,
+    *,
+    upstream: Path | str | None = None,
+    split: str = "train",
+    capabilities: Iterable[int] = (),
+    domains: Iterable[str] = (),
+    attach: Iterable[str] = (),
+    on_progress: Callable[[int, int], None] | None = None,
+) -> Audit:
+    """Replay a suite's gold under the corrected rules. `on_progress` gets the tasks done and their total."""
+    opened = Suite(suite, split, upstream)
+    keys = opened.keys(capabilities, domains)
+    if not any(map(opened.has_gold, keys)):
+        raise VakraError(f"Split {split!r} of {opened.root} has no gold to audit.", "Use --split train.")
+    found: dict[str, list[Finding]] = {"unpassable": [], "warnings": [], "unchecked": []}
+    with (
+        Toolbox(opened, CORRECTED, attached=attach_servers(list(attach))) as toolbox,
+        ThreadPoolExecutor(min(os.cpu_count() or 1, 8)) as pool,
+    ):
+        for done, findings in enumerate(pool.map(lambda key: list(_examine(toolbox, key)), keys), 1):
+            for group, finding in findings:
+                found[group].append(finding)
+            if on_progress:
+                on_progress(done, len(keys))
+    return Audit(len(keys), **{group: tuple(findings) for group, findings in found.items()})
+
+
+def _examine(toolbox: Toolbox, key: TaskKey) -> Iterator[tuple[str, Finding]]:
+    def finding(turn_id: int, defect: Defect) -> Finding:
+        return Finding(key.uuid, key.capability_id, key.domain, turn_id, *defect)
+
+    gold = toolbox.suite.gold(key)
+    if gold is None:
+        yield "unpassable", finding(0, ("no_gold", "The task has no gold record."))
+        return
+    last = gold.last.turn_id
+    # A missing database or catalog is the user's to mend, so it stops the audit; a bad table is a finding.
+    try:
+        if key.capability_id == 1:
+            toolbox.suite.database(key.domain)
+        else:
+            toolbox.session(key.capability_id, key.domain)
+    except ToolsUnavailable as error:
+        yield "unchecked", finding(last, ("not_run", str(error)))
+        return
+    try:
+        task = toolbox.suite.task(key)
+        replay = replay_gold(toolbox, task, gold)
+    except VakraError as error:
+        yield "unpassable", finding(last, ("error", error.problem))
+        return
+    if defect := _defect(toolbox, gold, replay):
+        yield "unpassable", finding(last, defect)
+    else:
+        yield from (("warnings", finding(last, doubt)) for doubt in _doubts(toolbox, task, gold, replay))
+    for count, turn in enumerate(gold.turns[:-1], 1):
+        earlier = structs.replace(gold, turns=gold.turns[:count])
+        if defect := _defect(toolbox, earlier, replay_gold(toolbox, task, earlier)):
+            yield "warnings", finding(turn.turn_id, (defect[0], f"In an earlier turn: {defect[1]}"))
+
+
+def _defect(toolbox: Toolbox, gold: Gold, replay: GoldReplay) -> Defect | None:
+    if problem := replay.problem:
+        tools = tools_by_name(replay.tools)
+        return "error" if all(call.name in tools for call in replay.calls) else "missing_tool", problem
+    if difference := disagreement(replay, gold.last):
+        if volatile := _volatile_tool(toolbox, gold.key, replay):
+            return "clock", f"{volatile} depends on the clock or on chance. {difference}"
+        return "contradicted", difference
+    return None
+
+
+def _doubts(toolbox: Toolbox, task: Task, gold: Gold, replay: GoldReplay) -> Iterator[Defect]:
+    if volatile := _volatile_tool(toolbox, gold.key, replay):
+        yield "clock", f"{volatile} depends on the clock or on chance, so the stored answer may stop holding."
+    if task.turn_id != gold.last.turn_id:
+        yield (
+            "other_turn",
+            f"The input asks turn {task.turn_id}, but gold's last turn is {gold.last.turn_id}.",
+        )
+    for index in filter(replay.is_retrieval, replay.needed):
+        stored = {" ".join(passage.split()) for passage in stored_passages(gold.last, index)}
+        returned = {" ".join(passage.split()) for passage in passages_of(replay.replies[index].value)}
+        if lost := stored - returned:
+            name = replay.calls[index].name
+            yield (
+                "passage_not_found",
+                f"Gold's query to {name} misses {len(lost)} of its {len(stored)} passages.",
+            )
+
+
+def _volatile_tool(toolbox: Toolbox, key: TaskKey, replay: GoldReplay) -> str | None:
+    tools = tools_by_name(replay.tools)
+    endpoints = (call.name for call in replay.calls if tools[call.name].kind == "endpoint")
+    return next((name for name in endpoints if toolbox.endpoints.is_volatile(key.domain, name)), None)
