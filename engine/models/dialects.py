@@ -64,11 +64,11 @@ class OllamaDialect:
 
     def completion(self, document: dict[str, Any]) -> Completion:
         message = document.get("message")
-        whole = isinstance(message, dict) and document.get("done") is not False
         work = count(document.get("prompt_eval_duration")) + count(document.get("eval_duration"))
         return Completion(
-            message if whole else None,
-            document.get("done_reason") == "length",
+            message if isinstance(message, dict) else None,
+            # Ollama stops a model that repeats one token, and leaves `done` false.
+            document.get("done_reason") == "length" or document.get("done") is False,
             count(document.get("prompt_eval_count")),
             count(document.get("eval_count")),
             work_s=work / 1e9 if work else None,

@@ -14,6 +14,7 @@ from vakra_engine.models.credentials import Scrubber
 from vakra_engine.models.dialects import Completion, Dialect
 from vakra_engine.models.failures import Interrupted, ModelFailure, ModelUnavailable, Oversized, Unreachable
 from vakra_engine.models.pacing import Pacer
+from vakra_engine.models.patience import Patience
 from vakra_engine.models.pool import Endpoint, Pool
 from vakra_engine.models.prices import price_of
 from vakra_engine.models.records import Response
@@ -22,7 +23,7 @@ from vakra_engine.models.retries import Retries, Setback
 from vakra_engine.models.settings import ModelSettings
 from vakra_engine.store.records import Ending, ModelTurn, Usage
 
-_LONGEST_REQUEST_S = 600.0  # where the task has no deadline
+_MAX_BACKING_OFF = 64
 _LONGEST_PAUSE_S = 900.0
 _FAILURES_BEFORE_GIVING_UP = 25
 
@@ -62,6 +63,7 @@ class Dispatcher:
         self._openings: dict[int, bytes] = {}
         self._warming = asyncio.Lock()
         self._answers = 0
+        self._sleeping = 0
         self._failures = 0  # requests in a row that got no answer
         self._fatal: ModelUnavailable | None = None
 
@@ -109,25 +111,39 @@ class Dispatcher:
                 request.endpoint = endpoint
                 return outcome
             request.endpoint = self._after(endpoint)
-            if (delay := retries.delay_after(outcome, self._answers)) is None:
+            delay = retries.delay_after(outcome, self._answers)
+            if delay is None or (outcome.kind == "unreachable" and self._never_reached()):
                 raise self._give_up(request, outcome, retries.attempts)
+            await self._back_off(delay)
+
+    async def _back_off(self, delay: float) -> None:
+        self._sleeping += 1
+        try:
             await asyncio.sleep(delay * random.uniform(0.5, 1.0))
+        finally:
+            self._sleeping -= 1
+
+    @property
+    def backing_off(self) -> int:
+        """Requests between attempts, whose place others can take as long as the server answers some."""
+        return min(self._sleeping, self._answers, _MAX_BACKING_OFF)
+
+    def _never_reached(self) -> bool:
+        """A server that has answered may be restarting. One that never has is at another address."""
+        return not self.spent.requests and all(endpoint.failures > 2 for endpoint in self.pool.endpoints)
 
     def _after(self, endpoint: Endpoint) -> Endpoint:
         endpoints = self.pool.endpoints
         return endpoints[(endpoints.index(endpoint) + 1) % len(endpoints)]
 
     async def _attempt(self, request: Request, endpoint: Endpoint, hangs: int) -> Answer | Setback:
-        patience = self.settings.request_timeout_s or endpoint.patience_s * 2**hangs
-        allowed = min(patience, request.budget_s)
-        sent = time.monotonic()
+        patience = Patience(self.pool, endpoint, self.settings.request_timeout_s, request.budget_s, hangs)
         try:
             await self._wait_until_ready(request, endpoint)
-            sent = time.monotonic()
-            async with asyncio.timeout(allowed if allowed < math.inf else _LONGEST_REQUEST_S):
+            async with patience:
                 response = await self._backend.chat(endpoint.url, request.parts)
         except TimeoutError:
-            return self._timed_out(request, endpoint, sent, hung=patience < request.budget_s)
+            return self._timed_out(request, endpoint, patience.sent, hung=patience.hung)
         except (Unreachable, Interrupted) as error:
             self.pool.failed(endpoint)
             if isinstance(error, Interrupted):
@@ -139,7 +155,7 @@ class Dispatcher:
             self._count(request, Completion(None))
             problem = f"The server's reply went past the limit of {MAX_REPLY_BYTES // 2**20} MiB."
             raise self._failure(request, "server_error", problem) from None
-        return self._judge(request, endpoint, response, sent)
+        return self._judge(request, endpoint, response, patience.sent)
 
     async def _wait_until_ready(self, request: Request, endpoint: Endpoint) -> None:
         self._check_usable()
@@ -187,10 +203,12 @@ class Dispatcher:
             problem = f"The prompt does not fit the model's context ({words})."
             raise ModelFailure(kind, problem, ModelTurn(raw=raw, usage=request.usage))
         if kind == "rejected":
+            if self._answers:
+                self._failures = 0  # the server works, and it is this request that it does not like
             raise self._failure(request, "server_error", f"The server refused the request ({words}).", raw)
         self._honour_pause(endpoint, response.retry_after_s, words)
         if kind == "busy":
-            endpoint.limit.rejected(sent, now, endpoint.in_flight, response.retry_after_s or 0.0)
+            endpoint.limit.rejected(sent, now, endpoint.active, response.retry_after_s or 0.0)
             return Setback("busy", words, raw, response.retry_after_s is not None)
         if response.retry_after_s is None:
             self.pool.failed(endpoint)
@@ -240,7 +258,7 @@ class Dispatcher:
         return Answer(completion, cached.raw, cached.latency_s, cached=True)
 
     def _give_up(self, request: Request, setback: Setback, attempts: int) -> Exception:
-        if setback.kind == "unreachable":
+        if setback.kind == "unreachable" and all(endpoint.failures for endpoint in self.pool.endpoints):
             return advice.unreachable(self.settings, setback.words)
         problem = f"The server gave no usable reply in {attempts} attempts ({setback.words})."
         return self._failure(

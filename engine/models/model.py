@@ -20,7 +20,6 @@ from vakra_engine.models.descriptors import sockets_allowed
 from vakra_engine.models.dialects import OllamaDialect, OpenAIDialect
 from vakra_engine.models.dispatch import Dispatcher
 from vakra_engine.models.failures import Interrupted, ModelUnavailable, Oversized, Unreachable
-from vakra_engine.models.limit import MAX_ADAPTIVE
 from vakra_engine.models.providers import provider_named
 from vakra_engine.models.records import ModelInfo, ModelReply
 from vakra_engine.models.settings import ModelSettings
@@ -49,8 +48,11 @@ class Model:
     @property
     def useful_concurrency(self) -> int:
         """How many conversations keep the servers busy just now. More would only wait."""
-        slots = sum(endpoint.limit.value for endpoint in self._dispatcher.pool.endpoints)
-        return self.settings.concurrency or 2 * slots
+        endpoints = self._dispatcher.pool.endpoints
+        return (
+            self.settings.concurrency
+            or sum(2 * each.limit.value + each.overdue for each in endpoints) + self._dispatcher.backing_off
+        )
 
     @property
     def spent(self) -> Usage:
@@ -127,8 +129,7 @@ async def open_model(settings: ModelSettings) -> AsyncIterator[Model]:
 
 def _fitted_to_process(settings: ModelSettings) -> ModelSettings:
     """The settings with this process's environment and limit on open files applied."""
-    wanted = settings.concurrency or MAX_ADAPTIVE
-    if (allowed := sockets_allowed(wanted)) < wanted and settings.concurrency:
+    if settings.concurrency and (allowed := sockets_allowed(settings.concurrency)) < settings.concurrency:
         _log.warning(
             "The limit on open files allows %d requests at once. Raise it with `ulimit -n`.", allowed
         )

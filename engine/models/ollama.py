@@ -68,10 +68,11 @@ class OllamaBackend:
         """Load the model under a deadline of its own: a request that times out cancels the load."""
         if url not in self._digests:
             await self.describe(url)
-        # With another context size, the first real request would load it again.
+        # With other settings, the first real request would load it again.
         load = {
             "model": self._settings.model,
             "stream": False,
+            "shift": False,
             "options": {"num_ctx": self._settings.context_size},
         }
         async with _loading.setdefault(asyncio.get_running_loop(), {}).setdefault(url, asyncio.Lock()):
@@ -97,7 +98,7 @@ class OllamaBackend:
 
     async def _ask(self, url: str, path: str, body: dict[str, Any] | None = None) -> dict[str, Any]:
         """The reply, or nothing where a gateway in front of Ollama passes on only its chat."""
-        response = await self._http.request(_root(url), path, body and [[wire.encode(body)]])
+        response = await self._http.request(_root(url), path, [[wire.encode(body)]] if body else None)
         if response.status == 200:
             try:
                 return mapping(wire.decode(self._scrubber.reply(response.body)))

@@ -6,11 +6,12 @@ import time
 from collections import deque
 from collections.abc import Sequence
 
-from vakra_engine.models.limit import AdaptiveLimit
+from vakra_engine.models.descriptors import sockets_allowed
+from vakra_engine.models.limit import MAX_ADAPTIVE, AdaptiveLimit
 
 _FAILURES_BEFORE_REST = 3
-_REPLIES_BEFORE_PATIENCE = 20
-_MIN_PATIENCE_S = 30.0
+_REPLIES_TO_JUDGE_BY = 20
+_MAX_OVERDUE = 512
 
 
 class Endpoint:
@@ -18,6 +19,7 @@ class Endpoint:
         self.url = url
         self.limit = AdaptiveLimit(concurrency)
         self.in_flight = 0
+        self.overdue = 0  # of those in flight, how many have probably hung
         self.paused_until = 0.0
         self.failures = 0  # in a row
         self.warm = False
@@ -30,14 +32,17 @@ class Endpoint:
         self._replies += 1
         self._slowest_s = max(self._slowest_s, now - sent)
         self._last_reply = (sent, now)
-        self.limit.succeeded(sent, now, self.in_flight, work_s)
+        self.limit.succeeded(sent, now, self.active, work_s)
 
     @property
-    def patience_s(self) -> float:
-        """How long before a request is taken to have hung."""
-        if self._replies < _REPLIES_BEFORE_PATIENCE:
-            return math.inf
-        return max(_MIN_PATIENCE_S, 10 * self._slowest_s)
+    def active(self) -> int:
+        """The requests that count against the limit. Hung ones would otherwise starve a working server."""
+        return self.in_flight - min(self.overdue, _MAX_OVERDUE)
+
+    @property
+    def unusual_s(self) -> float:
+        """A wait far longer than for any reply so far."""
+        return 10 * self._slowest_s if self._replies >= _REPLIES_TO_JUDGE_BY else math.inf
 
     def kept_waiting(self, sent: float, now: float) -> bool:
         """Whether the server was still answering earlier requests, late in this one's time."""
@@ -48,7 +53,7 @@ class Endpoint:
 class Pool:
     def __init__(self, urls: Sequence[str], concurrency: int | None) -> None:
         self.endpoints = [Endpoint(url, concurrency) for url in urls]
-        self._most = concurrency or math.inf
+        self._most = concurrency or sockets_allowed(MAX_ADAPTIVE * len(urls) + _MAX_OVERDUE)
         self._in_flight = 0
         self._waiting: deque[tuple[asyncio.Future[Endpoint], Endpoint | None]] = deque()
 
@@ -69,6 +74,10 @@ class Pool:
     def release(self, endpoint: Endpoint) -> None:
         endpoint.in_flight -= 1
         self._in_flight -= 1
+        self._wake()
+
+    def mark_overdue(self, endpoint: Endpoint) -> None:
+        endpoint.overdue += 1
         self._wake()
 
     def pause(self, endpoint: Endpoint, seconds: float) -> None:
@@ -103,12 +112,12 @@ class Pool:
             return None
         now = time.monotonic()
         free = [
-            each for each in self.endpoints if each.in_flight < each.limit.value and each.paused_until <= now
+            each for each in self.endpoints if each.active < each.limit.value and each.paused_until <= now
         ]
         if not free:
             return None
         if preferred is None or preferred not in free:
-            preferred = min(free, key=lambda each: each.in_flight / each.limit.value)
+            preferred = min(free, key=lambda each: each.active / each.limit.value)
         preferred.in_flight += 1
         self._in_flight += 1
         return preferred

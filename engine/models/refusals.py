@@ -29,7 +29,7 @@ _SHOWN = 400
 _BY_WORDS: dict[Refusal, tuple[str, ...]] = {
     # First, because these quote the model, which may have written anything.
     "malformed_call": (
-        r"(pars\w+|invalid|malformed) (\w+ ){0,3}(tool|function)[ _-]?call",
+        r"(pars\w+|invalid|malformed) (\w+ ){0,3}(tool|function)[ _-]?call(?!.?id)",
         "tool_use_failed",
         "failed to call a function",
         "tool call validation failed",
@@ -38,7 +38,6 @@ _BY_WORDS: dict[Refusal, tuple[str, ...]] = {
         "xml syntax error",
         "output_parse_failed",
         "does not match the expected .{0,30}format",
-        "invalid character .{1,8} (looking for|after|in) ",
     ),
     "context_overflow": (
         "context[ _-]?(length|window|size)",
@@ -55,6 +54,7 @@ _BY_WORDS: dict[Refusal, tuple[str, ...]] = {
         "credit balance is too low",
         "insufficient (credits|balance)",
         "budget has been exceeded",
+        "spend_limit_reached",
     ),
     "no_tools": (
         "does not support tools",
@@ -70,7 +70,7 @@ _BY_WORDS: dict[Refusal, tuple[str, ...]] = {
     ),
     "no_memory": ("requires more (system|gpu) memory", "unable to load model"),
     "unknown_model": (
-        "model.{0,200}(not found|does not exist|not supported|decommissioned)",
+        r"model:? (\S+ )?(is |was |has been )?(not found|does not exist|not supported|decommissioned)",
         "model_not_(found|supported)",
         "(invalid|unknown|no such) model",
         "not_found_error",
@@ -80,6 +80,13 @@ _BY_WORDS: dict[Refusal, tuple[str, ...]] = {
 _PATTERNS = {
     kind: re.compile("|".join(words), re.IGNORECASE | re.DOTALL) for kind, words in _BY_WORDS.items()
 }
+# Ollama passes on the errors of each model family's call parser as they are, with HTTP 500.
+_OLLAMA_PARSERS = re.compile(
+    r'{"error": ?"(failed to parse (JSON|XML|arguments|value)'
+    r"|invalid (argument|format|object entry|character)"
+    r"|empty function name|no tool calls? found|mismatched arg_key|unterminated string|repair failed"
+    r"|expected '(call:|{)'|tool '.{0,200}' not found)"
+)
 # What words can mean under a status that otherwise passes with time.
 _UNDER_429: tuple[Refusal, ...] = ("quota",)
 _UNDER_5XX: tuple[Refusal, ...] = ("malformed_call", "context_overflow", "no_tools", "no_memory")
@@ -91,6 +98,10 @@ def classify(status: int, body: str) -> Refusal:
         return "rejected" if status == 403 and re.search("moderation|flagged", body[:_SEARCHED]) else "key"
     if status == 429:
         return "context_overflow" if "Request too large" in body else _by_words(body, _UNDER_429) or "busy"
+    if status == 500 and _OLLAMA_PARSERS.match(body):
+        return "malformed_call"
+    if status == 200 and body[:100].lstrip().lower().startswith(("<!doctype", "<html")):
+        return "wrong_address"
     if status == 200 or status >= 500:
         return _by_words(body, _UNDER_5XX) or (
             "busy" if status == 529 or "server busy" in body else "transient"

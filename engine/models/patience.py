@@ -1,0 +1,60 @@
+"""How long one attempt is waited for, and whether giving up means a hang or a task out of time."""
+
+import asyncio
+import math
+import time
+from types import TracebackType
+
+from vakra_engine.models.pool import Endpoint, Pool
+
+MIN_PATIENCE_S = 30.0
+_OVERDUE_AFTER_S = 1.0
+_WITHOUT_DEADLINE_S = 600.0
+_HANGS_WITHIN_DEADLINE = 5
+
+
+class Patience:
+    """Raises `TimeoutError` from its block. The limit follows what the endpoint shows meanwhile."""
+
+    def __init__(
+        self, pool: Pool, endpoint: Endpoint, request_timeout_s: float | None, budget_s: float, hangs: int
+    ) -> None:
+        self.sent = 0.0
+        self.hung = False
+        self._overdue = False
+        self._pool = pool
+        self._endpoint = endpoint
+        self._request_timeout_s = request_timeout_s
+        self._budget_s = budget_s if request_timeout_s or budget_s < math.inf else _WITHOUT_DEADLINE_S
+        self._hangs = hangs
+        self._timeout = asyncio.timeout(None)
+
+    async def __aenter__(self) -> None:
+        await self._timeout.__aenter__()
+        self.sent = time.monotonic()
+        self._check()
+
+    async def __aexit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
+    ) -> None:
+        self._timer.cancel()
+        self._endpoint.overdue -= self._overdue
+        await self._timeout.__aexit__(kind, error, traceback)
+
+    def _check(self) -> None:
+        loop = asyncio.get_running_loop()
+        waited, unusual = time.monotonic() - self.sent, self._endpoint.unusual_s
+        # Doubling lets a reply that is only slow get through in the end.
+        patience = self._request_timeout_s or max(MIN_PATIENCE_S, unusual) * 2**self._hangs
+        left = min(patience, self._budget_s) - waited
+        until_overdue = max(_OVERDUE_AFTER_S, unusual) - waited
+        if until_overdue <= 0 and not self._overdue:
+            self._overdue = True
+            self._pool.mark_overdue(self._endpoint)
+        next_look = min(left, MIN_PATIENCE_S, math.inf if self._overdue else until_overdue)
+        self._timer = loop.call_later(max(next_look, 0.001), self._check)
+        if left <= 0:
+            self._timer.cancel()
+            self._timeout.reschedule(loop.time())
+            cut_short = unusual < self._budget_s <= MIN_PATIENCE_S and self._hangs < _HANGS_WITHIN_DEADLINE
+            self.hung = patience < self._budget_s or cut_short

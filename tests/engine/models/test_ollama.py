@@ -1,0 +1,154 @@
+import time
+
+import anyio
+import pytest
+
+from tests.support.asking import first_reply, start
+from tests.support.model_server import MODEL, ModelServer, Script, raw
+from vakra_engine.models import Deadline, ModelFailure, ModelUnavailable, ollama, open_model
+from vakra_engine.tool_runtime.protocol import Tool
+
+pytestmark = pytest.mark.anyio
+
+
+async def test_ollama_is_told_not_to_cut_anything_even_at_a_v1_address():
+    with ModelServer() as server:
+        await first_reply(server.settings("ollama", base_urls=(server.url + "/v1/",), seed=5), trial=2)
+    sent = server.requests[0]
+    assert (server.received[0].path, sent["truncate"], sent["shift"]) == ("/api/chat", False, False)
+    assert sent["options"] == {"temperature": 0, "num_ctx": 65_536, "seed": 7}
+
+
+@pytest.mark.parametrize(
+    ("status", "error"),
+    [
+        (400, "the input length exceeds the context length"),
+        (
+            400,
+            {
+                "message": "This model's maximum context length is 8192 tokens.",
+                "code": "context_length_exceeded",
+            },
+        ),
+        (
+            400,
+            {
+                "message": "the request exceeds the available context size",
+                "type": "exceed_context_size_error",
+            },
+        ),
+        (400, {"message": "prompt is too long: 210000 tokens > 200000 maximum"}),
+        (413, "Payload Too Large"),
+        (429, {"message": "Request too large for gpt-4.1 on tokens per min (TPM)"}),
+    ],
+)
+async def test_a_prompt_that_does_not_fit_is_an_overflow_and_not_retried(provider, status, error):
+    with (
+        ModelServer(Script(turns=[raw({"error": error}, status)])) as server,
+        pytest.raises(ModelFailure) as failure,
+    ):
+        await first_reply(server.settings(provider))
+    assert (failure.value.ending, failure.value.fault, len(server.received)) == (
+        "context_overflow",
+        "setup",
+        1,
+    )
+
+
+@pytest.mark.parametrize("concurrency", [None, 24])
+async def test_waiting_for_the_one_slot_is_not_a_tasks_time(concurrency):
+    used = []
+
+    async def task(model):
+        with Deadline(0.6) as deadline:
+            await start(model, deadline=deadline).reply()
+            used.append(deadline.elapsed_s)
+
+    with ModelServer(Script(capacity=1, latency_s=0.05)) as server:
+        async with (
+            open_model(server.settings("ollama", concurrency=concurrency)) as model,
+            anyio.create_task_group() as group,
+        ):
+            for _ in range(24):
+                group.start_soon(task, model)
+    assert len(used) == 24
+    assert sum(used) / 24 < 0.2
+
+
+async def test_a_cold_model_loads_once_outside_any_deadline():
+    with ModelServer(Script(load_s=0.7)) as server:
+        async with open_model(server.settings("ollama", request_timeout_s=0.5)) as model:
+            with Deadline(0.5) as deadline:
+                await start(model, deadline=deadline).reply()
+                await start(model, deadline=deadline).reply()
+            await model.unload()
+        assert server.stats()["events"] == [["load", MODEL], ["unload", MODEL]]
+    assert (deadline.expired, len(server.received)) == (False, 2)
+
+
+async def test_models_on_one_server_load_one_at_a_time():
+    with ModelServer(Script(load_s=0.2)) as server:
+        began = time.monotonic()
+        async with anyio.create_task_group() as group:
+            for name in ("one", "two"):
+                group.start_soon(first_reply, server.settings("ollama", model=name))
+    assert time.monotonic() - began >= 0.39
+
+
+async def test_a_load_that_never_ends_stops_the_run(monkeypatch):
+    monkeypatch.setattr(ollama, "LOAD_TIMEOUT_S", 0.05)
+    with ModelServer(Script(load_s=60)) as server, pytest.raises(ModelUnavailable, match="did not load"):
+        await first_reply(server.settings("ollama"))
+
+
+async def test_schemas_are_sent_plain_and_the_original_is_untouched():
+    schema = {
+        "$defs": {
+            "Order": {"enum": ["asc", "desc"], "type": "string"},
+            "Tree": {"items": {"$ref": "#/$defs/Tree"}},
+        },
+        "properties": {
+            "limit": {"anyOf": [{"type": "integer"}, {"type": "null"}], "description": "How many"},
+            "value": {"anyOf": [{"type": "string"}, {"type": "array", "items": {"type": "number"}}]},
+            "order": {"$ref": "#/$defs/Order"},
+            "tree": {"$ref": "#/$defs/Tree"},
+            "anything": True,
+        },
+    }
+    tools = (Tool("sort", "", schema, "chaining"), Tool("bare", "", {"properties": []}, "endpoint"))
+    with ModelServer() as server:
+        await first_reply(server.settings("ollama"), tools=tools)
+    sort, bare = (tool["function"]["parameters"] for tool in server.requests[0]["tools"])
+    assert sort["properties"] == {
+        "limit": {"type": "integer", "description": "How many"},
+        "value": {"type": ["string", "array"], "items": {"type": "number"}},
+        "order": {"enum": ["asc", "desc"], "type": "string"},
+        "tree": {"items": {}},
+        "anything": {},
+    }
+    assert bare == {"type": "object", "properties": {}}
+    assert "anyOf" in schema["properties"]["limit"]
+
+
+async def test_the_model_is_described_with_the_context_that_it_really_gets():
+    with ModelServer(Script(context_length=8192)) as server:
+        async with open_model(server.settings("ollama")) as model:
+            info = model.info
+    assert (info.quantisation, info.context_size, info.supports_tools) == ("Q4_K_M", 8192, True)
+    assert info.digest.startswith("5c71")
+
+
+async def test_an_unknown_model_is_named_with_the_nearest():
+    with ModelServer(Script(models=("qwen3:8b",), any_model=False)) as server:
+        with pytest.raises(ModelUnavailable, match=r"Did you mean 'qwen3:8b'\? .*ollama pull qwen3:8"):
+            await first_reply(server.settings("ollama", model="qwen3:8"))
+        assert not server.received
+
+
+async def test_servers_with_different_weights_are_not_mixed():
+    with (
+        ModelServer() as one,
+        ModelServer(Script(digest="other")) as two,
+        pytest.raises(ModelUnavailable, match="different versions"),
+    ):
+        await first_reply(one.settings("ollama", base_urls=(one.url, two.url)))
