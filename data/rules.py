@@ -15,6 +15,8 @@ class Rules(Struct, frozen=True, kw_only=True):
     shortens_long_text: bool  # oversized history and tool results are cut by a recorded rule
     keeps_partial_trajectory: bool  # calls made before a step limit or deadline are kept
     true_schemas: bool  # optional arguments are offered as optional, and defaults are not sent
+    shared_prefix_first: bool  # the starting table goes with the question, not in the system prompt
+    upstream_loop: bool  # no default step limit; a malformed call ends the task; a call in text is run once
     upstream_shortlist: bool  # tools are ranked by upstream's method
     upstream_scoring: bool  # text match on the last 20 responses, then the judge
 
@@ -27,6 +29,8 @@ CORRECTED = Rules(
     shortens_long_text=True,
     keeps_partial_trajectory=True,
     true_schemas=True,
+    shared_prefix_first=True,
+    upstream_loop=False,
     upstream_shortlist=False,
     upstream_scoring=False,
 )
@@ -38,6 +42,8 @@ OFFICIAL = Rules(
     shortens_long_text=False,
     keeps_partial_trajectory=False,
     true_schemas=False,
+    shared_prefix_first=False,
+    upstream_loop=True,
     upstream_shortlist=True,
     upstream_scoring=True,
 )

@@ -1,0 +1,40 @@
+"""Turns tool responses into plain answers, for the agents that have no model to word one."""
+
+import json
+from collections.abc import Sequence
+from typing import Any
+
+REFUSAL = "I can not answer."
+NOTHING = "None"
+
+
+def shown(response: str) -> Any:
+    """The value that a response shows. Of a table, that is only its preview's rows."""
+    try:
+        value = json.loads(response)
+    except ValueError:
+        return response
+    if isinstance(value, dict) and "handle" in value and "key_details" in value:
+        return [list(row) for row in zip(*(c["first_3_values"] for c in value["key_details"]), strict=True)]
+    return value
+
+
+def state(values: Sequence[Any]) -> str:
+    """One value after another, with a line for each row."""
+    return "\n".join(_rows(value) for value in values)
+
+
+def _rows(value: Any) -> str:
+    while isinstance(value, dict) and len(value) == 1:
+        (value,) = value.values()
+    if isinstance(value, list) and any(isinstance(row, list | dict) for row in value):
+        return "\n".join(map(_cells, value))
+    return _cells(value)
+
+
+def _cells(value: Any) -> str:
+    if isinstance(value, dict):
+        value = list(value.values())
+    if isinstance(value, list):
+        return ", ".join(map(_cells, value)) or NOTHING
+    return str(value)

@@ -1,0 +1,142 @@
+"""An episode on live tools. It records what the agent does, so a cut-off try loses nothing."""
+
+import json
+from collections.abc import Mapping
+from functools import cached_property
+from typing import Any
+
+import anyio
+from msgspec import Struct
+
+from vakra_engine.agents.offers import Offer
+from vakra_engine.agents.prompts import Prompter
+from vakra_engine.agents.protocol import PromptMessage
+from vakra_engine.agents.rebuilt_tools import ArgumentsRefused, arguments_recorded, arguments_sent
+from vakra_engine.agents.shortening import MAX_RESULT_CHARS, shorten
+from vakra_engine.data.errors import nearest
+from vakra_engine.data.records import Task
+from vakra_engine.data.rules import Rules
+from vakra_engine.models import Deadline
+from vakra_engine.store.records import ModelTurn, Step, Usage
+from vakra_engine.tool_runtime.coercion import coerce_arguments
+from vakra_engine.tool_runtime.protocol import Reply, Tool, ToolSession
+
+MAX_CALLS = 10_000
+
+
+class Conditions(Struct, frozen=True):
+    """What is the same for every episode of a run."""
+
+    rules: Rules
+    prompter: Prompter
+    turn_limit: int
+    timeout_s: float
+    shortens_results: bool
+
+
+class LiveEpisode:
+    """Implements `Episode`. What is not in that protocol is for the harness and the built-in agents."""
+
+    def __init__(
+        self,
+        task: Task,
+        trial: int,
+        conditions: Conditions,
+        session: ToolSession,
+        offer: Offer,
+        opening: Reply | None,
+    ) -> None:
+        self.task = task
+        self.trial = trial
+        self.tools = offer.shown
+        self.offered = offer.names
+        self.conditions = conditions
+        self.session = session
+        self.opening = opening
+        self.deadline = Deadline(conditions.timeout_s)
+        self.step_limit = anyio.CancelScope()
+        self.steps: list[Step] = []
+        self.replies: list[Reply | None] = []
+        self.turns: list[ModelTurn] = []
+        self.notes: list[str] = []
+        self.usage = Usage()
+        self._by_name = offer.by_name
+        # Handles are numbered in the order of calls, so replay needs them run in the order recorded.
+        self._calling = anyio.Lock(fast_acquire=True)
+
+    @cached_property
+    def table(self) -> dict[str, Any] | None:
+        return None if self.opening is None else json.loads(self.opening.text)
+
+    @cached_property
+    def prompt(self) -> tuple[PromptMessage, ...]:
+        prompt = self.conditions.prompter.prompt(self.task, self.table)
+        self.notes += prompt.notes
+        return prompt.messages
+
+    def record(self, turn: ModelTurn) -> None:
+        self.turns.append(turn)
+        self.usage += turn.usage
+
+    async def call(self, name: str, arguments: Mapping[str, Any]) -> Step:
+        async with self._calling:
+            await self._check_room()
+            tool = self._by_name.get(name)
+            reply = self._not_offered(name) if tool is None else await self._run(tool, arguments)
+            rules = self.conditions.rules
+            recorded = dict(arguments) if rules.true_schemas else arguments_recorded(arguments)
+            step = Step(name, recorded, self._shown(reply.text), reply.failed, self._turn, fault=reply.fault)
+            return self._add(step, reply)
+
+    async def reject_malformed(self, name: str, raw_arguments: str) -> Step:
+        await self._check_room()
+        problem = f"The arguments of {name} are not a valid JSON object. Make the call again."
+        return self._add(Step(name, {}, problem, failed=True, turn=self._turn, malformed=raw_arguments), None)
+
+    async def end_at_step_limit(self) -> None:
+        """Never returns: the agent is cancelled, which `except Exception` cannot stop."""
+        self.step_limit.cancel()
+        await anyio.sleep_forever()
+
+    @property
+    def _turn(self) -> int:
+        return max(0, len(self.turns) - 1)
+
+    async def _check_room(self) -> None:
+        turns = len(self.turns) or len(self.steps) + 1
+        if turns > self.conditions.turn_limit or len(self.steps) >= MAX_CALLS:
+            await self.end_at_step_limit()
+
+    async def _run(self, tool: Tool, arguments: Mapping[str, Any]) -> Reply:
+        if self.conditions.rules.true_schemas:
+            sent = coerce_arguments(arguments, tool.input_schema)
+            if converted := [name for name, value in arguments.items() if sent[name] != value]:
+                self.notes.append(
+                    f"Call {len(self.steps) + 1}: converted the type of {', '.join(converted)}."
+                )
+        else:
+            try:
+                sent = arguments_sent(tool, arguments)
+            except ArgumentsRefused as refusal:
+                return Reply(str(refusal), is_error=True, failed=True)
+        return await self.session.acall(tool.name, sent)
+
+    def _not_offered(self, name: str) -> Reply:
+        if self.conditions.rules.upstream_loop:
+            advice = f" The tools are: {', '.join(self._by_name)}."
+        else:
+            advice = f" Did you mean {close}?" if (close := nearest(name[:200], self._by_name)) else ""
+        return Reply(f"There is no tool called {name}.{advice}", is_error=True, failed=True)
+
+    def _shown(self, text: str) -> str:
+        if len(text) <= MAX_RESULT_CHARS or not self.conditions.shortens_results:
+            return text
+        self.notes.append(
+            f"Call {len(self.steps) + 1}: the result of {len(text):,} characters was shortened."
+        )
+        return shorten(text, MAX_RESULT_CHARS)
+
+    def _add(self, step: Step, reply: Reply | None) -> Step:
+        self.steps.append(step)
+        self.replies.append(reply)
+        return step

@@ -1,0 +1,110 @@
+"""`vakra run`"""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+from typer import Option
+
+from vakra_engine.cli.flag_groups import spread_flags
+from vakra_engine.cli.model_options import ModelFlags
+from vakra_engine.cli.options import JsonOption
+from vakra_engine.cli.output import note, print_json, stdout
+from vakra_engine.cli.run_options import (
+    INCOMPLETE,
+    DryRun,
+    RunFlags,
+    from_environment,
+    playing,
+    print_estimates,
+)
+
+if TYPE_CHECKING:
+    from vakra_engine.runs import RunResult, RunSettings
+
+
+@spread_flags(RunFlags)
+@spread_flags(ModelFlags)
+def command(
+    *,
+    output: Annotated[
+        Path | None, Option(metavar="RUN", help="The run's folder. [default: under runs/, by its settings]")
+    ] = None,
+    agent: Annotated[
+        str | None,
+        Option(metavar="NAME", help="oracle, lexical or your own module:name, in place of a model."),
+    ] = None,
+    flags: RunFlags,
+    model: ModelFlags,
+    dry_run: DryRun = False,
+    list_tools: Annotated[bool, Option("--list-tools", help="Only list each domain's tools.")] = False,
+    as_json: JsonOption = False,
+    # Upstream's other flags. Runs always overlap their tasks and always resume.
+    parallel: Annotated[bool, Option("--parallel", hidden=True)] = False,
+    restart: Annotated[bool, Option("--restart", "--resume", hidden=True)] = False,
+    mcp_config: Annotated[str | None, Option(hidden=True)] = None,
+    phoenix: Annotated[bool, Option("--phoenix", hidden=True)] = False,
+    phoenix_endpoint: Annotated[str | None, Option(hidden=True)] = None,
+    phoenix_project: Annotated[str | None, Option(hidden=True)] = None,
+) -> None:
+    """Run a model or an agent on a suite, and store and score what it does. Repeat a command to resume it.
+
+    The exit status is 0 when done, 1 if tasks ended in errors or were left, and 2 for bad input.
+
+    Example:
+      vakra run --capability_id 1 --provider ollama --model qwen3:8b --sample 100
+      vakra run --suite my-suite --agent oracle
+    """
+    from vakra_engine.runs import run
+    from vakra_engine.runs.estimate import estimate
+    from vakra_engine.runs.fields import options_from, settings_from
+
+    if mcp_config:
+        note("Warning: --mcp-config is not used: tools run in this process. To use a server, see --attach.")
+    if phoenix or phoenix_endpoint or phoenix_project:
+        note("Warning: no traces go to Phoenix. Every trajectory is stored: see them with `vakra view`.")
+    values = from_environment() | flags.given() | {"concurrency": model.concurrency, "progress": True}
+    settings = settings_from(
+        values, agent, model.settings() if model.chosen or agent in (None, "react") else None
+    )
+    if list_tools:
+        _list_tools(settings, as_json)
+    elif dry_run and as_json:
+        print_json(estimate(settings, options_from(values)))
+    elif dry_run:
+        print_estimates([estimate(settings, options_from(values))])
+    else:
+        with playing():
+            result = run(settings, output, options_from(values))
+        _finish(result, as_json)
+
+
+def _finish(result: "RunResult", as_json: bool) -> None:
+    if as_json:
+        from vakra_engine.reports.document import report_document
+
+        print_json(report_document(result.folder))
+    else:
+        from vakra_engine.reports.summary import build_report
+        from vakra_engine.reports.terminal import print_summary
+
+        print_summary(build_report(result.folder), stdout())
+    if result.errors:
+        note("To play again only the tasks that ended in errors, repeat the command with --retry-errors.")
+    if result.stopped == "cost":
+        note("To go on, repeat the command with a higher --max-cost.")
+    if not result.complete:
+        raise typer.Exit(INCOMPLETE)
+
+
+def _list_tools(settings: "RunSettings", as_json: bool) -> None:
+    from vakra_engine.data.text import printable
+    from vakra_engine.runs.listing import tool_names
+
+    listed = tool_names(settings)
+    if as_json:
+        print_json(listed)
+        return
+    for each in listed:
+        print(printable(f"Capability {each.capability_id}, {each.domain}: {len(each.tools)} tools"))
+        print("".join(f"  {printable(name)}\n" for name in each.tools), end="")

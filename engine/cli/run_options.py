@@ -1,0 +1,143 @@
+"""The flags that `run` and `sweep` share, and what both print."""
+
+import dataclasses
+import os
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, redirect_stdout
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+import typer
+
+from vakra_engine.cli.attach_option import Attach
+from vakra_engine.cli.judge_options import (
+    JudgeBaseUrl,
+    JudgeConcurrency,
+    JudgeModel,
+    JudgeProvider,
+    PolicyHook,
+)
+from vakra_engine.cli.options import CapabilitiesOption, DomainsOption, SuiteOption, UpstreamOption
+from vakra_engine.cli.output import note, stdout
+from vakra_engine.data.errors import VakraError
+
+if TYPE_CHECKING:
+    from vakra_engine.runs.estimate import Estimate
+
+INCOMPLETE = 1
+_INTERRUPTED = 130
+_TIMEOUT_VARIABLE = "AGENT_TIMEOUT_SECONDS"
+_RENAMED = {"capability_id": "capabilities", "domain": "domains", "timeout": "timeout_s"}
+
+DryRun = Annotated[bool, typer.Option("--dry-run", help="Only estimate the tasks, tokens, context and cost.")]
+
+
+def _flag(text: str, metavar: str | None = None, *names: str) -> Any:
+    return typer.Option(*names, help=text, metavar=metavar, show_default=False)
+
+
+@dataclasses.dataclass(frozen=True)
+class RunFlags:
+    """Each field is a flag. None leaves the setting at its default."""
+
+    suite: SuiteOption = None
+    upstream: UpstreamOption = None
+    split: Annotated[str | None, _flag("Only `train`, the default, has gold.", "NAME")] = None
+    capability_id: CapabilitiesOption = None
+    domain: DomainsOption = None
+    max_samples_per_domain: Annotated[int | None, _flag("Only each domain's first N tasks.", "N")] = None
+    rules: Annotated[
+        Literal["corrected", "official"] | None,
+        typer.Option(case_sensitive=False, help="`official` keeps upstream's defects. [default: corrected]"),
+    ] = None
+    trials: Annotated[int | None, _flag("Play each task this many times.", "K")] = None
+    top_k_tools: Annotated[int | None, _flag("The most tools offered; 0 for all. [default: 128]", "K")] = None
+    max_iterations: Annotated[int | None, _flag("The most model turns for a task. [default: 30]", "N")] = None
+    timeout: Annotated[
+        float | None, _flag(f"A task's deadline. [default: ${_TIMEOUT_VARIABLE}, or 300]", "SECONDS")
+    ] = None
+    faults: Annotated[str | None, _flag("Fault profiles for the tools, joined by commas.", "PROFILE")] = None
+    fault_seed: Annotated[int | None, _flag("Fixes which calls the faults strike.", "N")] = None
+    attach: Attach = None
+    seed: Annotated[int | None, _flag("Fixes the order of tasks, and so a sample.", "N")] = None
+    sample: Annotated[int | None, _flag("Play only a fair sample of this many tasks.", "N")] = None
+    until_ci: Annotated[
+        float | None, _flag("Stop once accuracy's 95% interval is this narrow, such as 0.1.", "WIDTH")
+    ] = None
+    max_cost: Annotated[float | None, _flag("Stop at this cost, earlier attempts included.", "DOLLARS")] = (
+        None
+    )
+    retry_errors: Annotated[
+        bool, _flag("Play again the tasks that ended in errors.", None, "--retry-errors")
+    ] = False
+    workers: Annotated[int | None, _flag("Play and score in this many processes.", "N")] = None
+    executor: Annotated[Literal["local", "ray"] | None, _flag("`ray` puts the workers on a Ray cluster.")] = (
+        None
+    )
+    ray_address: Annotated[str | None, _flag("The cluster. [default: $RAY_ADDRESS]", "HOST:PORT")] = None
+    judge_provider: JudgeProvider = None
+    judge_model: JudgeModel = None
+    judge_base_url: JudgeBaseUrl = None
+    judge_concurrency: JudgeConcurrency = 8
+    policy_hook: PolicyHook = None
+
+    def given(self) -> dict[str, Any]:
+        """The flags that were used, named as the fields of the settings and options."""
+        values = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
+        defaults = {field.name: field.default for field in dataclasses.fields(self)}
+        return {_RENAMED.get(name, name): value for name, value in values.items() if value != defaults[name]}
+
+
+def from_environment() -> dict[str, Any]:
+    """The settings that upstream reads from variables and `.env`."""
+    from vakra_engine.models import load_environment
+
+    load_environment()
+    if moved := [name for number in "1234" if os.environ.get(name := f"CAPABILITY_{number}_DIR")]:
+        note(f"Warning: {moved[0]} is not used. Tasks are read from --suite and --split.")
+    if not (seconds := os.environ.get(_TIMEOUT_VARIABLE, "").strip()):
+        return {}
+    try:
+        return {"timeout_s": float(seconds)}
+    except ValueError:
+        raise VakraError(f"{_TIMEOUT_VARIABLE} is '{seconds}'.", "Set it to a number of seconds.") from None
+
+
+@contextmanager
+def playing() -> Iterator[None]:
+    """Keeps what a user's agent prints out of stdout, and explains how to go on after Ctrl-C."""
+    try:
+        with redirect_stdout(sys.stderr):
+            yield
+    except KeyboardInterrupt:
+        note("Stopped. Finished tasks are kept: repeat the same command to resume.")
+        raise typer.Exit(_INTERRUPTED) from None
+
+
+def print_estimates(estimates: Sequence["Estimate"]) -> None:
+    from vakra_engine.data.text import printable
+
+    for each in estimates:
+        for line in _estimate_lines(each):
+            stdout().print(printable(line), soft_wrap=True)
+    if any(each.requests for each in estimates):
+        note("These assume gold's calls and short replies. A model that explores or reasons uses more.")
+
+
+def _estimate_lines(each: "Estimate") -> Iterator[str]:
+    yield each.label
+    yield f"  Tasks    {each.tasks:,}" + (f", {each.trials} trials of each" if each.trials > 1 else "")
+    if each.tasks_not_runnable:
+        yield f"           {each.tasks_not_runnable:,} cannot run: their tools are not available"
+    if not each.requests:
+        return
+    yield f"  Requests about {each.requests:,}"
+    yield f"  Tokens   about {each.input_tokens:,} in and {each.output_tokens:,} out"
+    yield f"  Context  about {each.context_needed:,} tokens for the longest task"
+    if each.tasks_over_context:
+        yield (
+            f"           {each.tasks_over_context:,} tasks need more than {each.context_size:,}: "
+            "raise --context-size or lower --top-k-tools"
+        )
+    unknown = "unknown: give --input-price and --output-price"
+    yield f"  Cost     {unknown if each.cost is None else f'about ${each.cost:,.2f}'}"

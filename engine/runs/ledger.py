@@ -1,0 +1,107 @@
+"""Keeps count of a run's results, and decides when it should end early."""
+
+from collections import Counter
+from collections.abc import Mapping
+from typing import Literal
+
+from vakra_engine.data.records import TaskKey
+from vakra_engine.runs.plan import Plan
+from vakra_engine.runs.player import Played
+from vakra_engine.store.records import Ending, Outcome
+
+Stop = Literal["interval", "cost"]
+Stored = Mapping[tuple[TaskKey, int], tuple[Ending, Outcome | None]]
+
+# The agent never had its try at these, so playing them again cannot favour it.
+_NEVER_TRIED = ("server_error", "not_run")
+
+
+class Ledger:
+    def __init__(self, plan: Plan, stored: Stored, spent: float) -> None:
+        self._plan = plan
+        self._trials = range(plan.settings.trials)
+        retry = plan.options.retry_errors
+        self._outcomes = {
+            trial: outcome
+            for trial, (ending, outcome) in stored.items()
+            if outcome
+            and ending not in _NEVER_TRIED
+            and not (retry and (outcome == "error" or ending == "agent_error"))
+        }
+        self.counts = Counter(self._outcomes.values())
+        self.pending = sum(len(self.pending_trials(key)) for key in plan.order)
+        in_plan = set(plan.order)
+        self.planned = len(plan.order) * len(self._trials) + sum(key not in in_plan for key, _ in stored)
+        self.spent = spent
+        self.played = 0
+        self._dearest = 0.0
+        self._interval = _Interval(plan, self._outcomes) if plan.options.until_ci else None
+
+    def pending_trials(self, key: TaskKey) -> list[int]:
+        return [trial for trial in self._trials if (key, trial) not in self._outcomes]
+
+    def add(self, played: Played) -> None:
+        trajectory, verdict = played.trajectory, played.verdict
+        self.counts[verdict.outcome] += 1
+        self.pending -= 1
+        cost = (trajectory.usage.cost or 0.0) + (verdict.judge_usage.cost or 0.0)
+        self.spent += cost
+        self.played += 1
+        self._dearest = max(self._dearest, cost)
+        if self._interval:
+            self._outcomes[trajectory.key, trajectory.trial] = verdict.outcome
+            self._interval.catch_up()
+
+    @property
+    def stop(self) -> Stop | None:
+        if self._interval and self._interval.is_narrow:
+            return "interval"
+        limit = self._plan.options.max_cost
+        return "cost" if limit is not None and self.spent >= limit else None
+
+    @property
+    def reason(self) -> str | None:
+        """Why tasks were left, in words."""
+        if not self.pending or self.stop is None:
+            return None
+        if self._interval and self.stop == "interval":
+            return str(self._interval)
+        return f"the cost reached ${self.spent:,.4g}"
+
+    def can_afford(self, in_flight: int) -> bool:
+        """Whether one more task may start. Near the limit they go one by one, so as to pass it by little."""
+        limit = self._plan.options.max_cost
+        if limit is None or not in_flight:
+            return True
+        return in_flight < self.played and self.spent + in_flight * self._dearest < limit
+
+
+class _Interval:
+    """Reads results in the planned order. In the order they finish, quick tasks would count first."""
+
+    def __init__(self, plan: Plan, outcomes: Mapping[tuple[TaskKey, int], Outcome]) -> None:
+        from vakra_engine.runs.confidence import ConfidenceSequence
+
+        self._plan = plan
+        self._outcomes = outcomes
+        self._width = plan.options.until_ci or 0.0
+        self._sequence = ConfidenceSequence(len(plan.keys), self._width)
+        self._read = 0
+        self.catch_up()
+
+    @property
+    def is_narrow(self) -> bool:
+        return self._sequence.high - self._sequence.low <= self._width
+
+    def catch_up(self) -> None:
+        trials = self._plan.settings.trials
+        while self._read < len(self._plan.order) and not self.is_narrow:
+            outcomes = [self._outcomes.get((self._plan.order[self._read], trial)) for trial in range(trials)]
+            if None in outcomes:
+                return
+            self._sequence.add(outcomes.count("pass") / trials)
+            self._read += 1
+
+    def __str__(self) -> str:
+        low, high = self._sequence.low, self._sequence.high
+        return f"accuracy on all tasks is {low:.1%} to {high:.1%}, a 95% interval that allows for stopping"

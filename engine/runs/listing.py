@@ -1,0 +1,27 @@
+"""The tools that a run's domains have, for upstream's `--list-tools`."""
+
+from msgspec import Struct
+
+from vakra_engine.data.suite import Suite
+from vakra_engine.runs.settings import RunSettings
+from vakra_engine.runs.stage import open_stage
+from vakra_engine.tool_runtime.toolbox import ToolsUnavailable
+
+
+class DomainTools(Struct, frozen=True):
+    capability_id: int
+    domain: str
+    tools: list[str]
+
+
+def tool_names(settings: RunSettings) -> list[DomainTools]:
+    suite = Suite(settings.suite, settings.split, settings.upstream)
+    listed = []
+    with open_stage(settings, suite) as stage:
+        for key in suite.keys(settings.capabilities, settings.domains, 1):
+            try:
+                tools = stage.toolbox.session(key.capability_id, key.domain).tools
+            except ToolsUnavailable:
+                tools = ()
+            listed.append(DomainTools(key.capability_id, key.domain, [tool.name for tool in tools]))
+    return listed

@@ -1,0 +1,82 @@
+"""The event loop that runs are played on."""
+
+import asyncio
+import gc
+import signal
+import sys
+import threading
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from contextlib import asynccontextmanager, contextmanager
+from typing import TypeVar
+
+import anyio
+from anyio.abc import TaskGroup
+from anyio.from_thread import start_blocking_portal
+
+T = TypeVar("T")
+
+_LOOP = {"use_uvloop": sys.platform != "win32"}
+_ALLOCATIONS_BETWEEN_COLLECTIONS = 20_000
+
+
+def run_to_end(main: Callable[[], Awaitable[T]]) -> T:
+    """Run `main` on a new loop. Ctrl-C and SIGTERM cancel it, and then raise `KeyboardInterrupt`."""
+    if _in_event_loop():  # as in a notebook
+        with start_blocking_portal(backend_options=_LOOP) as portal:
+            return portal.call(main)
+    with _fewer_collections():
+        return anyio.run(_until_signalled, main, backend_options=_LOOP)
+
+
+def first_error(error: BaseException) -> BaseException:
+    while isinstance(error, BaseExceptionGroup):
+        error = error.exceptions[0]
+    return error
+
+
+@asynccontextmanager
+async def task_group() -> AsyncIterator[TaskGroup]:
+    """A task group that raises its first error as it is: the others are mostly the same fault again."""
+    try:
+        async with anyio.create_task_group() as group:
+            yield group
+    except BaseExceptionGroup as errors:
+        error = first_error(errors)
+        raise error from error.__cause__
+
+
+def _in_event_loop() -> bool:
+    try:
+        asyncio.get_running_loop()
+    except RuntimeError:
+        return False
+    return True
+
+
+async def _until_signalled(main: Callable[[], Awaitable[T]]) -> T:
+    if sys.platform == "win32" or threading.current_thread() is not threading.main_thread():
+        return await main()
+
+    async def cancel_on_signal() -> None:
+        # The handlers go after the first signal, so that a second one ends the process the usual way.
+        with anyio.open_signal_receiver(signal.SIGINT, signal.SIGTERM) as signals:
+            await anext(signals)
+        group.cancel_scope.cancel()
+
+    async with task_group() as group:
+        group.start_soon(cancel_on_signal)
+        result = await main()
+        group.cancel_scope.cancel()
+        return result
+    raise KeyboardInterrupt
+
+
+@contextmanager
+def _fewer_collections() -> Iterator[None]:
+    """With thousands of tasks in flight, Python's default spends a fifth of the time looking for cycles."""
+    before = gc.get_threshold()
+    gc.set_threshold(_ALLOCATIONS_BETWEEN_COLLECTIONS, *before[1:])
+    try:
+        yield
+    finally:
+        gc.set_threshold(*before)

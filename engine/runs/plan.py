@@ -1,0 +1,191 @@
+"""A run before it starts: its tasks, checked; its name; and what is recorded about it."""
+
+import json
+import re
+from collections.abc import Iterator
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+import msgspec
+from msgspec import Struct, structs
+
+from vakra_engine.agents import shortening
+from vakra_engine.agents.loading import load_agent
+from vakra_engine.data.cache import content_key
+from vakra_engine.data.database import connect_read_only
+from vakra_engine.data.errors import VakraError
+from vakra_engine.data.records import TaskKey
+from vakra_engine.data.rules import RULES
+from vakra_engine.data.suite import Suite
+from vakra_engine.runs import schedule
+from vakra_engine.runs.settings import RunOptions, RunSettings
+from vakra_engine.store.info import RunInfo
+
+RUNS_FOLDER = Path("runs")
+_MAX_NAME_PART = 48
+
+
+class Plan(Struct, frozen=True):
+    settings: RunSettings  # with the suite's and upstream's folders filled in
+    options: RunOptions
+    suite: Suite
+    keys: list[TaskKey]  # every chosen task, in the suite's order
+    order: list[TaskKey]  # those to play, in an order whose every prefix is a fair sample
+    round_size: int
+
+    @property
+    def domains(self) -> list[tuple[int, str]]:
+        """Each capability and domain whose tools are the suite's own."""
+        attached = self.settings.attached_domains
+        return sorted({(key.capability_id, key.domain) for key in self.order if key.domain not in attached})
+
+
+def make_plan(settings: RunSettings, options: RunOptions) -> Plan:
+    """Read the suite, and refuse now what would otherwise stop the run halfway."""
+    suite = Suite(settings.suite, settings.split, settings.upstream)
+    keys = suite.keys(settings.capabilities, settings.domains, settings.max_samples_per_domain)
+    settings = structs.replace(settings, suite=suite.root, upstream=suite.upstream and suite.upstream.root)
+    if settings.model and options.concurrency:
+        settings = structs.replace(
+            settings, model=structs.replace(settings.model, concurrency=options.concurrency)
+        )
+    if options.until_ci is None:
+        order = schedule.stratified_order(keys, settings.seed)[: options.sample]
+        size = schedule.round_size(order)
+    else:
+        # The interval assumes a plain random order, and can only be looked at between rounds.
+        order = schedule.random_order(keys, settings.seed)[: options.sample]
+        size = min(schedule.round_size(order), max(32, round(options.until_ci**-2)))
+    plan = Plan(settings, options, suite, keys, order, size)
+    _check_agent(plan)
+    _check_tools(plan)
+    _check_limits(plan)
+    return plan
+
+
+def label_of(settings: RunSettings) -> str:
+    return settings.model.label if settings.model else settings.agent
+
+
+def default_folder(plan: Plan, parent: Path = RUNS_FOLDER) -> Path:
+    """A name that says who played what. Its ending tells apart any two runs of different settings."""
+    settings = plan.settings
+    domains = sorted({key.domain for key in plan.keys}) if settings.domains else []
+    parts = [
+        settings.model.model if settings.model else Path(settings.agent).name,
+        plan.suite.root.name,
+        "c" + "".join(map(str, settings.capabilities)) if settings.capabilities else "",
+        "+".join(domains) if len(domains) <= 2 else f"{len(domains)}-domains",
+        "official" if settings.rules == "official" else "",
+        settings.faults or "",
+    ]
+    identity = [
+        _identity(plan),
+        settings.agent,
+        settings.suite,
+        settings.split,
+        settings.rules,
+        settings.faults,
+    ]
+    digest = content_key(json.dumps([*identity, settings.fault_seed], sort_keys=True))[:6]
+    plain = (re.sub(r"[^\w.+]+", "-", part).strip("-.")[:_MAX_NAME_PART] for part in parts)
+    return parent / "_".join([*filter(None, plain), digest])
+
+
+def describe(plan: Plan, label: str | None = None) -> RunInfo:
+    settings, model = plan.settings, plan.settings.model
+    return RunInfo(
+        label=label or label_of(settings),
+        agent=settings.agent,
+        model=model.model if model else None,
+        provider=model.provider if model else None,
+        rules=settings.rules,
+        suite=str(settings.suite),
+        split=settings.split,
+        upstream=str(settings.upstream) if settings.upstream else None,
+        suite_digests=plan.suite.digests(plan.keys),
+        trials=settings.trials,
+        planned=len(plan.order) * settings.trials,
+        faults=settings.faults,
+        fault_seed=settings.fault_seed,
+        settings=_identity(plan),
+        details={
+            "options": msgspec.to_builtins(plan.options),
+            "model": msgspec.to_builtins(model),
+            "attached": settings.attached_domains,
+            "seed": settings.seed,
+        },
+        notes=tuple(_notes(plan)),
+    )
+
+
+def _identity(plan: Plan) -> dict[str, Any]:
+    settings, scoring = plan.settings, plan.settings.scoring
+    names = json.dumps(sorted((key.capability_id, key.domain, key.uuid) for key in plan.keys))
+    return {
+        "capabilities": sorted({key.capability_id for key in plan.keys}),
+        "tasks": f"{len(plan.keys)} tasks ({content_key(names)[:8]})",
+        "trials": settings.trials,
+        "model": settings.model.identity() if settings.model else None,
+        "top_k_tools": settings.tool_limit,
+        "max_iterations": settings.turn_limit,
+        "timeout_s": settings.timeout_s,
+        "wording": "upstream" if settings.upstream else "own",
+        "shortening": shortening.RULE if RULES[settings.rules].shortens_long_text else None,
+        "scoring": {
+            name: getattr(scoring, name) for name in ("judge_provider", "judge_model", "policy_hook")
+        },
+    }
+
+
+def _notes(plan: Plan) -> Iterator[str]:
+    if plan.settings.is_baseline:
+        pass
+    elif plan.settings.upstream:
+        yield "Prompts are upstream's."
+    else:
+        yield "Prompts are this project's own wording, since no copy of upstream was given."
+    if len(plan.order) < len(plan.keys):
+        yield f"A sample of {len(plan.order):,} of {len(plan.keys):,} tasks (seed {plan.settings.seed})."
+
+
+def _check_agent(plan: Plan) -> None:
+    settings = plan.settings
+    if settings.agent == "oracle" and (
+        key := next((k for k in plan.order if not plan.suite.has_gold(k)), None)
+    ):
+        raise VakraError(
+            f"The oracle plays gold, and task {key.uuid!r} of {key.domain!r} has none.",
+            "Choose a split with gold, or another agent.",
+        )
+    if settings.model is None and not settings.is_baseline:
+        load_agent(settings.agent)
+
+
+def _check_tools(plan: Plan) -> None:
+    served = [(number, domain) for number, domain in plan.domains if number == 1 or domain != "bpo"]
+    for domain in sorted({domain for _, domain in served}):
+        connect_read_only(plan.suite.database(domain)).close()
+    if with_endpoints := sorted({domain for number, domain in served if number != 1}):
+        from vakra_engine.tool_runtime.endpoints import EndpointTools
+
+        with closing(EndpointTools(plan.suite, RULES[plan.settings.rules], plan.suite.upstream)) as endpoints:
+            for domain in with_endpoints:
+                if not endpoints.has(domain):
+                    endpoints.session(domain)  # raises the error that says what is missing
+
+
+def _check_limits(plan: Plan) -> None:
+    from vakra_engine.models import price_of
+
+    model, options = plan.settings.model, plan.options
+    if options.max_cost is not None and model and price_of(model) is None:
+        raise VakraError(
+            f"--max-cost needs a price, and that of {model.label} is not known.",
+            "Give it with --input-price and --output-price.",
+        )
+    if options.until_ci is not None and not any(map(plan.suite.has_gold, plan.order)):
+        raise VakraError(
+            f"--until-ci needs gold, and split {plan.settings.split!r} has none.", "Use --sample instead."
+        )

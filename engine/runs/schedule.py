@@ -1,0 +1,75 @@
+"""The order of work: seeded rounds that are fair samples, with each domain's tasks side by side."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from hashlib import blake2b
+from itertools import groupby
+
+from vakra_engine.data.records import Task, TaskKey
+
+# A round gives each domain about this many tasks: enough to repay reading its tools into the server's
+# prefix cache, few enough that a run has several rounds.
+BLOCK_TASKS = 8
+# A block is read and sorted as a whole, so this bounds the tasks held in memory.
+MAX_BLOCK_TASKS = 256
+
+Stratum = tuple[int, str]
+
+
+def stratified_order(keys: Sequence[TaskKey], seed: int) -> list[TaskKey]:
+    """An order whose every prefix holds each capability and domain in proportion."""
+    strata: dict[Stratum, list[TaskKey]] = defaultdict(list)
+    for key in random_order(keys, seed):
+        strata[_stratum(key)].append(key)
+    position = {}
+    for stratum, members in strata.items():
+        offset = _draw(seed, *stratum)
+        position.update({key: (rank + offset) / len(members) for rank, key in enumerate(members)})
+    return sorted(keys, key=position.__getitem__)
+
+
+def random_order(keys: Sequence[TaskKey], seed: int) -> list[TaskKey]:
+    """A uniform shuffle that does not depend on the order of the suite's files."""
+    return sorted(keys, key=lambda key: _draw(seed, key.capability_id, key.domain, key.uuid))
+
+
+def round_size(keys: Sequence[TaskKey]) -> int:
+    rounds = math.ceil(len(keys) / (BLOCK_TASKS * len({_stratum(key) for key in keys})))
+    return math.ceil(len(keys) / rounds)
+
+
+def blocks(order: Sequence[TaskKey], size: int, seed: int) -> Iterator[list[TaskKey]]:
+    """Cut `order` into rounds of `size`, and each round into runs of one capability and domain."""
+    for start in range(0, len(order), size):
+        members = order[start : start + size]
+        # Capabilities 2 to 4 of a domain share its endpoints, so they stay next to each other.
+        place = {domain: _draw(seed, start, domain) for domain in {key.domain for key in members}}
+        together = sorted(
+            members, key=lambda key: (key.capability_id == 1, place[key.domain], key.capability_id)
+        )
+        for _, group in groupby(together, _stratum):
+            block = list(group)
+            for first in range(0, len(block), MAX_BLOCK_TASKS):
+                yield block[first : first + MAX_BLOCK_TASKS]
+
+
+def by_shared_prefix(tasks: Sequence[Task]) -> list[Task]:
+    """Within a block, bring together the tasks whose tools and instructions are the same."""
+
+    def prefix(task: Task) -> tuple[str, str, list[str]]:
+        if task.start is None:
+            return task.policy, "", []
+        return task.policy, task.start.family, [source.table for source in task.start.tables]
+
+    return sorted(tasks, key=prefix)
+
+
+def _stratum(key: TaskKey) -> Stratum:
+    return key.capability_id, key.domain
+
+
+def _draw(*parts: object) -> float:
+    """A number in [0, 1) fixed by `parts`, the same on every machine and Python version."""
+    digest = blake2b("\0".join(map(str, parts)).encode(errors="surrogatepass"), digest_size=6).digest()
+    return int.from_bytes(digest) / 2**48

@@ -1,0 +1,68 @@
+"""The program of a worker process."""
+
+import os
+import pickle
+import sys
+from contextlib import suppress
+from functools import partial
+from typing import Any, BinaryIO
+
+from anyio import CapacityLimiter, to_thread
+
+from vakra_engine.data.errors import VakraError
+from vakra_engine.data.records import Task
+from vakra_engine.runs.loop import run_to_end, task_group
+from vakra_engine.runs.workers.messages import Response, failure, open_briefed_player, respond
+from vakra_engine.runs.workers.processes import LENGTH_BYTES, framed
+
+
+def _read(requests: BinaryIO) -> Any:
+    """The next request, or None once the parent has gone."""
+    length = int.from_bytes(requests.read(LENGTH_BYTES))
+    body = requests.read(length)
+    return pickle.loads(body) if body and len(body) == length else None
+
+
+async def _serve(requests: BinaryIO, responses: BinaryIO) -> None:
+    def send(number: int, response: Response) -> None:
+        with suppress(BrokenPipeError):
+            responses.write(framed((number, response)))
+            responses.flush()
+
+    async def play(number: int, task: Task, trial: int) -> None:
+        send(number, await respond(player, task, trial))
+
+    if (opening := _read(requests)) is None:
+        return
+    greeting, briefing = opening
+    own_thread = CapacityLimiter(1)
+    try:
+        async with open_briefed_player(briefing) as player, task_group() as group:
+            send(greeting, Response(player.capacity))
+            while request := await to_thread.run_sync(
+                _read, requests, limiter=own_thread, abandon_on_cancel=True
+            ):
+                group.start_soon(play, *request)
+            group.cancel_scope.cancel()
+    except VakraError as error:
+        send(greeting, failure(error))
+
+
+def main() -> None:
+    # The pipes move aside, so that an agent that prints or reads cannot break into them.
+    requests, responses = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    os.dup2(2, 1)
+    status = 1
+    try:
+        run_to_end(partial(_serve, requests, responses))
+        status = 0
+    except Exception:
+        sys.excepthook(*sys.exc_info())
+    finally:
+        sys.stdout.flush()
+        os._exit(status)  # a thread may still be waiting for a request
+
+
+if __name__ == "__main__":
+    main()

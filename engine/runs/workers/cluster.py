@@ -1,0 +1,148 @@
+"""Workers as actors on a running Ray cluster. Ray places them, restarts them and repeats their tasks."""
+
+import asyncio
+import logging
+import os
+import socket
+import threading
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager, suppress
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+
+import anyio
+from anyio import to_thread
+
+from vakra_engine.data.errors import VakraError, missing_extra
+from vakra_engine.data.records import Task
+from vakra_engine.runs.player import Player
+from vakra_engine.runs.settings import MAX_CONCURRENCY
+from vakra_engine.runs.workers import messages
+from vakra_engine.runs.workers.messages import MAX_LOSSES, Briefing, Response, Worker
+
+_CONNECT_TIMEOUT_S = 5
+_GRACE_S = 5
+_START_ONE = "Start one with `ray start --head`, and give its address with --ray-address or RAY_ADDRESS."
+_connecting = threading.Lock()  # the runs of a sweep share one connection
+
+
+class _Actor:
+    """Runs on a node. The player opens on first use, so a restarted actor needs no word from the parent."""
+
+    def __init__(self, briefing: Briefing, folder: Path, cache: str | None) -> None:
+        if folder.is_dir():
+            os.chdir(folder)  # where the user's agent and .env are
+        if cache:
+            os.environ.setdefault("VAKRA_CACHE", cache)
+        self._briefing = briefing
+        self._closing = asyncio.Event()
+        self._opened = asyncio.Event()
+        self._player: Player | Response = Response()
+        self._holder: asyncio.Task[None] | None = None
+
+    async def start(self) -> Response:
+        player = await self._open()
+        return player if isinstance(player, Response) else Response(player.capacity)
+
+    async def play(self, task: Task, trial: int) -> Response:
+        player = await self._open()
+        return player if isinstance(player, Response) else await messages.respond(player, task, trial)
+
+    async def close(self) -> None:
+        self._closing.set()
+        if self._holder:
+            await self._holder
+
+    async def _open(self) -> Player | Response:
+        self._holder = self._holder or asyncio.create_task(self._hold())
+        await self._opened.wait()
+        return self._player
+
+    async def _hold(self) -> None:
+        """One task enters and leaves the player's context, as anyio requires."""
+        try:
+            async with messages.open_briefed_player(self._briefing) as self._player:
+                self._opened.set()
+                await self._closing.wait()
+        except Exception as error:
+            problem = f"A Ray worker on {socket.gethostname()} could not start: {error}"
+            self._player = messages.failure(VakraError(problem))
+            self._opened.set()
+
+
+class _RayWorker:
+    def __init__(self, actor: Any) -> None:
+        self._actor = actor
+
+    async def start(self) -> Response:
+        return await _outcome(self._actor.start.remote(), "starting")
+
+    async def play(self, task: Task, trial: int) -> Response:
+        return await _outcome(self._actor.play.remote(task, trial), f"it held task {task.key.uuid!r}")
+
+
+async def connect(address: str | None) -> int:
+    """Join the cluster, and count its CPUs. It never starts one."""
+    return await to_thread.run_sync(_connect, address or os.environ.get("RAY_ADDRESS") or "auto")
+
+
+@asynccontextmanager
+async def open_workers(briefing: Briefing, count: int) -> AsyncIterator[Sequence[Worker]]:
+    import ray
+
+    actor_class = ray.remote(
+        max_restarts=-1,
+        max_task_retries=MAX_LOSSES,
+        max_concurrency=MAX_CONCURRENCY,
+        scheduling_strategy="SPREAD",
+    )(_Actor)
+    actors = [actor_class.remote(briefing, Path.cwd(), os.environ.get("VAKRA_CACHE")) for _ in range(count)]
+    try:
+        yield [_RayWorker(actor) for actor in actors]
+    finally:
+        with anyio.move_on_after(_GRACE_S, shield=True), suppress(ray.exceptions.RayError):
+            await asyncio.gather(*(actor.close.remote() for actor in actors))
+        for actor in actors:
+            ray.kill(actor)
+
+
+async def _outcome(reference: Any, activity: str) -> Response:
+    import ray
+
+    try:
+        response: Response = await reference
+    except ray.exceptions.RayError as error:
+        last_line = str(error).strip().rpartition("\n")[2]
+        raise VakraError(
+            f"A Ray worker failed while {activity}: {last_line}",
+            "Check that every node is up and has this version of vakra-engine, then repeat the command.",
+        ) from error
+    return response
+
+
+def _connect(address: str) -> int:
+    try:
+        import ray
+    except ImportError:
+        raise missing_extra("--executor ray", "ray") from None
+    with _connecting:
+        try:
+            if not ray.is_initialized():
+                _check_reachable(address)
+                ray.init(address=address, log_to_driver=False, logging_level=logging.ERROR)
+        except (OSError, ValueError, RuntimeError) as error:
+            where = "on this machine" if address == "auto" else f"at {address} ({error})"
+            raise VakraError(f"No Ray cluster answers {where}.", _START_ONE) from error
+    if not (cpus := int(ray.cluster_resources().get("CPU", 0))):
+        raise VakraError("The Ray cluster has no CPUs for workers.", "Add a node with `ray start --address`.")
+    return cpus
+
+
+def _check_reachable(address: str) -> None:
+    """Ray itself goes on trying a dead address for many minutes."""
+    if address != "auto":
+        parts = urlsplit(address if "://" in address else f"//{address}")
+        if parts.port is None:
+            raise ValueError("expected HOST:PORT")
+        socket.create_connection((parts.hostname, parts.port), _CONNECT_TIMEOUT_S).close()

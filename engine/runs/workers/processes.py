@@ -1,0 +1,122 @@
+"""Workers as child processes, spoken to in pickles over their standard input and output."""
+
+import itertools
+import logging
+import pickle
+import sys
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager, suppress
+from typing import Any
+
+import anyio
+from anyio.abc import Process, TaskGroup
+from anyio.streams.buffered import BufferedByteReceiveStream
+
+from vakra_engine.data.records import Task
+from vakra_engine.runs.loop import task_group
+from vakra_engine.runs.workers.messages import MAX_LOSSES, Briefing, Response, Worker, keeps_dying
+
+LENGTH_BYTES = 8
+_GRACE_S = 5
+_COMMAND = (sys.executable, "-P", "-m", f"{__package__}.child")
+_log = logging.getLogger(__name__)
+
+
+def framed(message: object) -> bytes:
+    body = pickle.dumps(message, pickle.HIGHEST_PROTOCOL)
+    return len(body).to_bytes(LENGTH_BYTES) + body
+
+
+class _Child:
+    """The life of one process."""
+
+    def __init__(self, process: Process) -> None:
+        self.process = process
+        self.is_dead = False
+        self._numbers = itertools.count()
+        self._waiting: dict[int, anyio.Event] = {}
+        self._responses: dict[int, Response] = {}
+        self._sending = anyio.Lock(fast_acquire=True)
+
+    async def ask(self, *request: Any) -> Response | None:
+        """None if the process dies first."""
+        if self.is_dead:
+            return None
+        assert self.process.stdin is not None
+        number = next(self._numbers)
+        answered = self._waiting[number] = anyio.Event()
+        with suppress(anyio.BrokenResourceError, anyio.ClosedResourceError, OSError):  # `listen` sees it too
+            async with self._sending:
+                await self.process.stdin.send(framed((number, *request)))
+        await answered.wait()
+        return self._responses.pop(number, None)
+
+    async def listen(self) -> None:
+        assert self.process.stdout is not None
+        stream = BufferedByteReceiveStream(self.process.stdout)
+        try:
+            with suppress(anyio.IncompleteRead):
+                while True:
+                    length = int.from_bytes(await stream.receive_exactly(LENGTH_BYTES))
+                    number, self._responses[number] = pickle.loads(await stream.receive_exactly(length))
+                    self._waiting.pop(number).set()
+        finally:
+            self.is_dead = True
+            for answered in self._waiting.values():
+                answered.set()
+            await self._stop()
+
+    async def _stop(self) -> None:
+        """The end of its input tells a child to finish, which also covers a parent that was killed."""
+        assert self.process.stdin is not None
+        with anyio.move_on_after(_GRACE_S, shield=True), suppress(anyio.BrokenResourceError, OSError):
+            await self.process.stdin.aclose()
+            await self.process.wait()
+        with anyio.CancelScope(shield=True):
+            if self.process.returncode is None:
+                with suppress(ProcessLookupError):
+                    self.process.kill()
+            await self.process.wait()
+
+
+class _ProcessWorker:
+    def __init__(self, briefing: Briefing, group: TaskGroup) -> None:
+        self._briefing = briefing
+        self._group = group
+        self._child: _Child | None = None
+        self._greeting = Response()
+        self._starting = anyio.Lock(fast_acquire=True)
+
+    async def start(self) -> Response:
+        await self._living_child()
+        return self._greeting
+
+    async def play(self, task: Task, trial: int) -> Response:
+        for _ in range(MAX_LOSSES + 1):
+            if response := await (await self._living_child()).ask(task, trial):
+                return response
+        raise keeps_dying(f"it held task {task.key.uuid!r}")
+
+    async def _living_child(self) -> _Child:
+        async with self._starting:
+            if self._child and not self._child.is_dead:
+                return self._child
+            if self._child:
+                _log.warning("A worker died. Its tasks go to a new one.")
+            for _ in range(MAX_LOSSES + 1):
+                # In a session of its own, so that Ctrl-C reaches only the parent, which stops it in order.
+                self._child = _Child(await anyio.open_process(_COMMAND, stderr=None, start_new_session=True))
+                self._group.start_soon(self._child.listen)
+                if greeting := await self._child.ask(self._briefing):
+                    if greeting.error:
+                        raise greeting.error
+                    self._greeting = greeting
+                    return self._child
+            raise keeps_dying("starting")
+
+
+@asynccontextmanager
+async def open_workers(briefing: Briefing, count: int) -> AsyncIterator[Sequence[Worker]]:
+    async with task_group() as group:
+        yield [_ProcessWorker(briefing, group) for _ in range(count)]
+        group.cancel_scope.cancel()
