@@ -87,7 +87,7 @@ def regressions(comparison: Comparison) -> list[str]:
     return reasons
 
 
-def mismatches(baseline: RunInfo, other: RunInfo, folder: Path) -> Iterator[str]:
+def mismatches(baseline: RunInfo, other: RunInfo, folder: Path | str) -> Iterator[str]:
     for verb, ours, theirs in (
         ("played", baseline.rules, other.rules),
         ("scored", identity.rules_of(baseline), identity.rules_of(other)),

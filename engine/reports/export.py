@@ -16,7 +16,7 @@ from vakra_engine.data.records import CAPABILITIES
 from vakra_engine.reports.records import Report
 from vakra_engine.reports.results_file import write_results
 from vakra_engine.reports.submission import CallSequence, Record, ToolCall, Turn
-from vakra_engine.reports.summary import report_of
+from vakra_engine.reports.summary import quick_report
 from vakra_engine.store.queries import ERROR_ENDINGS, domains
 from vakra_engine.store.reader import RunReader
 from vakra_engine.store.records import Trajectory
@@ -86,7 +86,7 @@ def _checked_reports(runs: Sequence[Path], trial: int) -> list[Report]:
                         f"{owners[number]} and {run} both hold capability {number}.", "Export them apart."
                     )
                 owners[number] = run
-            reports.append(report_of(reader))
+            reports.append(quick_report(reader))
     if len({(report.agent, report.model, report.rules, report.split) for report in reports}) > 1:
         raise VakraError("These runs differ in agent, model, rules or split.", "Export them apart.")
     return reports

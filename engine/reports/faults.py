@@ -1,5 +1,6 @@
 """How an agent coped with injected faults."""
 
+from collections.abc import Iterable
 from pathlib import Path
 
 from vakra_engine.data.errors import VakraError
@@ -13,7 +14,9 @@ from vakra_engine.store.reader import RunReader, runs_in
 from vakra_engine.tool_runtime.faults import tally
 
 
-def fault_report(reader: RunReader, fault_free: Path | None) -> FaultReport | None:
+def fault_report(
+    reader: RunReader, fault_free: Path | None, among: Iterable[Path] | None = None
+) -> FaultReport | None:
     if not reader.info.faults:
         if fault_free:
             raise VakraError(
@@ -30,7 +33,7 @@ def fault_report(reader: RunReader, fault_free: Path | None) -> FaultReport | No
         wasted += found.wasted_calls
         partial += answered and found.partial_data
         unapproved += answered and found.unapproved
-    twin = fault_free or find_fault_free(reader.folder, reader.info)
+    twin = fault_free or find_fault_free(reader.folder, reader.info, among)
     return FaultReport(
         profile=reader.info.faults,
         struck=struck,
@@ -44,9 +47,9 @@ def fault_report(reader: RunReader, fault_free: Path | None) -> FaultReport | No
     )
 
 
-def find_fault_free(run: Path, info: RunInfo) -> Path | None:
-    """The run in the same parent folder that differs only in having no faults."""
-    for folder in runs_in(run.parent if run.name not in ("", "..") else run.resolve().parent):
+def find_fault_free(run: Path, info: RunInfo, among: Iterable[Path] | None = None) -> Path | None:
+    """The run that differs only in having no faults, by default from the same parent folder."""
+    for folder in among or runs_in(run.parent if run.name not in ("", "..") else run.resolve().parent):
         try:
             with RunReader(folder) as other:
                 alike = _played_by(other.info) == _played_by(info) and not any(

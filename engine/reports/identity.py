@@ -7,10 +7,12 @@ BASELINES = {"oracle": "plays gold, not a model", "lexical": "matches words, not
 
 
 def title_of(info: RunInfo) -> str:
-    if info.agent not in BASELINES:
-        return info.label
-    what = BASELINES[info.agent]
-    return f"{info.label} ({what})" if info.agent in info.label else f"{info.label} ({info.agent}: {what})"
+    title = info.label
+    if what := BASELINES.get(info.agent):
+        title += f" ({what})" if info.agent in info.label else f" ({info.agent}: {what})"
+    if info.faults and info.faults not in info.label:
+        title += f" with faults: {info.faults}"
+    return title
 
 
 def rules_of(info: RunInfo) -> str:

@@ -5,6 +5,8 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from statistics import fmean
 
+from msgspec import structs
+
 from vakra_engine.reports import identity, scores
 from vakra_engine.reports.faults import fault_report
 from vakra_engine.reports.records import CauseCount, Latency, Report, Score, Spending
@@ -27,6 +29,11 @@ def build_report(run: Path | str, *, fault_free: Path | str | None = None) -> Re
 
 
 def report_of(reader: RunReader, fault_free: Path | None = None) -> Report:
+    return structs.replace(quick_report(reader), faults=fault_report(reader, fault_free))
+
+
+def quick_report(reader: RunReader) -> Report:
+    """All but the part on faults, for which every trajectory must be read."""
     info = reader.info
     groups = queries.task_groups(reader)
     totals = queries.totals(reader)
@@ -57,7 +64,7 @@ def report_of(reader: RunReader, fault_free: Path | None = None) -> Report:
         tags=tags,
         reliability=scores.reliability(scored),
         usage=_spending(totals, queries.durations(reader)),
-        faults=fault_report(reader, fault_free),
+        faults=None,
     )
 
 

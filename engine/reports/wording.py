@@ -43,6 +43,11 @@ def percent(share: float) -> str:
     return f"{min(max(share, 0.001), 0.999) if 0 < share < 1 else share:.1%}"
 
 
+def out_of_100(share: float) -> str:
+    """As the leaderboard prints a score: two decimals, with halves rounded up."""
+    return f"{share * 100 + 1e-9:.2f}"
+
+
 def points(difference: float) -> str:
     return f"{difference * 100:+.1f}"
 
@@ -88,12 +93,12 @@ def accuracy_sentence(score: Score) -> str:
 
 
 def leaderboard_sentence(board: LeaderboardScore) -> str:
-    sentence = f"Leaderboard score {board.score * 100:.2f}"
+    sentence = f"Leaderboard score {out_of_100(board.score)}"
     if board.upper_bound > board.score:
-        sentence += f" (up to {board.upper_bound * 100:.2f})"
+        sentence += f" (up to {out_of_100(board.upper_bound)})"
     if board.missing_capabilities:
         sentence += (
             f", from only {len(board.by_capability)} of the 4 capabilities; "
-            f"{board.with_missing_as_zero * 100:.2f} with the others as zero"
+            f"{out_of_100(board.with_missing_as_zero)} with the others as zero"
         )
     return f"{sentence}."

@@ -173,8 +173,8 @@ def list_results(
     *,
     text: str = "",
     order: str = "task",
-    offset: int = 0,
-    limit: int = -1,
+    page: int = 1,
+    size: int,
 ) -> Listing:
     """Trajectories that pass `filters` (named in `FILTERS`) and hold every word of `text`."""
     conditions = [f"{FILTERS[name]} = ?" for name in filters]
@@ -187,8 +187,11 @@ def list_results(
         values += ["%" + word.replace("!", "!!").replace("%", "!%").replace("_", "!_") + "%"] * len(columns)
     source = f"results{' JOIN texts USING (id)' if text else ''} WHERE {' AND '.join(conditions) or 1}"
     [total] = reader.connection.execute(f"SELECT count(*) FROM {source}", values).fetchone()
-    page = f"id IN (SELECT id FROM {source} ORDER BY {ORDERS[order]} LIMIT ? OFFSET ?)"
-    return Listing(total, _listed(reader, page, [*values, limit, offset], order) if total else [])
+    if not total:
+        return Listing(0, [])
+    offset = size * min(max(page - 1, 0), (total - 1) // size)
+    on_page = f"id IN (SELECT id FROM {source} ORDER BY {ORDERS[order]} LIMIT ? OFFSET ?)"
+    return Listing(total, _listed(reader, on_page, [*values, size, offset], order))
 
 
 def trials_of(reader: RunReader, key: TaskKey) -> list[Listed]:

@@ -1,0 +1,133 @@
+"""The viewer's routes, and its server."""
+
+import asyncio
+import contextlib
+import signal
+from collections.abc import Callable, Sequence
+from functools import partial
+from pathlib import Path
+
+from aiohttp import web
+from aiohttp.typedefs import Handler
+
+from vakra_engine.data.errors import VakraError
+from vakra_engine.data.suite import Suite
+from vakra_engine.data.upstream import find_upstream
+from vakra_engine.viewer import compare_pages, explorer, guard, run_pages, trajectory_pages
+from vakra_engine.viewer.library import Library
+from vakra_engine.viewer.query import NotFound, Query, url
+from vakra_engine.viewer.rendering import STATIC, render
+from vakra_engine.viewer.site import Site
+from vakra_engine.viewer.suites import Suites
+
+DEFAULT_PORT = 8731
+
+
+def _html(text: str, status: int = 200) -> web.Response:
+    return web.Response(text=text, status=status, content_type="text/html")
+
+
+def _redirect(address: str) -> web.Response:
+    return web.Response(status=303, headers={"Location": address})
+
+
+def _download(text: str) -> web.Response:
+    return web.Response(
+        body=text.encode(errors="backslashreplace"),
+        content_type="text/plain",
+        headers={"Content-Disposition": 'attachment; filename="response.txt"'},
+    )
+
+
+Page = Callable[[Site, Query], str]
+Wrap = Callable[[str], web.Response]
+ROUTES: dict[str, tuple[Page, Wrap]] = {
+    "/": (run_pages.leaderboard, _html),
+    "/run": (run_pages.run, _html),
+    "/tasks": (run_pages.tasks, _html),
+    "/trajectory": (trajectory_pages.trajectory, _html),
+    "/trajectory/response": (trajectory_pages.whole_response, _download),
+    "/trajectory/explore": (explorer.open_trajectory, _redirect),
+    "/compare": (compare_pages.compare, _html),
+    "/compare/task": (compare_pages.flip, _html),
+    "/explorer": (explorer.explorer, _html),
+    "/explorer/change": (explorer.change_chain, _redirect),
+}
+
+
+def open_site(runs: Sequence[Path], suite: Path | None, split: str, upstream: Path | None) -> Site:
+    """A mistyped suite or copy of upstream is refused here, before the browser opens."""
+    if suite:
+        Suite(suite, split).keys(max_per_domain=1)
+    find_upstream(upstream)
+    library = Library(runs)
+    return Site(library, Suites(library, suite, split, upstream))
+
+
+def create_app(site: Site) -> web.Application:
+    app = web.Application(middlewares=[guard.refuse_foreign, _explain_errors])
+    app.on_response_prepare.append(guard.add_headers)
+    for path, (page, wrap) in ROUTES.items():
+        app.router.add_get(path, partial(_answer, site, page, wrap))
+    app.router.add_get("/compare/ticked", _compare_ticked)
+    for file in STATIC.iterdir():
+        app.router.add_get(f"/static/{file.name}", partial(_send_file, file))
+    return app
+
+
+async def serve(site: Site, port: int | None, ready: Callable[[str], None]) -> None:
+    """Serve on loopback until interrupted. Without a port, the usual one is used if it is free."""
+    limit = 2 * explorer.MAX_ADDRESS
+    runner = web.AppRunner(
+        create_app(site), access_log=None, shutdown_timeout=1, max_line_size=limit, max_field_size=limit
+    )
+    await runner.setup()
+    stopped = asyncio.Event()
+    with contextlib.suppress(NotImplementedError):  # Windows has no such handlers
+        asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, stopped.set)
+    try:
+        await _listen(runner, [DEFAULT_PORT, 0] if port is None else [port])
+        ready(f"http://{guard.LOOPBACK}:{runner.addresses[0][1]}/")
+        await stopped.wait()
+    finally:
+        await runner.cleanup()
+        site.suites.close()
+
+
+async def _listen(runner: web.AppRunner, ports: Sequence[int]) -> None:
+    for port in ports:
+        try:
+            await web.TCPSite(runner, guard.LOOPBACK, port).start()
+            return
+        except OSError as error:
+            if port == ports[-1]:
+                raise VakraError(
+                    f"Cannot listen on port {port}: {error.strerror}.", "Choose another --port."
+                ) from error
+
+
+async def _answer(site: Site, page: Page, wrap: Wrap, request: web.Request) -> web.Response:
+    return wrap(await asyncio.to_thread(page, site, request.query))
+
+
+async def _send_file(file: Path, _request: web.Request) -> web.FileResponse:
+    # Windows' registry may map .js and .css to other types, which `nosniff` would then block.
+    kinds = {".js": "text/javascript", ".css": "text/css", ".svg": "image/svg+xml"}
+    return web.FileResponse(file, headers={"Content-Type": kinds[file.suffix]})
+
+
+async def _compare_ticked(request: web.Request) -> web.Response:
+    ticked = request.query.getall("run", [])
+    return _redirect(url("/compare", dict(zip(("baseline", "run"), ticked, strict=False))))
+
+
+@web.middleware
+async def _explain_errors(request: web.Request, handler: Handler) -> web.StreamResponse:
+    try:
+        return await handler(request)
+    except web.HTTPNotFound:
+        return _html(
+            render("error", problem=NotFound("There is no such page.", "Start from the leaderboard.")), 404
+        )
+    except VakraError as problem:
+        return _html(render("error", problem=problem), 404 if isinstance(problem, NotFound) else 400)

@@ -1,0 +1,59 @@
+"""Two runs, and the tasks that flipped between them."""
+
+from collections.abc import Sequence
+
+from vakra_engine.data.records import TaskKey
+from vakra_engine.reports.compare import compare_sides, mismatches
+from vakra_engine.reports.records import Change
+from vakra_engine.store import queries
+from vakra_engine.store.reader import RunReader
+from vakra_engine.viewer.alignment import align
+from vakra_engine.viewer.library import Run
+from vakra_engine.viewer.query import Query, choice, number, pages
+from vakra_engine.viewer.rendering import render
+from vakra_engine.viewer.site import Site
+from vakra_engine.viewer.trajectory_pages import CALLS_ON_A_PAGE, read_played
+
+FLIPS_ON_A_PAGE = 30
+
+
+def compare(site: Site, query: Query) -> str:
+    context = {"query": query, "names": list(site.library.folders())}
+    if not (query.get("baseline") and query.get("run")):
+        return render("compare", **context, comparison=None, mixed=[])
+    baseline, other = site.library.run(query["baseline"]), site.library.run(query["run"])
+    mixed = list(mismatches(baseline.info, other.info, other.name))
+    if mixed and not query.get("mixed"):
+        return render("compare", **context, comparison=None, mixed=mixed)
+    comparison = compare_sides([baseline.side, other.side], allow_mixed=True)
+    show = choice(query, "show", ("all", "worse", "better"))
+    changes = [
+        change
+        for change in comparison.differences[0].changes
+        if show == "all" or (change.after > change.before) == (show == "better")
+    ]
+    shown = pages(query, FLIPS_ON_A_PAGE, len(changes))
+    changes = changes[shown.rows]
+    before = _telling_trials(baseline, changes, [change.before > change.after for change in changes])
+    after = _telling_trials(other, changes, [change.after > change.before for change in changes])
+    flips = list(zip(changes, before, after, strict=True))
+    return render("compare", **context, comparison=comparison, mixed=[], show=show, flips=flips, pages=shown)
+
+
+def flip(site: Site, query: Query) -> str:
+    baseline, other = site.library.run(query.get("baseline", "")), site.library.run(query.get("run", ""))
+    before, after = read_played(baseline, query, number(query, "baseline_trial")), read_played(other, query)
+    pairs = align(before.trajectory.steps, after.trajectory.steps)
+    shown = pages(query, CALLS_ON_A_PAGE, len(pairs))
+    sides = ((baseline, before), (other, after))
+    return render("flip", query=query, sides=sides, pairs=pairs[shown.rows], pages=shown)
+
+
+def _telling_trials(run: Run, changes: Sequence[Change], passing: Sequence[bool]) -> list[queries.Listed]:
+    """For each task, a trial that shows the change: it passes only on the better side."""
+    chosen = []
+    with RunReader(run.folder) as reader:
+        for change, passes in zip(changes, passing, strict=True):
+            trials = queries.trials_of(reader, TaskKey(change.capability_id, change.domain, change.uuid))
+            chosen.append(next((trial for trial in trials if (trial.outcome == "pass") == passes), trials[0]))
+    return chosen

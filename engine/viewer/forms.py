@@ -1,0 +1,127 @@
+"""Makes a form from a tool's schema, and a call's arguments from the filled form."""
+
+import json
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+from vakra_engine.data.errors import VakraError
+from vakra_engine.viewer.alignment import HANDLE_ARGUMENTS
+from vakra_engine.viewer.results import as_json
+
+FIELD_PREFIX = "argument."
+
+
+class Field(NamedTuple):
+    name: str
+    types: tuple[str, ...]
+    required: bool
+    description: str
+    default: str
+    choices: tuple[str, ...]
+    suggestions: tuple[str, ...]
+    value: str
+
+
+def form_fields(
+    schema: Mapping[str, Any], arguments: Mapping[str, Any], handles: Sequence[str], columns: Sequence[str]
+) -> list[Field]:
+    """A field for each parameter, and for each of `arguments` that the tool does not have."""
+    fields = []
+    parameters = _parameters(schema)
+    for name in dict.fromkeys([*parameters, *arguments]):
+        parameter = parameters.get(name, {})
+        variants = _variants(parameter, schema)
+        types = _types(variants)
+        value = _written(arguments[name], types) if name in arguments else ""
+        choices = [_written(choice, types) for choice in _choices(variants)]
+        if name in HANDLE_ARGUMENTS and handles and not value:
+            value = handles[-1]
+        fields.append(
+            Field(
+                name=name,
+                types=types,
+                required=name in schema.get("required", ()),
+                description=str(
+                    parameter.get("description", "" if name in parameters else "Not a parameter.")
+                ),
+                default=as_json(parameter["default"]) if "default" in parameter else "",
+                choices=tuple(dict.fromkeys([*choices, value] if choices and value else choices)),
+                suggestions=tuple(
+                    handles if name in HANDLE_ARGUMENTS else columns if name == "key_name" else ()
+                ),
+                value=value,
+            )
+        )
+    return fields
+
+
+def read_arguments(schema: Mapping[str, Any], form: Mapping[str, str]) -> dict[str, Any]:
+    """A blank field leaves its argument out."""
+    parameters = _parameters(schema)
+    arguments = {}
+    for key, text in form.items():
+        if key.startswith(FIELD_PREFIX) and text:
+            name = key.removeprefix(FIELD_PREFIX)
+            arguments[name] = _read(text, _types(_variants(parameters.get(name, {}), schema)))
+    return arguments
+
+
+def _read(text: str, types: tuple[str, ...]) -> Any:
+    """Text is read as JSON where that gives a type the tool takes. Quotes always make it text."""
+    try:
+        value = json.loads(text)
+    except ValueError:
+        return text
+    except RecursionError as error:
+        raise VakraError("An argument is nested too deeply.", "Go back and simplify it.") from error
+    names = {
+        str: {"string"},
+        bool: {"boolean"},
+        int: {"integer", "number"},
+        float: {"number"},
+        list: {"array"},
+        dict: {"object"},
+        type(None): {"null"},
+    }[type(value)]
+    return value if "string" not in types or names.intersection(types) else text
+
+
+def _written(value: Any, types: tuple[str, ...]) -> str:
+    """The plainest text that reads back as `value`."""
+    if isinstance(value, str) and value and value.isprintable() and _read(value, types) == value:
+        return value
+    return as_json(value)
+
+
+def _parameters(schema: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
+    return {
+        name: found if isinstance(found, dict) else {} for name, found in schema.get("properties", {}).items()
+    }
+
+
+def _variants(parameter: Mapping[str, Any], schema: Mapping[str, Any]) -> list[Mapping[str, Any]]:
+    """The alternatives of a union, with references into `$defs` followed."""
+    variants = parameter.get("anyOf") or parameter.get("oneOf") or parameter.get("allOf") or [parameter]
+    definitions = schema.get("$defs", {})
+    return [definitions.get(variant.get("$ref", "").rpartition("/")[2], variant) for variant in variants]
+
+
+def _types(variants: Sequence[Mapping[str, Any]]) -> tuple[str, ...]:
+    names: list[str] = []
+    for variant in variants:
+        declared = variant.get("type", [])
+        names += [declared] if isinstance(declared, str) else declared
+    return tuple(dict.fromkeys(names))
+
+
+def _choices(variants: Sequence[Mapping[str, Any]]) -> list[Any]:
+    """Every value that the parameter takes, or none if they cannot be listed."""
+    choices: list[Any] = []
+    for variant in variants:
+        if "enum" in variant or "const" in variant:
+            choices += variant.get("enum") or [variant.get("const")]
+        elif variant.get("type") == "boolean":
+            choices += [True, False]
+        elif variant.get("type") != "null":
+            return []
+    return choices

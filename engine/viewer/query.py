@@ -1,0 +1,67 @@
+"""Reads a page's state from its URL, and writes it back."""
+
+import math
+from collections.abc import Collection, Mapping
+from typing import Any, NamedTuple
+from urllib.parse import urlencode
+
+from vakra_engine.data.errors import VakraError
+from vakra_engine.data.records import TaskKey
+
+Query = Mapping[str, str]
+MAX_DIGITS = 9
+
+
+class NotFound(VakraError):
+    pass
+
+
+class Pages(NamedTuple):
+    number: int  # from 1
+    size: int
+    total: int
+
+    @property
+    def last(self) -> int:
+        return max(1, math.ceil(self.total / self.size))
+
+    @property
+    def rows(self) -> slice:
+        return slice((self.number - 1) * self.size, self.number * self.size)
+
+
+def url(path: str, *states: Mapping[str, Any], **changes: Any) -> str:
+    """Later values replace earlier ones, and None or "" removes a name."""
+    merged = {name: value for state in (*states, changes) for name, value in state.items()}
+    query = urlencode(
+        {name: value for name, value in merged.items() if value not in (None, "")}, errors="replace"
+    )
+    return f"{path}?{query}" if query else path
+
+
+def number(query: Query, name: str, default: int = 0) -> int:
+    text = query.get(name) or str(default)
+    if not text.isdecimal() or len(text) > MAX_DIGITS:
+        raise VakraError(f"In this address, {name} is '{text[:40]}'.", "It must be a whole number.")
+    return int(text)
+
+
+def choice(query: Query, name: str, choices: Collection[str]) -> str:
+    """The first of `choices` is the default."""
+    value = query.get(name) or next(iter(choices))
+    if value not in choices:
+        raise VakraError(f"In this address, {name} is '{value[:40]}'.", f"Choose from: {', '.join(choices)}.")
+    return value
+
+
+def pages(query: Query, size: int, total: int, default: int = 1) -> Pages:
+    asked = Pages(number(query, "page", default), size, total)
+    return asked._replace(number=min(max(1, asked.number), asked.last))
+
+
+def task_key(query: Query) -> TaskKey:
+    return TaskKey(number(query, "capability"), query.get("domain", ""), query.get("uuid", ""))
+
+
+def task_state(key: TaskKey) -> dict[str, Any]:
+    return {"capability": key.capability_id, "domain": key.domain, "uuid": key.uuid}

@@ -1,0 +1,63 @@
+"""Fills the templates. Everything is escaped: suites and models write most of what is shown."""
+
+from collections.abc import Iterable
+from pathlib import Path, PureWindowsPath
+from typing import Any
+
+import jinja2
+
+from vakra_engine.data.records import CAPABILITIES
+from vakra_engine.data.text import printable
+from vakra_engine.reports import identity, tables, wording
+from vakra_engine.viewer import alignment, query, results
+
+STATIC = Path(__file__).parent / "static"
+STYLE_SHEETS = ("base.css", "charts.css", "calls.css")
+
+
+def _labelled(values: Iterable[Any], filter_name: str) -> list[tuple[Any, Any]]:
+    return [(value, _templates.call_filter(filter_name, value)) for value in values]
+
+
+_templates = jinja2.Environment(
+    loader=jinja2.PackageLoader("vakra_engine.viewer"),
+    autoescape=True,
+    undefined=jinja2.StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+    auto_reload=False,
+)
+_templates.filters |= {
+    "percent": wording.percent,
+    "out_of_100": wording.out_of_100,
+    "points": wording.points,
+    "interval": wording.interval,
+    "dollars": wording.dollars,
+    "seconds": wording.seconds,
+    "p_value": wording.p_value,
+    "counted": wording.counted,
+    "spaced": wording.spaced,
+    "capability": wording.capability_label,
+    "title_of": identity.title_of,
+    "rules_of": identity.rules_of,
+    "labelled": _labelled,
+    "thousands": "{:,}".format,
+    "width": "{:.2%}".format,
+    "shortened": results.shortened,
+    "folder_name": lambda path: PureWindowsPath(path).name,  # it splits at either kind of slash
+}
+_templates.globals |= {
+    "CAPABILITIES": CAPABILITIES,
+    "CAUSES": wording.CAUSES,
+    "TAGS": wording.TAGS,
+    "STYLE_SHEETS": STYLE_SHEETS,
+    "url": query.url,
+    "task_state": query.task_state,
+    "tables": tables,
+    "show_result": results.show_result,
+    "compared_arguments": alignment.compared_arguments,
+}
+
+
+def render(template: str, **context: Any) -> str:
+    return printable(_templates.get_template(f"{template}.html").render(context))

@@ -1,0 +1,101 @@
+"""The leaderboard, a run's charts and its list of tasks."""
+
+from collections import defaultdict
+from statistics import fmean
+from typing import NamedTuple
+
+from vakra_engine.data.cache import content_key
+from vakra_engine.data.errors import VakraError
+from vakra_engine.data.records import CAPABILITIES
+from vakra_engine.reports.faults import fault_report
+from vakra_engine.reports.records import Report
+from vakra_engine.store import queries
+from vakra_engine.store.reader import RunReader
+from vakra_engine.viewer.query import Query, choice, number, pages
+from vakra_engine.viewer.rendering import render
+from vakra_engine.viewer.site import Site
+
+TASKS_ON_A_PAGE = 50
+MAX_SEARCH_CHARACTERS = 200
+
+
+class Standing(NamedTuple):
+    name: str
+    report: Report
+
+
+class Published(NamedTuple):
+    model: str
+    agent: str
+    score: float
+    by_capability: dict[int, float]
+
+
+def leaderboard(site: Site, query: Query) -> str:
+    standings, problems = site.library.each(lambda run: Standing(run.name, run.report))
+    # Only runs of one suite, split and set of rules are ranked together.
+    boards = defaultdict(list)
+    for standing in sorted(standings, key=lambda standing: -standing.report.overall.accuracy):
+        boards[standing.report.suite, standing.report.split, standing.report.rules].append(standing)
+    published = []
+    if query.get("published"):
+        try:
+            published = _published(site)
+        except VakraError as error:
+            problems.append(error)
+    return render(
+        "leaderboard",
+        query=query,
+        revision=content_key(
+            repr([problems, *((name, report.overall, report.state) for name, report in standings)])
+        ),
+        roots=site.library.roots,
+        boards=sorted(boards.items(), key=lambda board: (-len(board[1]), board[0])),
+        problems=problems,
+        published=published,
+    )
+
+
+def run(site: Site, query: Query) -> str:
+    chosen = site.library.run(query.get("run", ""))
+    faults = None
+    if query.get("faults"):
+        with RunReader(chosen.folder) as reader:
+            faults = fault_report(reader, None, among=site.library.folders().values())
+    return render("run", run=chosen, report=chosen.report, faults=faults)
+
+
+def tasks(site: Site, query: Query) -> str:
+    chosen = site.library.run(query.get("run", ""))
+    filters = {name: query[name] for name in queries.FILTERS if query.get(name)}
+    text = query.get("q", "")[:MAX_SEARCH_CHARACTERS]
+    order = choice(query, "order", queries.ORDERS)
+    with RunReader(chosen.folder) as reader:
+        listing = queries.list_results(
+            reader, filters, text=text, order=order, page=number(query, "page", 1), size=TASKS_ON_A_PAGE
+        )
+        domains = queries.domains(reader)
+    return render(
+        "tasks",
+        run=chosen,
+        query=query,
+        filters=filters,
+        text=text,
+        order=order,
+        orders=queries.ORDERS,
+        rows=listing.rows,
+        pages=pages(query, TASKS_ON_A_PAGE, listing.total),
+        capabilities=sorted({capability_id for capability_id, _ in domains}),
+        domains=sorted({domain for _, domain in domains}),
+    )
+
+
+def _published(site: Site) -> list[Published]:
+    entries = []
+    for entry in site.suites.upstream().leaderboard:
+        scores = {
+            number: (entry.scores.get(kind.leaderboard_key) or 0) / 100
+            for number, kind in CAPABILITIES.items()
+        }
+        entries.append(Published(entry.model, entry.agent, fmean(scores.values()), scores))
+    return sorted(entries, key=lambda entry: -entry.score)

@@ -1,0 +1,55 @@
+"""A run's charts and failures as one HTML file, with no script and nothing to fetch."""
+
+from pathlib import Path
+from typing import NamedTuple
+
+from markupsafe import Markup
+
+from vakra_engine.data.files import replace_atomically
+from vakra_engine.reports.records import CauseCount, Report
+from vakra_engine.store import queries
+from vakra_engine.store.reader import RunReader
+from vakra_engine.viewer.alignment import Pair
+from vakra_engine.viewer.rendering import STATIC, STYLE_SHEETS, render
+from vakra_engine.viewer.trajectory_pages import Played
+
+MAX_FAILURES = 300  # shared evenly among the causes, to keep the file small enough to send
+MAX_CALLS = 12
+
+
+class Failure(NamedTuple):
+    played: Played
+    pairs: list[Pair]
+    rows_left_out: int
+
+
+def write_html(report: Report, path: Path) -> None:
+    with RunReader(Path(report.run)) as reader:
+        failures = [(cause, _failures(reader, cause, limit)) for cause, limit in _allowances(report)]
+    style = Markup("\n".join((STATIC / name).read_text("utf-8") for name in STYLE_SHEETS))
+    page = render("standalone", report=report, failures=failures, style=style)
+    with replace_atomically(path) as partial:
+        partial.write_text(page, "utf-8")
+
+
+def _allowances(report: Report) -> list[tuple[CauseCount, int]]:
+    """What a rare cause does not use goes to the commoner ones."""
+    allowances: list[tuple[CauseCount, int]] = []
+    left = MAX_FAILURES
+    for cause in reversed(report.causes):
+        limit = min(cause.tasks, left // (len(report.causes) - len(allowances)))
+        allowances.append((cause, limit))
+        left -= limit
+    return allowances[::-1]
+
+
+def _failures(reader: RunReader, cause: CauseCount, limit: int) -> list[Failure]:
+    # Work is done in a shuffled order, so this draws on every domain, as the order of tasks would not.
+    rows = queries.list_results(reader, {"cause": cause.cause}, order="newest", size=limit).rows
+    failures = []
+    for record in filter(None, (reader.record(row.key, row.trial) for row in sorted(rows))):
+        played = Played(*record)
+        pairs = played.beside_gold()
+        first = max(0, min(played.row_of_failure(pairs) - MAX_CALLS // 2, len(pairs) - MAX_CALLS))
+        failures.append(Failure(played, pairs[first : first + MAX_CALLS], max(0, len(pairs) - MAX_CALLS)))
+    return failures

@@ -1,0 +1,103 @@
+// Every page works without this file. It adds the theme switch, live updates and filtering as you type.
+"use strict";
+
+const POLL_MS = 2000;
+const SLOW_MS = 400;
+const TYPING_MS = 250;
+const root = document.documentElement;
+let loadingTimer;
+let typingTimer;
+let latestRequest = 0;
+
+// Set before the first paint, so that the page does not flash in the other theme.
+if (localStorage.theme) root.dataset.theme = localStorage.theme;
+
+function say(message) {
+  clearTimeout(loadingTimer);
+  document.getElementById("status").textContent = message;
+}
+
+function sayIfSlow() {
+  clearTimeout(loadingTimer);
+  loadingTimer = setTimeout(() => say("Loading. The first use of a large run or database takes a moment."), SLOW_MS);
+}
+
+function switchTheme() {
+  const system = matchMedia("(prefers-color-scheme: dark)").matches ? "dark" : "light";
+  localStorage.theme = root.dataset.theme = (root.dataset.theme ?? system) === "dark" ? "light" : "dark";
+}
+
+// Replaces the page's [data-part] elements with those at `url`, keeping the focus and ticked boxes.
+async function refresh(url) {
+  const request = ++latestRequest;
+  let text;
+  try {
+    text = await (await fetch(url)).text();
+  } catch {
+    say("The viewer is not answering. Start it again with `vakra view`.");
+    return;
+  }
+  if (request !== latestRequest) return;
+  say("");
+  const page = new DOMParser().parseFromString(text, "text/html");
+  for (const part of document.querySelectorAll("[data-part]")) {
+    if (!part.isConnected) continue; // it went with a part around it
+    const fresh = page.getElementById(part.id);
+    if (!fresh) return location.assign(url);
+    if (fresh.dataset.part !== part.dataset.part || !fresh.dataset.part) replace(part, fresh);
+  }
+}
+
+function replace(part, fresh) {
+  const identity = (element) => element.id || element.getAttribute("href") || `${element.name}=${element.value}`;
+  const focused = part.contains(document.activeElement) ? identity(document.activeElement) : null;
+  const ticked = new Set([...part.querySelectorAll("input:checked")].map(identity));
+  part.replaceWith(fresh);
+  for (const box of fresh.querySelectorAll("input[type=checkbox]")) box.checked = ticked.has(identity(box));
+  [...fresh.querySelectorAll("a, input, select, button")].find((element) => identity(element) === focused)?.focus({ preventScroll: true });
+}
+
+async function poll() {
+  if (!document.hidden && document.querySelector("[data-live]")) await refresh(location.href);
+  setTimeout(poll, POLL_MS);
+}
+
+function filter(form) {
+  const url = new URL(form.action);
+  url.search = new URLSearchParams([...new FormData(form)].filter(([, value]) => value));
+  history.replaceState(null, "", url);
+  sayIfSlow();
+  refresh(url);
+}
+
+document.addEventListener("input", ({ target }) => {
+  if (!target.form?.matches("[data-filters]")) return;
+  clearTimeout(typingTimer);
+  typingTimer = setTimeout(() => filter(target.form), target.type === "search" ? TYPING_MS : 0);
+});
+
+document.addEventListener("keydown", (event) => {
+  const search = document.querySelector("input[type=search]");
+  if (event.key === "/" && search && !event.target.matches("input, textarea, select")) {
+    event.preventDefault();
+    search.focus();
+  }
+});
+
+document.addEventListener("submit", sayIfSlow);
+document.addEventListener("click", (event) => {
+  const link = event.target.closest("a[href^='/']:not([download])");
+  if (link && !(event.ctrlKey || event.metaKey || event.shiftKey)) sayIfSlow();
+  if (event.target.closest("#theme")) switchTheme();
+});
+addEventListener("pageshow", () => say(""));
+addEventListener("hashchange", () => say(""));
+addEventListener("DOMContentLoaded", () => {
+  document.getElementById("theme").hidden = false;
+  setTimeout(poll, POLL_MS);
+  const slowPart = document.querySelector("a[data-deferred]");
+  if (slowPart) {
+    history.replaceState(null, "", slowPart.href);
+    refresh(slowPart.href);
+  }
+});

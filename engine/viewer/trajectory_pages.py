@@ -1,0 +1,68 @@
+"""One trajectory beside gold."""
+
+from typing import NamedTuple
+
+from vakra_engine.store import queries
+from vakra_engine.store.reader import RunReader
+from vakra_engine.store.records import Outcome, Trajectory, Verdict
+from vakra_engine.viewer.alignment import Pair, align
+from vakra_engine.viewer.library import Run
+from vakra_engine.viewer.query import NotFound, Query, number, pages, task_key
+from vakra_engine.viewer.rendering import render
+from vakra_engine.viewer.site import Site
+
+CALLS_ON_A_PAGE = 40
+
+
+class Played(NamedTuple):
+    trajectory: Trajectory
+    verdict: Verdict | None
+
+    @property
+    def outcome(self) -> Outcome:
+        return queries.outcome_of(self.trajectory, self.verdict)
+
+    @property
+    def failure(self) -> Pair:
+        """The agent's and gold's steps at the first point of failure."""
+        evidence = self.verdict.evidence if self.verdict else None
+        return Pair(evidence.step, evidence.gold_step) if evidence else Pair(None, None)
+
+    def beside_gold(self) -> list[Pair]:
+        return align(self.trajectory.steps, self.verdict.gold_steps if self.verdict else (), self.failure)
+
+    def row_of_failure(self, pairs: list[Pair]) -> int:
+        step, gold_step = self.failure
+        if step is not None:
+            return next((row for row, pair in enumerate(pairs) if pair.left == step), 0)
+        return next(
+            (row for row, pair in enumerate(pairs) if gold_step is not None and pair.right == gold_step), 0
+        )
+
+
+def read_played(run: Run, query: Query, trial: int | None = None) -> Played:
+    with RunReader(run.folder) as reader:
+        record = reader.record(task_key(query), number(query, "trial") if trial is None else trial)
+    if record is None:
+        raise NotFound(f"The run '{run.name}' does not hold this task.", "Choose one from its list of tasks.")
+    return Played(*record)
+
+
+def trajectory(site: Site, query: Query) -> str:
+    run = site.library.run(query.get("run", ""))
+    played = read_played(run, query)
+    with RunReader(run.folder) as reader:
+        trials = queries.trials_of(reader, played.trajectory.key)
+    pairs = played.beside_gold()
+    shown = pages(query, CALLS_ON_A_PAGE, len(pairs), played.row_of_failure(pairs) // CALLS_ON_A_PAGE + 1)
+    return render(
+        "trajectory", run=run, query=query, played=played, trials=trials, pairs=pairs[shown.rows], pages=shown
+    )
+
+
+def whole_response(site: Site, query: Query) -> str:
+    steps = read_played(site.library.run(query.get("run", "")), query).trajectory.steps
+    index = number(query, "step")
+    if index >= len(steps):
+        raise NotFound("This trajectory has no such step.", "Open the trajectory, and choose one.")
+    return steps[index].response
