@@ -1,0 +1,101 @@
+import json
+import random
+
+import pytest
+
+from tests.support.command import vakra
+from tests.support.stored_runs import result, store_run
+from vakra_engine.data.errors import VakraError
+from vakra_engine.reports.compare import compare_runs, regressions
+
+
+@pytest.fixture
+def failing(tmp_path):
+    def store(name, failures, tasks=30, **info):
+        results = [result(task, "fail" if task in failures else "pass") for task in range(tasks)]
+        return store_run(tmp_path / name, results, **info)
+
+    return store
+
+
+def test_the_difference_lists_what_changed_with_losses_first(failing):
+    [found] = compare_runs([failing("before", {0, 1}), failing("after", {1, 2, 3})]).differences
+    assert [(change.uuid, change.after) for change in found.changes] == [("2", 0), ("3", 0), ("0", 1)]
+    assert found.difference == pytest.approx(-1 / 30)
+    assert found.low < found.difference < 0 < found.high
+    assert found.finding == "no clear difference"
+
+
+def test_a_difference_that_is_clear_alone_may_not_be_among_several_comparisons(failing):
+    baseline, worse = failing("baseline", ()), failing("worse", range(6))
+    assert compare_runs([baseline, worse]).differences[0].finding == "worse"
+    first, _ = compare_runs([baseline, worse, failing("same", ())]).differences
+    assert (first.p_value, first.adjusted_p_value) == pytest.approx((1 / 32, 1 / 16))
+    assert first.finding == "no clear difference"
+
+
+def test_equal_agents_do_not_differ_because_one_had_more_trials(tmp_path):
+    luck = random.Random(0)
+
+    def store(trials):
+        outcomes = ((task, n, luck.random() < 0.2) for task in range(400) for n in range(trials))
+        return store_run(
+            tmp_path / str(trials), [result(t, "pass" if won else "fail", trial=n) for t, n, won in outcomes]
+        )
+
+    comparison = compare_runs([store(1), store(4)])
+    assert comparison.differences[0].p_value > 0.05
+    assert "differ in their number of trials" in comparison.warnings[0]
+
+
+def test_the_gate_fails_on_a_regression_and_passes_an_improvement(failing):
+    good, bad = failing("good", ()), failing("bad", range(10))
+    done = vakra("compare", good, bad, "--fail-on-regression", expect=1)
+    assert "Worse: 100.0% to 66.7% on 30 shared tasks" in done.stdout and "Regression" in done.stderr
+    document = json.loads(vakra("compare", bad, good, "--fail-on-regression", "--json").stdout)
+    assert (document["rules"], document["differences"][0]["finding"]) == ("corrected", "better")
+
+
+def test_with_alpha_at_one_any_net_loss_fails_the_gate_and_a_tie_does_not(failing):
+    baseline = failing("baseline", {0})
+    assert regressions(compare_runs([baseline, failing("loss", {0, 1})], alpha=1))
+    assert not regressions(compare_runs([baseline, failing("tie", {1})], alpha=1))
+
+
+def test_a_run_that_died_early_cannot_pass_the_gate(failing):
+    comparison = compare_runs([failing("whole", ()), failing("died", (), tasks=3, planned=30)])
+    assert "lacks 27 tasks" in regressions(comparison)[0]
+    assert any("Unfinished: 3 of 30" in warning for warning in comparison.warnings)
+
+
+@pytest.mark.parametrize(
+    ("info", "words"),
+    [
+        ({"rules": "official"}, "played under the official rules"),
+        ({"scored_under": "official"}, "scored under the official rules"),
+        ({"split": "test"}, "of the test split"),
+        ({"suite_digests": {"2/books": "changed"}}, "another suite"),
+    ],
+)
+def test_rules_and_suites_are_mixed_only_on_request_and_with_a_warning(failing, info, words):
+    runs = [failing("one", (), suite_digests={"2/books": "first"}), failing("other", (), **info)]
+    with pytest.raises(VakraError, match=f"{words}.*--allow-mixed"):
+        compare_runs(runs)
+    assert words in compare_runs(runs, allow_mixed=True).warnings[0]
+
+
+def test_a_copy_of_the_suite_in_another_place_is_the_same_suite(failing):
+    digests = {"2/books": "same"}
+    runs = [
+        failing("here", (), suite_digests=digests),
+        failing("there", (), suite_digests=digests, suite="/other"),
+    ]
+    assert compare_runs(runs).warnings == ()
+
+
+def test_one_run_or_runs_with_no_task_in_common_are_refused(failing, tmp_path):
+    run = failing("one", ())
+    with pytest.raises(VakraError, match="two or more"):
+        compare_runs([run])
+    with pytest.raises(VakraError, match="share no task"):
+        compare_runs([run, store_run(tmp_path / "other", [result(0, domain="films")])])
