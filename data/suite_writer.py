@@ -9,8 +9,9 @@ from typing import Any
 import msgspec
 
 from vakra_engine.data.records import CAPABILITIES, OPENING_CALL, Call, Gold, GoldTurn, StartingTable, Task
+from vakra_engine.data.starting_tables import MAPPING_FILE
+from vakra_engine.data.suite import MANIFEST_FILE, SUITE_FORMAT
 
-SUITE_FORMAT = 1
 STARTING_LABEL = "starting_table_var"
 
 
@@ -29,8 +30,8 @@ def write_suite(
         shutil.copyfile(source, _with_folder(database_file(root, domain)))
     _write_by_domain(root / split, "input", ((task, _input_record(task)) for task in tasks))
     _write_by_domain(root / split, "output", ((record, _gold_record(record)) for record in gold))
-    _write_mapping(root / "mcp_tool_universe_id_mapping.yaml", tasks)
-    write_json(root / "suite.json", {"format": SUITE_FORMAT, **(manifest or {})})
+    _write_mapping(root / MAPPING_FILE, tasks)
+    write_json(root / MANIFEST_FILE, {"format": SUITE_FORMAT, **(manifest or {})})
 
 
 def database_file(root: Path, domain: str) -> Path:

@@ -1,0 +1,1 @@
+"""Builds a suite from a database of your own."""

@@ -1,0 +1,43 @@
+"""`vakra demo`."""
+
+import shlex
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from vakra_engine.cli.output import note, stdout
+
+
+def command(
+    output: Annotated[
+        Path, Option("--output", metavar="DIR", help="The folder for the suite and its runs.")
+    ] = Path("vakra-demo"),
+) -> None:
+    """Run the built-in agents on a small suite about made-up ferries. Needs no key or server.
+
+    The first run downloads a 90 MB embedding model. Without it, capability 4 is left out.
+
+    Example:
+      vakra demo
+    """
+    from vakra_engine.demo.tour import run_demo
+    from vakra_engine.reports.summary import build_report
+    from vakra_engine.reports.terminal import print_summary
+
+    note("Forging a suite from five CSV files and a handbook, then running two agents on it...")
+    demo, console = run_demo(output), stdout()
+    for folder in demo.runs:
+        console.print()
+        print_summary(build_report(folder), console)
+    suite, runs, source = (shlex.quote(str(path)) for path in (demo.suite, demo.runs[0].parent, demo.source))
+    console.print(
+        f"""
+Browse the runs:
+  vakra view {runs}
+Run a real model, served by Ollama, on the same suite:
+  vakra run --suite {suite} --provider ollama --model qwen3:8b --output {runs}/qwen3
+Forge a suite from your own data, as this one was from {source}:
+  vakra forge {source}/ferries --documents {source}/documents --output my-suite""",
+        soft_wrap=True,
+    )

@@ -1,0 +1,58 @@
+"""`vakra forge`."""
+
+import shlex
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from vakra_engine.cli.model_options import ModelFlags, with_model_flags
+from vakra_engine.cli.options import CapabilitiesOption, JsonOption
+from vakra_engine.cli.output import print_json, stdout
+
+
+@with_model_flags()
+def command(
+    database: Annotated[Path, Argument(metavar="DATABASE", help="A SQLite file, or a folder of CSV files.")],
+    output: Annotated[Path, Option("--output", metavar="SUITE", help="The folder to write the suite to.")],
+    flags: ModelFlags,
+    questions: Annotated[
+        Path | None,
+        Option("--questions", metavar="FILE", help="Question and SQL pairs, as in BIRD or Spider."),
+    ] = None,
+    documents: Annotated[
+        Path | None, Option("--documents", metavar="DIR", help="Text, Markdown or JSON Lines files.")
+    ] = None,
+    seed: Annotated[int, Option("--seed", metavar="N", help="The same seed gives the same suite.")] = 0,
+    tasks: Annotated[
+        int,
+        Option(
+            "--tasks", metavar="N", min=0, help="Tasks to generate for each capability, besides the pairs."
+        ),
+    ] = 40,
+    capability_id: CapabilitiesOption = None,
+    domain: Annotated[
+        str | None, Option("--domain", metavar="NAME", help="The domain's name. [default: the database's]")
+    ] = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Build a suite from your own database. Every task is proved by running it.
+
+    No model is needed. If you name one, it rewords the generated questions.
+
+    Example:
+      vakra forge shop.sqlite --output shop-suite
+      vakra forge csv-folder --documents notes --questions pairs.json --output my-suite
+    """
+    from vakra_engine.forge.settings import Source
+    from vakra_engine.forge.suites import forge_suite
+    from vakra_engine.forge.summary import print_domain
+
+    source = Source(database, questions, documents, domain, tasks, tuple(capability_id or (1, 2, 3, 4)))
+    report = forge_suite(source, output, seed=seed, model=flags.settings() if flags.chosen else None)
+    if as_json:
+        print_json({"suite": output, "seed": seed, "tasks": report.tasks, "domains": report.domains})
+        return
+    print_domain(report.domains[0], source, stdout())
+    stdout().print(f"\nWrote {report.tasks} tasks. Check them with:")
+    stdout().print(f"  vakra run --suite {shlex.quote(str(output))} --agent oracle", soft_wrap=True)

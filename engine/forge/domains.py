@@ -1,0 +1,135 @@
+"""Forges one domain inside a suite's folder."""
+
+import logging
+import re
+import sqlite3
+from collections.abc import Mapping
+from contextlib import closing
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
+
+from vakra_engine.data import documents
+from vakra_engine.data.catalog import write_catalog
+from vakra_engine.data.database import connect_read_only
+from vakra_engine.data.errors import VakraError
+from vakra_engine.data.rules import CORRECTED
+from vakra_engine.data.suite import Suite
+from vakra_engine.data.suite_writer import database_file, write_json
+from vakra_engine.forge.drafting import Drafter, counting
+from vakra_engine.forge.proof import Record, prove
+from vakra_engine.forge.questions.distractors import DISTRACTORS, Topic
+from vakra_engine.forge.reference import Reference
+from vakra_engine.forge.rejection import Rejected
+from vakra_engine.forge.schema.entities import read_schema
+from vakra_engine.forge.schema.records import Schema
+from vakra_engine.forge.schema.words import identifier_of
+from vakra_engine.forge.settings import DomainReport, Source, Tally
+from vakra_engine.forge.sources.database import copy_database, locate, readable_names
+from vakra_engine.forge.sources.pairs import read_pairs
+from vakra_engine.forge.sources.passages import read_passages
+from vakra_engine.tool_runtime.toolbox import Toolbox
+
+if TYPE_CHECKING:
+    from vakra_engine.models import ModelSettings
+
+# The name is also part of a tool's name, for which model servers accept nothing else.
+_DOMAIN = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]{0,57}")
+_log = logging.getLogger(__name__)
+
+
+class ForgedDomain(NamedTuple):
+    report: DomainReport
+    topic: Topic
+    records: list[Record]
+
+
+def domain_of(source: Source) -> str:
+    path = locate(source.database).resolve()
+    stem = path.name if path.is_dir() else path.stem
+    name = source.domain or (stem if _DOMAIN.fullmatch(stem) else identifier_of(stem, "data")[:58])
+    if not _DOMAIN.fullmatch(name) or name in (distractor.collection for distractor in DISTRACTORS):
+        raise VakraError(
+            f"{name!r} cannot be a domain's name.",
+            "Give --domain another, of up to 58 letters, digits, _ and -.",
+        )
+    return name
+
+
+def forge_domain(source: Source, root: Path, seed: int, model: "ModelSettings | None") -> ForgedDomain:
+    domain, origin = domain_of(source), locate(source.database)
+    wanted = source.wanted
+    pairs = read_pairs(source.questions, domain) if source.questions else []
+    passages = read_passages(source.documents) if source.documents else []
+    database = database_file(root, domain)
+    copy_database(origin, database)
+    report = DomainReport(
+        domain,
+        {c: Tally() for c in wanted},
+        {c: Tally() for c in (1, 2) if pairs and c in source.capabilities},
+        len(pairs),
+    )
+    with closing(Reference(database)) as reference:
+        drafter = Drafter(report, _schema(database, origin), reference, seed)
+        drafter.draft_pairs(pairs)
+        drafter.generate(wanted, pairs, passages)
+        _write_tools(root, drafter)
+        records = _proved(drafter, wanted, root, model)
+    if passages and wanted[4] and not report.facts:
+        _log.warning(
+            f"No fact was found in {source.documents}: its passages can be retrieved, but no question "
+            "is about them. See docs/your-own-data.md for the patterns that are read."
+        )
+    return ForgedDomain(report, drafter.topic, records)
+
+
+def _schema(database: Path, origin: Path) -> Schema:
+    with closing(connect_read_only(database)) as connection:
+        connection.text_factory = lambda raw: raw.decode(errors="replace")
+        try:
+            return read_schema(connection, readable_names(origin))
+        except sqlite3.Error as error:
+            raise VakraError(
+                f"Cannot read {origin}: {error}.", "Check it with PRAGMA integrity_check."
+            ) from error
+
+
+def _write_tools(root: Path, drafter: Drafter) -> None:
+    domain, folder = drafter.report.domain, root / documents.FOLDER
+    drafter.report.endpoints, drafter.report.passages = len(drafter.catalog), len(drafter.documents)
+    if len(drafter.catalog):
+        write_catalog(root / "catalog" / f"{domain}.json", drafter.catalog.build())
+    if not drafter.documents:
+        return
+    settings = documents.read_retriever_settings(root)
+    collections = [(other.collection, other.topic, other.documents()) for other in DISTRACTORS]
+    for name, topic, content in [*collections, (domain, drafter.topic, drafter.documents)]:
+        write_json(folder / f"{name}{documents.SUFFIX}", content)
+        settings.descriptions[name] = f"Search documents about {topic.about}."
+    settings.distractors[domain] = tuple(other.collection for other in DISTRACTORS)
+    write_json(folder / documents.SETTINGS_FILE, settings)
+
+
+def _proved(
+    drafter: Drafter, wanted: Mapping[int, int], root: Path, model: "ModelSettings | None"
+) -> list[Record]:
+    report, drafts = drafter.report, drafter.drafts
+    if model:
+        from vakra_engine.forge.rewording import reword
+
+        drafts = reword(drafts, model)
+    records: dict[str, Record] = {}
+    with Toolbox(Suite(root), CORRECTED) as toolbox:
+        for draft, original in zip(drafts, drafter.drafts, strict=True):
+            tally = (report.from_pairs if draft.from_pair else report.generated)[draft.capability_id]
+            if not draft.from_pair and tally.tasks == wanted[draft.capability_id]:
+                continue
+            with counting(tally):
+                # The catalog has grown since the walk was drafted, and may now hold a shortcut.
+                drafter.check_hops(draft.hops)
+                task, gold = prove(draft, report.domain, toolbox)
+                if task.key.uuid in records:
+                    raise Rejected("duplicate")
+                records[task.key.uuid] = task, gold
+                tally.tasks += 1
+                report.reworded += draft.last.question != original.last.question
+    return list(records.values())

@@ -1,0 +1,86 @@
+"""Candidate tasks, before the tools have proved them."""
+
+import re
+from collections.abc import Iterable
+from typing import Any
+
+from msgspec import Struct
+
+from vakra_engine.data.documents import Document
+from vakra_engine.data.records import Call
+from vakra_engine.forge.questions.hops import Hop
+from vakra_engine.forge.reference import Rows
+from vakra_engine.forge.rejection import Rejected
+from vakra_engine.forge.tools.chains import Chain
+
+_LINKING_WORDS = {"a", "an", "the", "of", "by", "for", "with", "in", "and", "is", "get", "list", "find"}
+
+
+class Move(Struct, frozen=True):
+    """A call to an endpoint or a retriever, and what it must bring back."""
+
+    call: Call
+    rows: Rows
+    passage: Document | None = None
+
+
+class Turn(Struct, frozen=True):
+    question: str
+    rows: Rows  # the answer, found without the tools
+    moves: tuple[Move, ...] = ()
+
+
+class Draft(Struct, frozen=True):
+    capability_id: int
+    turns: tuple[Turn, ...]
+    chains: tuple[Chain, ...] = ()  # capability 1: ways to answer, of which the first that works is kept
+    hops: tuple[Hop, ...] = ()
+    policy: str = ""
+    refused: bool = False
+    from_pair: bool = False
+
+    @property
+    def last(self) -> Turn:
+        return self.turns[-1]
+
+
+def mentions(text: str, value: Any) -> bool:
+    """Whether a text holds a value as whole words."""
+    spelled = str(int(value) if isinstance(value, float) and value.is_integer() else value).strip().casefold()
+    plain = re.sub(r"(?<=\d),(?=\d{3})", "", text) if not isinstance(value, str) else text
+    if not spelled or spelled not in (plain := plain.casefold()):
+        return False
+    return bool(re.search(rf"(?<!\w)(?<!\d\.){re.escape(spelled)}(?!\w|\.\d)", plain))
+
+
+def gives_away(text: str, rows: Rows) -> bool:
+    return all(mentions(text, cell) for row in rows for cell in row if cell is not None)
+
+
+def check_wording(draft: Draft) -> None:
+    """Rejects a question that states its answer, a value on the way to it, or its tool's name."""
+    last = draft.last
+    said = " ".join([*(f"{turn.question} {_spelled(turn.rows)}" for turn in draft.turns[:-1]), last.question])
+    # "Which is older, A or B?" has to name its answer.
+    is_choice = draft.from_pair and " or " in last.question
+    if not is_choice and (
+        gives_away(said, last.rows) or any(gives_away(t.question, t.rows) for t in draft.turns)
+    ):
+        raise Rejected("given_away")
+    if any(gives_away(said, move.rows) for move in last.moves[:-1]):
+        raise Rejected("skippable_hop")
+    if not draft.from_pair and any(_echoes(last.question, move.call.name) for move in last.moves):
+        raise Rejected("echoes_tool")
+
+
+def _spelled(rows: Rows) -> str:
+    return " ".join(str(cell) for row in rows for cell in row)
+
+
+def _echoes(question: str, tool: str) -> bool:
+    name = _content(tool.split("_"))
+    return name.count(" ") > 2 and name in _content(re.findall(r"\w+", question.lower()))
+
+
+def _content(words: Iterable[str]) -> str:
+    return f" {' '.join(word for word in words if word not in _LINKING_WORDS)} "

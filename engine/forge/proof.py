@@ -1,0 +1,90 @@
+"""Runs a draft through the real tools. It becomes a task only if they give the answer found by SQL."""
+
+import hashlib
+from typing import Any
+
+from vakra_engine.data.records import Exchange, Gold, GoldTurn, StartingTable, Task, TaskKey
+from vakra_engine.data.suite_writer import opening_call
+from vakra_engine.forge.drafts import Draft, Move, Turn
+from vakra_engine.forge.questions.policies import REFUSAL
+from vakra_engine.forge.reference import same_rows
+from vakra_engine.forge.rejection import Rejected
+from vakra_engine.forge.tools.catalog import rows_of
+from vakra_engine.forge.tools.chains import Chain
+from vakra_engine.scoring.results import cells_of
+from vakra_engine.tool_runtime.chaining import replay_gold
+from vakra_engine.tool_runtime.protocol import ToolSession
+from vakra_engine.tool_runtime.toolbox import Toolbox
+
+Record = tuple[Task, Gold]
+
+
+def prove(draft: Draft, domain: str, toolbox: Toolbox) -> Record:
+    key = TaskKey(draft.capability_id, domain, _uuid(draft, domain))
+    if draft.capability_id == 1:
+        for chain in draft.chains:
+            if record := _chain_record(key, draft.last, chain, toolbox):
+                return record
+        raise Rejected("tools_disagree")
+    session = toolbox.session(key.capability_id, domain)
+    turns = [_played(turn, number, session) for number, turn in enumerate(draft.turns)]
+    # A refused question was played as well, which shows that only the policy stands in its way.
+    if draft.refused:
+        turns[-1] = GoldTurn(turns[-1].turn_id, turns[-1].query, REFUSAL, ())
+    history = tuple(Exchange(turn.query, turn.answer) for turn in turns[:-1])
+    return Task(key, draft.last.question, len(history), history, draft.policy), Gold(
+        key, tuple(turns), draft.policy
+    )
+
+
+def _uuid(draft: Draft, domain: str) -> str:
+    content = repr(
+        (
+            domain,
+            draft.capability_id,
+            draft.from_pair,
+            draft.policy,
+            [t.question for t in draft.turns],
+            draft.last.rows,
+        )
+    )
+    return f"{'pair' if draft.from_pair else 'made'}-{hashlib.sha256(content.encode()).hexdigest()[:16]}"
+
+
+def _chain_record(key: TaskKey, turn: Turn, chain: Chain, toolbox: Toolbox) -> Record | None:
+    start = StartingTable(key.uuid, key.domain, chain.family, chain.tables, chain.joins)
+    calls = (opening_call(start), *chain.calls)
+    replies = {call.label: reply for call, reply in replay_gold(toolbox.session(1, key.domain, start), calls)}
+    if any(reply.failed for reply in replies.values()):
+        return None
+    values = [replies[label].value for label in chain.results]
+    columns = [list(cells_of(value)) for value in values]
+    if len(set(map(len, columns))) > 1 or not same_rows(zip(*columns, strict=True), turn.rows):
+        return None
+    results = [
+        value if isinstance(value, int | float) else column
+        for value, column in zip(values, columns, strict=True)
+    ]
+    gold = GoldTurn(0, turn.question, results[0] if len(results) == 1 else results, calls, tuple(results))
+    return Task(key, turn.question, start=start), Gold(key, (gold,))
+
+
+def _played(turn: Turn, number: int, session: ToolSession) -> GoldTurn:
+    responses = tuple(_response(move, session) for move in turn.moves)
+    if not same_rows(turn.moves[-1].rows, turn.rows):
+        raise Rejected("tools_disagree")
+    return GoldTurn(number, turn.question, turn.rows, tuple(move.call for move in turn.moves), responses)
+
+
+def _response(move: Move, session: ToolSession) -> Any:
+    reply = session.call(move.call.name, move.call.arguments)
+    if reply.failed:
+        raise Rejected("tools_disagree")
+    if move.passage:
+        found = [result for result in reply.value["results"] if result["text"] == move.passage.text]
+        if not found:
+            raise Rejected("not_retrieved")
+        return [{"id": found[0]["id"], "text": found[0]["text"]}]
+    if not same_rows(rows := rows_of(reply.value), move.rows):
+        raise Rejected("tools_disagree")
+    return rows

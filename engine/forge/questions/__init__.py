@@ -1,0 +1,1 @@
+"""Questions drawn from the data, with the SQL that answers them."""

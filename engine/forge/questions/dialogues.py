@@ -1,0 +1,188 @@
+"""Draws capability 4 dialogues: turns about one subject, answered by endpoints, documents or both."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Literal, NamedTuple
+
+from vakra_engine.data.records import Call
+from vakra_engine.forge.drafts import Draft, Move, Turn
+from vakra_engine.forge.questions import phrases
+from vakra_engine.forge.questions.distractors import DISTRACTORS, Topic
+from vakra_engine.forge.questions.facts import Fact
+from vakra_engine.forge.questions.hops import Hop, describing, queries_from
+from vakra_engine.forge.questions.library import Library
+from vakra_engine.forge.questions.policies import Source, policy
+from vakra_engine.forge.questions.query import Query
+from vakra_engine.forge.questions.sampler import Sampler
+from vakra_engine.forge.questions.wording import question
+from vakra_engine.forge.rejection import Rejected
+from vakra_engine.forge.schema.records import Entity
+
+
+class Plan(NamedTuple):
+    needs: Source | Literal["both"]
+    forbids: Source | None = None
+    scope: Literal["always", "own topic", "other topic"] = "always"
+
+    @property
+    def forbidden(self) -> Source | None:
+        return None if self.scope == "other topic" else self.forbids
+
+
+# In this order, even a few dialogues cover every form of policy, obeyed and refused.
+PLANS = (
+    Plan("both"),
+    Plan("documents", "endpoints"),
+    Plan("documents", "documents"),
+    Plan("endpoints", "documents", "own topic"),
+    Plan("both", "endpoints", "other topic"),
+    Plan("endpoints", "endpoints", "own topic"),
+    Plan("documents"),
+    Plan("endpoints", "documents"),
+    Plan("both"),
+    Plan("endpoints"),
+    Plan("both", "documents", "own topic"),
+    Plan("documents", "documents", "other topic"),
+    Plan("both"),
+    Plan("endpoints", "endpoints"),
+    Plan("documents", "endpoints", "own topic"),
+    Plan("endpoints", "endpoints", "other topic"),
+)
+
+
+class _Subject(NamedTuple):
+    name: str
+    entity: Entity | None
+
+    @property
+    def named(self) -> str:
+        if self.entity and self.entity.label:
+            return phrases.named(self.entity.noun, self.entity.label, self.name)
+        return f'"{self.name}"'
+
+
+class Dialogues:
+    """`call` gives the endpoint call for a query."""
+
+    def __init__(
+        self, sampler: Sampler, library: Library, call: Callable[[Query], Call], domain: str, topic: Topic
+    ) -> None:
+        self._sampler = sampler
+        self._rng = sampler.rng
+        self._library = library
+        self._call = call
+        self._retriever = f"query_{domain}"
+        self._topic = topic
+
+    def draw(self, plan: Plan) -> Draft:
+        if plan.needs == "endpoints":
+            subject = self._any_subject()
+            turns, phrase = self._lead_in(subject, plan)
+            turns.append(self._endpoint_turn(subject, phrase))
+        else:
+            fact = self._library.draw_fact()
+            subject = _Subject(fact.subject, fact.entity)
+            onward = (
+                self._library.names.get(str(fact.value).lower())
+                if plan.needs == "both" and fact.noun
+                else None
+            )
+            if plan.needs == "both" and not (onward and self._rng.random() < 0.7):
+                turns = self._endpoint_then_document(fact, plan)
+            else:
+                turns, phrase = self._lead_in(subject, plan, fact)
+                turns.append(
+                    self._document_then_endpoint(fact, phrase, *onward)
+                    if onward
+                    else self._fact_turn(fact, phrase)
+                )
+        if len({repr(turn.rows) for turn in turns}) < len(turns):
+            raise Rejected("given_away")
+        refused = plan.forbidden is not None and plan.needs in ("both", plan.forbidden)
+        return Draft(4, tuple(turns), policy=self._policy(plan), refused=refused)
+
+    def _policy(self, plan: Plan) -> str:
+        others = [other.topic for other in DISTRACTORS if other.topic.name != self._topic.name]
+        topics = {"always": None, "own topic": self._topic, "other topic": self._rng.choice(others)}
+        return policy(plan.forbids, topics[plan.scope], self._rng) if plan.forbids else ""
+
+    def _any_subject(self) -> _Subject:
+        if self._rng.random() < 0.7 and (self._library.found or self._library.written):
+            fact = self._library.draw_fact()
+            if fact.entity:
+                return _Subject(fact.subject, fact.entity)
+        named = [e for e in self._sampler.schema.entities.values() if e.label and e.label.kind == "name"]
+        if not named:
+            raise Rejected("empty")
+        entity = self._rng.choice(named)
+        return _Subject(str(self._sampler.naming(entity).values[0]), entity)
+
+    def _lead_in(
+        self, subject: _Subject, plan: Plan, saved: Fact | None = None, *, hop: bool = True
+    ) -> tuple[list[Turn], str]:
+        """Up to three earlier turns that keep to the policy, and how the next turn refers to the subject."""
+        turns: list[Turn] = []
+        entity, phrase = subject.entity, subject.named
+        if hop and entity and plan.forbidden != "endpoints" and self._rng.random() < 0.6:
+            with suppress(Rejected):
+                found = self._library.hop_to(entity, subject.name)
+                turns.append(Turn(question(found.query, self._rng), found.rows, (self._move(found),)))
+                phrase = f"that {found.noun}"
+        facts = [fact for fact in self._library.facts_about(*subject) if fact != saved]
+        for source in self._rng.sample(("documents", "endpoints"), self._rng.choice((0, 1, 1, 2))):
+            if source != plan.forbidden and (facts if source == "documents" else entity):
+                with suppress(Rejected):
+                    is_fact = source == "documents"
+                    turns.append(
+                        self._fact_turn(self._rng.choice(facts), phrase)
+                        if is_fact
+                        else self._endpoint_turn(subject, phrase, lookup=True)
+                    )
+                    phrase = f"that {entity.noun}" if entity and phrase == subject.named else phrase
+        return turns, phrase
+
+    def _move(self, hop: Hop) -> Move:
+        self._library.check_only_in_endpoints(hop.query, hop.rows)
+        return Move(self._call(hop.query), hop.rows)
+
+    def _search(self, fact: Fact) -> Move:
+        self._library.check_only_in_documents(fact)
+        asked = fact.wording.replace("{}", _Subject(fact.subject, fact.entity).named)
+        return Move(Call(self._retriever, {"question": asked}), [[fact.value]], fact.passage)
+
+    def _fact_turn(self, fact: Fact, phrase: str) -> Turn:
+        return Turn(fact.wording.replace("{}", phrase), [[fact.value]], (self._search(fact),))
+
+    def _endpoint_turn(self, subject: _Subject, phrase: str, *, lookup: bool = False) -> Turn:
+        entity = subject.entity
+        assert entity is not None and entity.label is not None
+        queries = queries_from(self._sampler, entity.label, entity.noun, subject.name, final=True)
+        # After "Which is its oldest ferry?", "that ferry" would no longer be clear.
+        queries = [
+            q
+            for q in queries
+            if q.ask == "value"
+            or not (lookup or (phrase.split()[1:2] != entity.noun.split()[:1] and phrase != subject.named))
+        ]
+        if not queries:
+            raise Rejected("empty")
+        query = self._rng.choice(queries)
+        hop = Hop(query, self._sampler.answer(query))
+        asked = query if phrase == subject.named else describing(query, phrase)
+        return Turn(question(asked, self._rng), hop.rows, (self._move(hop),))
+
+    def _endpoint_then_document(self, fact: Fact, plan: Plan) -> list[Turn]:
+        if fact.entity is None:
+            raise Rejected("empty")
+        hop = self._library.hop_to(fact.entity, fact.subject)
+        turns, query = list[Turn](), hop.query
+        if query.ask == "value" and query.entity.label and query.entity.label.kind == "name":
+            start = _Subject(str(query.conditions[0].values[0]), query.entity)
+            turns, phrase = self._lead_in(start, plan, hop=False)
+            query = describing(query, phrase)
+        asked = fact.wording.replace("{}", phrases.description(query))
+        return [*turns, Turn(asked, [[fact.value]], (self._move(hop), self._search(fact)))]
+
+    def _document_then_endpoint(self, fact: Fact, phrase: str, entity: Entity, name: str) -> Turn:
+        turn = self._endpoint_turn(_Subject(name, entity), f"the {fact.noun} of {phrase}", lookup=True)
+        return Turn(turn.question, turn.rows, (self._search(fact), *turn.moves))

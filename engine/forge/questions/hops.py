@@ -1,0 +1,144 @@
+"""Draws walks along keys, in which each hop's answer is the next hop's argument."""
+
+from collections.abc import Sequence
+from random import Random
+from typing import Any
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from vakra_engine.forge.questions import phrases
+from vakra_engine.forge.questions.phrases import Described
+from vakra_engine.forge.questions.query import Ask, Condition, Query, to_sql
+from vakra_engine.forge.questions.sampler import Sampler, fields_for
+from vakra_engine.forge.questions.single import draw_conditions, possible
+from vakra_engine.forge.questions.wording import question
+from vakra_engine.forge.reference import Rows
+from vakra_engine.forge.rejection import Rejected
+from vakra_engine.forge.schema.records import Entity, Field
+
+_ONWARD_ASKS: tuple[Ask, ...] = ("most", "least")
+_FINAL_ASKS: tuple[Ask, ...] = ("count", "count", "average", "total", "highest", "most", "least", "names")
+_TRIES_FOR_A_HOP = 4
+
+
+class Hop(Struct, frozen=True):
+    query: Query
+    rows: Rows
+
+    @property
+    def value(self) -> Any:
+        return self.rows[0][0]
+
+    @property
+    def noun(self) -> str:
+        """What the answer is."""
+        return self.query.entity.noun if self.query.ask in _ONWARD_ASKS else self.query.subject.noun
+
+
+def draw_walk(sampler: Sampler, length: int) -> list[Hop]:
+    """A walk of `length` hops, or as many as the keys allow, and at least two."""
+    hops = [_first_hop(sampler)]
+    while len(hops) < length - 1 and (hop := next_hop(sampler, hops, final=False)):
+        hops.append(hop)
+    while hops:
+        if last := next_hop(sampler, hops, final=True):
+            return [*hops, last]
+        hops.pop()
+    raise Rejected("empty")
+
+
+def _first_hop(sampler: Sampler) -> Hop:
+    starts: list[tuple[Entity, Ask, Field]] = []
+    for entity in sampler.schema.entities.values():
+        groups = [field for field in entity.fields if field.groups and not field.many]
+        starts += [(entity, "value", field) for field in groups if entity.label] * 2
+        starts += [(entity, ask, field) for ask in _ONWARD_ASKS for field in fields_for(entity, ask)[:3]]
+        starts += [(entity, "commonest", f) for f in groups if entity.noun and phrases.preposition(f)]
+    if not starts:
+        raise Rejected("empty")
+    entity, ask, field = sampler.rng.choice(starts)
+    if ask == "value":
+        return onward_hop(sampler, Query(entity, ask, field, (sampler.naming(entity),)))
+    count = int(ask != "commonest" and sampler.rng.random() < 0.8)
+    return onward_hop(sampler, Query(entity, ask, field, draw_conditions(sampler, entity, field, count)))
+
+
+def onward_hop(sampler: Sampler, query: Query) -> Hop:
+    """A hop whose answer names exactly one thing or group."""
+    hop = Hop(query, sampler.answer(query))
+    if query.result is None or not sampler.is_clear(query.result, hop.value):
+        raise Rejected("tied")
+    return hop
+
+
+def next_hop(sampler: Sampler, hops: Sequence[Hop], *, final: bool) -> Hop | None:
+    source = hops[-1].query.result
+    assert source is not None
+    seen = {value for hop in hops for c in hop.query.conditions for value in c.values} | {
+        h.value for h in hops
+    }
+    used = {(hop.query.entity.table, hop.query.field) for hop in hops}
+    used |= {(hop.query.entity.table, c.field) for hop in hops for c in hop.query.conditions}
+    queries = queries_from(sampler, source, hops[-1].noun, hops[-1].value, final=final)
+    fresh = [query for query in queries if (query.entity.table, query.field) not in used or not query.field]
+    if hops[-1].query.ask == "commonest":
+        fresh = [query for query in fresh if query.ask not in ("count", "names")]
+    for query in sampler.rng.sample(fresh, min(len(fresh), _TRIES_FOR_A_HOP)):
+        try:
+            hop = Hop(query, sampler.answer(query)) if final else onward_hop(sampler, query)
+        except Rejected:
+            continue
+        if hop.value not in seen:
+            return hop
+    return None
+
+
+def queries_from(sampler: Sampler, source: Field, noun: str, value: Any, *, final: bool) -> list[Query]:
+    """Every query whose one argument is `value`, a value of `source` that the question calls `noun`."""
+    queries = []
+    owner = sampler.schema.named_by(source)
+    if owner and owner.label:
+        fields = [field for field in owner.fields if final or (field.groups and not field.many)]
+        queries += [Query(owner, "value", f, (Condition(owner.label, "is", (value,)),)) for f in fields] * 2
+    for entity in sampler.schema.entities.values():
+        for field in entity.fields:
+            if field.groups and (field.table, field.columns, field.noun) == (
+                source.table,
+                source.columns,
+                noun,
+            ):
+                within = (Condition(field, "is", (value,)),)
+                for ask in _FINAL_ASKS if final else _ONWARD_ASKS:
+                    queries += [Query(entity, ask, asked, within) for asked in possible(entity, ask)[:3]]
+    return queries
+
+
+def nested_sql(hops: Sequence[Hop]) -> str:
+    """One statement for the whole walk, which sees none of the values found on the way."""
+    sql = to_sql(hops[0].query)
+    for hop in hops[1:]:
+        sql = to_sql(hop.query, lambda *_, inner=sql: f"({inner})")  # type: ignore[misc]
+    return sql
+
+
+def describing(query: Query, phrase: str) -> Query:
+    """`query`, with its one argument described by `phrase` and not named."""
+    (condition,) = query.conditions
+    return replace(query, conditions=(replace(condition, values=(Described(phrase),)),))
+
+
+def walk_question(hops: Sequence[Hop], rng: Random) -> str:
+    """Two hops fit in a sentence. Longer walks are told a step at a time."""
+    *earlier, last = hops
+    sentences: list[str] = []
+    phrase, nested = phrases.description(earlier[0].query), 1
+    for before, hop in zip(earlier, hops[1:], strict=True):
+        if nested == 2 or (hop is last and len(hops) > 2 and len(phrase) > 60):
+            sentences.append(
+                f"{'Then take' if sentences else rng.choice(['Take', 'Consider', 'Start from'])} {phrase}."
+            )
+            phrase, nested = f"that {before.noun}", 0
+        if hop is not last:
+            phrase, nested = phrases.description(describing(hop.query, phrase)), nested + 1
+    return " ".join([*sentences, question(describing(last.query, phrase), rng)])

@@ -1,0 +1,173 @@
+"""The noun phrases that questions and tool descriptions are built from."""
+
+from collections.abc import Sequence
+
+from vakra_engine.forge.questions.query import Condition, Query, Value
+from vakra_engine.forge.schema.records import Entity, Field
+from vakra_engine.forge.schema.vocabulary import PEOPLE, PLACES, PREPOSITIONS
+from vakra_engine.forge.schema.words import plural, with_article
+
+
+class Described(str):
+    """Stands in a condition for a value that is described and not named: `that publisher`."""
+
+    __slots__ = ()
+
+
+def counted(field: Field) -> str:
+    """`pages`, for a number of pages."""
+    return field.noun.removeprefix("number of ") if field.noun.startswith("number of ") else ""
+
+
+def event(field: Field) -> str:
+    """`built`, for a year built."""
+    first, _, rest = field.noun.partition(" ")
+    return rest if first in ("year", "date") and rest.endswith(("ed", "built", "born")) else ""
+
+
+def is_person(field: Field) -> bool:
+    return len(field.columns) == 2 or field.noun.split(" ")[-1] in PEOPLE or field.noun.startswith("head of")
+
+
+def preposition(field: Field) -> str:
+    if not field.groups:
+        return ""
+    head = field.noun.split(" ")[-1]
+    return "in" if head in PLACES else PREPOSITIONS.get(head, "")
+
+
+def named(noun: str, field: Field, value: Value) -> str:
+    """One thing or group, by its name: `the book "Emma"`."""
+    if isinstance(value, Described):
+        return value
+    if field.kind == "number":
+        return f"{noun} {value}"
+    if noun in ("country", "continent") and len(str(value)) > 3:
+        return str(value)
+    if noun in PLACES - {"country", "continent"}:
+        return f"the {noun} of {value}"
+    if noun == "person":
+        return str(value)
+    return f"the {noun} {value}" if len(field.columns) == 2 else f'the {noun} "{value}"'
+
+
+def number(value: Value, field: Field) -> str:
+    if isinstance(value, str):
+        return value
+    whole = int(value) if value == int(value) else value
+    text = f"{whole:,}" if field.kind == "measure" and abs(value) >= 10_000 else str(whole)
+    return f"{text} {field.unit}".rstrip()
+
+
+def comparison(condition: Condition) -> str:
+    """`above 20`, `in 1999`."""
+    first, last = (number(condition.values[end], condition.field) for end in (0, -1))
+    if condition.test == "between":
+        return f"from {first} to {last} inclusive"
+    if condition.field.kind != "measure":
+        return {"above": "after", "below": "before"}.get(condition.test, "in") + f" {first}"
+    return f"{condition.test} {first}" if condition.test != "is" else f"of {first}"
+
+
+def is_placed(condition: Condition) -> bool:
+    """Whether a condition reads as where a thing is (`in France`), and not as what it has."""
+    return bool(preposition(condition.field) or event(condition.field))
+
+
+def condition_phrase(condition: Condition) -> str:
+    field = condition.field
+    if verb := event(field):
+        return f"{verb} {comparison(condition)}"
+    if field.ordered:
+        return _quantity_phrase(condition)
+    group = named(field.noun, field, condition.values[0])
+    if condition.test == "either":
+        other = named(field.noun, field, condition.values[1])
+        shared = f"the {field.noun} of " if field.noun in PLACES else f"the {field.noun} "
+        group = f"either {group} or {other.removeprefix(shared)}".replace("either the", "the", 1)
+    return f"{preposition(field)} {group}".lstrip()
+
+
+def _quantity_phrase(condition: Condition) -> str:
+    field = condition.field
+    if things := counted(field):
+        first, last = (number(condition.values[end], field) for end in (0, -1))
+        amounts = {"above": f"more than {first}", "below": f"fewer than {first}", "is": first}
+        return f"{amounts.get(condition.test, f'at least {first} and at most {last}')} {things}"
+    phrase = comparison(condition)
+    if field.kind == "year" and condition.test == "is":
+        phrase = phrase.replace("in", "of", 1)
+    return f"{with_article(field.noun)} {phrase}"
+
+
+def joined(phrases: Sequence[str]) -> str:
+    return " and ".join(filter(None, [", ".join(phrases[:-1]), *phrases[-1:]]))
+
+
+def places(conditions: Sequence[Condition]) -> str:
+    return "".join(f" {condition_phrase(condition)}" for condition in conditions if is_placed(condition))
+
+
+def traits(conditions: Sequence[Condition]) -> str:
+    return joined([condition_phrase(condition) for condition in conditions if not is_placed(condition)])
+
+
+def qualifiers(conditions: Sequence[Condition]) -> str:
+    """` in France with a price above 20`."""
+    had = traits(conditions)
+    link = "that have" if places(conditions) and had else "with"
+    return places(conditions) + (f" {link} {had}" if had else "")
+
+
+def group(entity: Entity, conditions: Sequence[Condition]) -> str:
+    """`the books in the genre "Crime"`, or `all books`."""
+    return (
+        f"the {plural(entity.noun)}{qualifiers(conditions)}" if conditions else f"all {plural(entity.noun)}"
+    )
+
+
+def circumstances(conditions: Sequence[Condition]) -> str:
+    """`for the university "Yale" in 2013`: how readings, which have no noun, are narrowed down."""
+    things = [named(c.field.noun, c.field, c.values[0]) for c in conditions if not c.field.ordered]
+    times = [
+        f" {comparison(c)}" if c.field.noun in ("year", "date") else f" with {condition_phrase(c)}"
+        for c in conditions
+        if c.field.ordered
+    ]
+    return f"for {joined(things)}{''.join(times)}"
+
+
+def extreme(field: Field, *, high: bool) -> str:
+    """`the most pages`, `the earliest release date`."""
+    if things := counted(field):
+        return f"the {'most' if high else 'fewest'} {things}"
+    if field.kind == "measure":
+        return f"the {'highest' if high else 'lowest'} {field.noun}"
+    return f"the {'latest' if high else 'earliest'} {field.noun}"
+
+
+def winning(query: Query, *, as_clause: bool) -> str:
+    """What sets the winner apart: `has the most pages`, or `with the most pages`."""
+    high = query.ask == "most"
+    if verb := event(query.subject):
+        return f"{'was' if as_clause else 'that was'} {verb} {'most recently' if high else 'earliest'}"
+    return f"{'has' if as_clause else 'with'} {extreme(query.subject, high=high)}"
+
+
+def thing(query: Query) -> str:
+    """The one thing that a lookup is about."""
+    (condition,) = query.conditions
+    return named(query.entity.noun, condition.field, condition.values[0])
+
+
+def description(query: Query) -> str:
+    """A noun phrase for a query's answer: `the publisher of the book "Emma"`."""
+    entity, conditions = query.entity, query.conditions
+    if query.ask in ("most", "least"):
+        among = f" among those{qualifiers(conditions)}" if conditions else ""
+        if conditions and not traits(conditions) and query.subject.kind == "measure":
+            among = places(conditions)
+        return f"the {entity.noun} {winning(query, as_clause=False)}{among}"
+    if query.ask == "commonest":
+        return f"the {query.subject.noun} with the most {plural(entity.noun)}{qualifiers(conditions)}"
+    return f"the {query.subject.noun} of {thing(query)}"

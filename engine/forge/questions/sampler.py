@@ -1,0 +1,180 @@
+"""Draws queries whose values come from real rows, and checks that each has one clear answer."""
+
+import math
+from collections import defaultdict
+from functools import cache
+from random import Random
+from typing import Any
+
+from msgspec.structs import replace
+
+from vakra_engine.data.database import quote
+from vakra_engine.forge.questions.query import (
+    Ask,
+    Condition,
+    Query,
+    Test,
+    Value,
+    ranking_sql,
+    to_sql,
+    values_sql,
+)
+from vakra_engine.forge.reference import Reference, Rows
+from vakra_engine.forge.rejection import Rejected
+from vakra_engine.forge.schema.records import Entity, Field, Schema
+from vakra_engine.forge.schema.vocabulary import ADDITIVE
+
+MAX_LISTED = 8
+_LONGEST_LITERAL = 70
+_PLACEHOLDERS = {"", "-", "?", "n/a", "na", "none", "null", "unknown", "no", "other", "misc", "undecided"}
+
+
+def is_plain(value: Any) -> bool:
+    """Whether a person could write this value in a question, or read it in an answer."""
+    if not isinstance(value, str):
+        return isinstance(value, int | float) and math.isfinite(value)
+    tidy = value == " ".join(value.split()) and value.isprintable() and not set(value) & set('"{}$')
+    return tidy and len(value) <= _LONGEST_LITERAL and value.lower() not in _PLACEHOLDERS
+
+
+def fields_for(entity: Entity, ask: Ask) -> list[Field]:
+    """The fields of which it makes sense to ask this."""
+    match ask:
+        case "value":
+            return [field for field in entity.fields if entity.noun or field.kind == "measure"]
+        case "total":
+            return [
+                field
+                for field in fields_for(entity, "average")
+                if field.noun.startswith("number of") or ADDITIVE & set(field.noun.split())
+            ]
+        case "average" | "gap" | "highest" | "lowest":
+            return [field for field in entity.fields if field.kind == "measure" and not field.path]
+        case "most" | "least":
+            return [field for field in entity.fields if field.ordered and entity.label]
+        case "variety" | "commonest":
+            return [field for field in entity.fields if field.groups and entity.noun]
+        case _:
+            return []
+
+
+class Sampler:
+    def __init__(self, schema: Schema, reference: Reference, rng: Random) -> None:
+        self.schema = schema
+        self.reference = reference
+        self.rng = rng
+        self._sampled = cache(self._read_sample)
+        self._unclear = cache(self._read_unclear)
+        self._rows = cache(reference.answer)
+
+    def row(self, entity: Entity) -> Any:
+        return self.rng.choice(self.schema.tables[entity.table].sampled)
+
+    def value(self, entity: Entity, field: Field, row: Any) -> Value:
+        """A row's value, if naming it could mean nothing else."""
+        values = self._sampled(entity, field).get(row)
+        if not values or not self.is_clear(field, value := self.rng.choice(values)):
+            raise Rejected("empty")
+        return value
+
+    def is_clear(self, field: Field, value: Any) -> bool:
+        if not is_plain(value):
+            return False
+        is_name = field.kind == "name"
+        return not isinstance(value, str) or value.lower() not in self._unclear(
+            field.table, field.columns, is_name
+        )
+
+    def naming(self, entity: Entity) -> Condition:
+        assert entity.label is not None
+        return Condition(entity.label, "is", (self.value(entity, entity.label, self.row(entity)),))
+
+    def condition(self, entity: Entity, field: Field, row: Any, test: Test | None = None) -> Condition:
+        """A condition that `row` meets, give or take rounding."""
+        value = self.value(entity, field, row)
+        if field.groups:
+            if test != "either":
+                return Condition(field, "is", (value,))
+            other = self.value(entity, field, self.row(entity))
+            if other == value:
+                raise Rejected("trivial")
+            return Condition(field, "either", (value, other))
+        tests: list[Test] = ["above", "below", "between" if field.kind == "measure" else "is"]
+        test = test or self.rng.choice(tests)
+        other = self.value(entity, field, self.row(entity))
+        low, high = sorted(_threshold(field, end) for end in (value, other))
+        if test == "is":
+            return Condition(field, test, (_threshold(field, value),))
+        if low == high or not low:
+            raise Rejected("trivial")
+        return Condition(field, test, {"above": (low,), "below": (high,)}.get(test, (low, high)))
+
+    def count(self, entity: Entity, conditions: tuple[Condition, ...]) -> int:
+        return int(self._rows(to_sql(Query(entity, "count", None, conditions)))[0][0])
+
+    def answer(self, query: Query) -> Rows:
+        """The query's answer, if it has exactly one and it is worth asking for."""
+        rows = self._rows(to_sql(query))
+        cells = [cell for (cell,) in rows]
+        if len(rows) > MAX_LISTED:
+            raise Rejected("too_many_rows")
+        if not all(map(is_plain, cells)):
+            raise Rejected("empty")
+        is_list = query.ask == "names" or (query.ask == "value" and query.subject.many)
+        if len(set(cells)) < len(cells) or (len(rows) > 1 and not is_list):
+            raise Rejected("tied")
+        if query.ask in ("most", "least", "commonest"):
+            self._check_winner(query)
+        elif self._is_guessable(query, cells):
+            raise Rejected("trivial")
+        return rows
+
+    def _check_winner(self, query: Query) -> None:
+        scores = self.reference.rows(ranking_sql(query))
+        # A zero or a blank at the bottom is more often a missing value than a true minimum.
+        if len(scores) < 2 or not scores[0][0]:
+            raise Rejected("trivial")
+        if scores[0] == scores[1]:
+            raise Rejected("tied")
+
+    def _is_guessable(self, query: Query, cells: list[Any]) -> bool:
+        if query.ask == "names" or (query.ask == "value" and query.subject.many):
+            return len(cells) < 2
+        if query.ask in ("count", "variety"):
+            return bool(cells[0] < 2)
+        if query.ask in ("share", "gap"):
+            return bool(cells[0] <= 0 or (query.ask == "share" and cells[0] == 100))
+        if query.ask != "value" and self.count(query.entity, query.conditions) < 2:
+            return True
+        return bool(cells[0] == 0)
+
+    def _read_sample(self, entity: Entity, field: Field) -> dict[Any, list[Value]]:
+        table = self.schema.tables[entity.table]
+        sql = values_sql(entity, field, table.identity, len(table.sampled))
+        values = defaultdict(list)
+        for row, value in self.reference.rows(sql, table.sampled, limit=1_000_000):
+            values[row].append(value)
+        return values
+
+    def _read_unclear(self, table: str, columns: tuple[str, ...], is_name: bool) -> set[str]:
+        """Names that two rows share, and categories that are spelled in two ways."""
+        value = " || ' ' || ".join(map(quote, columns))
+        rivals = "*" if is_name else f"DISTINCT {value}"
+        sql = f"SELECT lower(trim({value})) FROM {quote(table)} GROUP BY 1 HAVING count({rivals}) > 1"
+        return {text.lower() for (text,) in self.reference.rows(sql, limit=10_000_000) if text}
+
+
+def _threshold(field: Field, value: Value) -> int | float:
+    """A year, or a number as round as one that a person would pick."""
+    if field.kind == "date":
+        if not str(value)[:4].isdecimal():
+            raise Rejected("empty")
+        return int(str(value)[:4])
+    rounded = float(value) if field.kind == "year" else float(f"{value:.2g}")
+    return int(rounded) if rounded.is_integer() else rounded
+
+
+def swapped(query: Query) -> Query:
+    """A gap, measured the other way."""
+    *others, last = query.conditions
+    return replace(query, conditions=(*others, replace(last, values=last.values[::-1])))

@@ -1,0 +1,97 @@
+"""Draws the queries of capabilities 1 and 2, which one statement answers."""
+
+from collections.abc import Mapping
+
+from vakra_engine.forge.questions.query import Ask, Condition, Query, to_sql
+from vakra_engine.forge.questions.sampler import Sampler, fields_for, swapped
+from vakra_engine.forge.rejection import Rejected
+from vakra_engine.forge.schema.records import Entity, Field
+from vakra_engine.forge.schema.vocabulary import PLACES
+
+CHAIN_ASKS: dict[Ask, int] = {
+    "value": 2, "names": 3, "count": 4, "total": 2, "average": 3, "highest": 1, "lowest": 1, "most": 3,
+    "least": 2, "variety": 1, "share": 4, "gap": 4,
+}  # fmt: skip
+ENDPOINT_ASKS: dict[Ask, int] = {**CHAIN_ASKS, "value": 4, "share": 2, "gap": 1, "commonest": 2}
+_WITHOUT_FIELD = ("names", "count", "share", "gap")
+
+
+def possible(entity: Entity, ask: Ask) -> list[Field | None]:
+    """The fields that can go with an ask. None stands for counting or listing the things themselves."""
+    fields: list[Field | None] = [*fields_for(entity, ask)]
+    if not entity.noun:
+        is_about_something = any(field.kind == "name" for field in entity.fields)
+        return fields if is_about_something and ask != "gap" else []
+    if not entity.label and ask in ("value", "names"):
+        return []
+    can_narrow = any(field.groups or field.ordered for field in entity.fields)
+    return [*fields, None] if ask in _WITHOUT_FIELD and can_narrow else fields
+
+
+def draw_query(sampler: Sampler, asks: Mapping[Ask, int], most_conditions: int) -> Query:
+    rng = sampler.rng
+    choices = [(e, ask) for e in sampler.schema.entities.values() for ask in asks if possible(e, ask)]
+    if not choices:
+        raise Rejected("empty")
+    # Tables with more to say get more of the questions.
+    weights = [asks[ask] * min(len(entity.fields), 6) * (2 if entity.noun else 1) for entity, ask in choices]
+    ((entity, ask),) = rng.choices(choices, weights)
+    field = rng.choice(possible(entity, ask))
+    if not entity.noun:
+        return Query(entity, ask, field, _circumstances(sampler, entity, every=ask == "value"))
+    if ask == "value":
+        return Query(entity, ask, field, (sampler.naming(entity),))
+    fewest = 1 if ask in ("names", "share", "gap") or rng.random() < 0.9 else 0
+    count = rng.randint(fewest, most_conditions) if fewest else 0
+    query = Query(entity, ask, field, draw_conditions(sampler, entity, field, count, paired=ask == "gap"))
+    is_backwards = ask == "gap" and sampler.reference.answer(to_sql(query))[0][0] < 0
+    return swapped(query) if is_backwards else query
+
+
+def draw_conditions(
+    sampler: Sampler, entity: Entity, asked: Field | None, count: int, *, paired: bool = False
+) -> tuple[Condition, ...]:
+    """Up to `count` conditions, each of which narrows the rows. With `paired`, the last has two values."""
+    rng, row = sampler.rng, sampler.row(entity)
+    free = [f for f in entity.fields if (f.groups or f.ordered) and f != asked and not _overlap(f, asked)]
+    rng.shuffle(free)
+    last: tuple[Condition, ...] = ()
+    if paired:
+        field = next((field for field in free if field.groups), None)
+        if field is None:
+            raise Rejected("empty")
+        last, free = (
+            (sampler.condition(entity, field, row, "either"),),
+            [f for f in free if not _overlap(f, field)],
+        )
+    conditions: tuple[Condition, ...] = ()
+    for field in free:
+        if len(conditions) + len(last) < count and not any(_overlap(field, c.field) for c in conditions):
+            either = field.groups and not field.many and len(field.columns) == 1 and rng.random() < 0.15
+            wider, conditions = (
+                conditions,
+                (*conditions, sampler.condition(entity, field, row, "either" if either else None)),
+            )
+            if not 2 <= sampler.count(entity, conditions) < sampler.count(entity, wider):
+                conditions = wider
+    if count and not conditions and not last:
+        raise Rejected("trivial")
+    return (*conditions, *last)
+
+
+def _overlap(one: Field, other: Field | None) -> bool:
+    """Nobody names both a city and its country, and two lists at once would multiply the rows."""
+    return other is not None and (
+        one == other or (one.noun in PLACES and other.noun in PLACES) or (one.many and other.many)
+    )
+
+
+def _circumstances(sampler: Sampler, entity: Entity, *, every: bool) -> tuple[Condition, ...]:
+    row = sampler.row(entity)
+    things = [field for field in entity.fields if field.groups]
+    if not every:
+        things = [sampler.rng.choice([field for field in things if field.kind == "name"])]
+    years = [
+        field for field in entity.fields if field.kind == "year" and (every or sampler.rng.random() < 0.5)
+    ]
+    return tuple(sampler.condition(entity, field, row, "is") for field in (*things[:2], *years[:1]))

@@ -1,0 +1,113 @@
+"""Moves a few columns out of the endpoints' reach and into passages, so that they have one source."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from random import Random
+
+from msgspec.structs import replace
+
+from vakra_engine.data.documents import Document
+from vakra_engine.forge.questions import phrases
+from vakra_engine.forge.questions.facts import Fact
+from vakra_engine.forge.questions.query import Condition, Query
+from vakra_engine.forge.questions.sampler import Sampler
+from vakra_engine.forge.questions.wording import question
+from vakra_engine.forge.rejection import Rejected
+from vakra_engine.forge.schema.records import Entity, Field, Schema
+
+Withheld = dict[str, list[Field]]  # by table
+
+_MOST_TABLES = 3
+_SENTENCES = (
+    "The {noun} of {subject} is {value}.",
+    "For {subject}, the {noun} on record is {value}.",
+    "The files give {value} as the {noun} of {subject}.",
+)
+
+
+def choose_withheld(schema: Schema, pair_sql: Sequence[str], rng: Random) -> Withheld:
+    """Fields that can be spared: no pair reads them, no other table shows them, and others remain."""
+    read_by_pairs = [sql.lower() for sql in pair_sql]
+    named = [entity for entity in schema.entities.values() if entity.label and entity.label.kind == "name"]
+    rng.shuffle(named)
+    for may_take_keys in (False, True):
+        withheld = {}
+        for entity in named:
+            spare = [
+                f
+                for f in _spare_fields(entity, schema, may_take_keys)
+                if not _is_read(entity, f, read_by_pairs)
+            ]
+            if spare:
+                withheld[entity.table] = spare[: 2 if len(entity.fields) > 4 else 1]
+        if withheld:
+            return dict(list(withheld.items())[:_MOST_TABLES])
+    return {}
+
+
+def _spare_fields(entity: Entity, schema: Schema, may_take_keys: bool) -> list[Field]:
+    elsewhere = {
+        (f.table, f.columns)
+        for other in schema.entities.values()
+        if other is not entity
+        for f in other.fields
+    }
+    free = [
+        field for field in entity.fields if (field.table, field.columns) not in elsewhere and not field.many
+    ]
+    spare = [field for field in free if field.kind == "detail" and not field.path]
+    spare += [field for field in free if field.ordered and not field.path][2:]
+    if may_take_keys:
+        groups = [field for field in entity.fields if field.groups]
+        spare += [field for field in free if field.groups and len(field.path) < 2 and len(groups) > 1][:1]
+    return spare
+
+
+def _is_read(entity: Entity, field: Field, statements: Sequence[str]) -> bool:
+    column = field.path[0].column if field.path else field.columns[0]
+    return any(
+        entity.table.lower() in sql
+        and (column.lower() in sql or ".*" in sql or "select *" in " ".join(sql.split()))
+        for sql in statements
+    )
+
+
+def without(schema: Schema, withheld: Withheld) -> Schema:
+    entities = {
+        table: replace(
+            entity, fields=tuple(f for f in entity.fields if not _is_lost(f, withheld.get(table, [])))
+        )
+        for table, entity in schema.entities.items()
+    }
+    return replace(schema, entities=entities)
+
+
+def _is_lost(field: Field, withheld: Sequence[Field]) -> bool:
+    return any(field == gone or (gone.path and field.path[:1] == gone.path) for gone in withheld)
+
+
+def write_facts(
+    sampler: Sampler, entity: Entity, fields: Sequence[Field], subjects: Iterable[str]
+) -> Iterator[Fact]:
+    """A passage about each subject, and the facts in it. Their values are read by SQL."""
+    assert entity.label is not None
+    for number, subject in enumerate(subjects, start=1):
+        values = {}
+        for field in fields:
+            try:
+                values[field] = sampler.answer(
+                    Query(entity, "value", field, (Condition(entity.label, "is", (subject,)),))
+                )[0][0]
+            except Rejected:
+                continue
+        called = phrases.named(entity.noun, entity.label, subject)
+        sentences = [
+            sampler.rng.choice(_SENTENCES).format(
+                noun=field.noun, subject=called, value=f"{value} {field.unit}".strip()
+            )
+            for field, value in values.items()
+        ]
+        passage = Document(f"{entity.table}#{number}", f"{subject}\n{' '.join(sentences)}")
+        for field, value in values.items():
+            blank = Condition(entity.label, "is", (phrases.Described("{}"),))
+            wording = question(Query(entity, "value", field, (blank,)), sampler.rng)
+            yield Fact(subject, entity, wording, field.noun, value, passage, is_withheld=True)

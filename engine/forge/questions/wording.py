@@ -1,0 +1,154 @@
+"""Puts a query into the words in which a person would ask it."""
+
+from random import Random
+
+from msgspec.structs import replace
+
+from vakra_engine.forge.questions import phrases
+from vakra_engine.forge.questions.phrases import Described, condition_phrase, counted, group, is_placed
+from vakra_engine.forge.questions.query import Query
+from vakra_engine.forge.schema.words import plural
+
+
+def question(query: Query, rng: Random) -> str:
+    return rng.choice(_wordings(query))
+
+
+def _wordings(query: Query) -> list[str]:
+    if not query.entity.noun:
+        return _reading(query)
+    match query.ask:
+        case "value":
+            return _lookup(query)
+        case "names":
+            return _names(query)
+        case "count":
+            return _count(query)
+        case "most" | "least":
+            return _winner(query)
+        case "variety" | "commonest":
+            return _spread(query)
+        case "share":
+            return _share(query)
+        case "gap":
+            return _gap(query)
+        case _:
+            return _aggregate(query)
+
+
+def _in_unit(query: Query) -> str:
+    return f", in {query.subject.unit}" if query.field and query.field.unit else ""
+
+
+def _lookup(query: Query) -> list[str]:
+    field, thing = query.subject, phrases.thing(query)
+    is_short = not isinstance(query.conditions[0].values[0], Described) or thing.startswith("that ")
+    if field.many:
+        return [f"{'Who' if phrases.is_person(field) else 'What'} are the {plural(field.noun)} of {thing}?"]
+    if verb := phrases.event(field):
+        return [f"{'In what year' if field.kind == 'year' else 'When'} was {thing} {verb}?"]
+    if phrases.is_person(field):
+        return [f"Who is the {field.noun} of {thing}?"]
+    if counted(field) and is_short:
+        return [f"How many {counted(field)} does {thing} have?"]
+    verb = "are" if field.noun == plural(field.noun) and field.noun.endswith("s") else "is"
+    wordings = [f"What {verb} the {field.noun} of {thing}{_in_unit(query)}?"] * 2
+    wordings.append(f"Tell me the {field.noun} of {thing}{_in_unit(query)}.")
+    if is_short and (preposition := phrases.preposition(field)) in ("in", "from"):
+        wordings += [f"Which {field.noun} is {thing} {preposition}?"] * 3
+    return wordings
+
+
+def _identify(query: Query, whose: str) -> str:
+    label = query.entity.label
+    if not label or label.kind != "number":
+        return ""
+    return f" Give {whose} {plural(label.noun) if whose == 'their' else label.noun}."
+
+
+def _names(query: Query) -> list[str]:
+    things, had = plural(query.entity.noun), phrases.traits(query.conditions)
+    places = phrases.places(query.conditions)
+    asked = f"Which {things}{places} have {had}?" if had else f"Which {things} are there{places}?"
+    return [
+        text + _identify(query, "their") for text in (asked, f"List {group(query.entity, query.conditions)}.")
+    ]
+
+
+def _count(query: Query) -> list[str]:
+    things, had = plural(query.entity.noun), phrases.traits(query.conditions)
+    places = phrases.places(query.conditions)
+    if had:
+        return [f"How many {things}{places} have {had}?"]
+    if query.conditions and phrases.event(query.conditions[-1].field):
+        last = condition_phrase(query.conditions[-1])
+        return [f"How many {things}{phrases.places(query.conditions[:-1])} were {last}?"]
+    return [f"How many {things} are there{places or ' in all'}?"]
+
+
+def _winner(query: Query) -> list[str]:
+    wins, conditions = phrases.winning(query, as_clause=True), query.conditions
+    label = query.entity.label
+    which = "who" if (label and len(label.columns) == 2) or query.entity.noun == "person" else "which one"
+    wordings = [f"{word} {group(query.entity, conditions)}, {which} {wins}?" for word in ("Among", "Of")]
+    is_nested = any(isinstance(condition.values[0], Described) for condition in conditions)
+    if not phrases.traits(conditions) and not is_nested:
+        wordings += [f"Which {query.entity.noun}{phrases.places(conditions)} {wins}?"] * 3
+    return [text + _identify(query, "its") for text in wordings]
+
+
+def figure(query: Query) -> str:
+    """`the average price`."""
+    field = query.subject
+    if query.ask == "value":
+        return f"the {field.noun}"
+    word = query.ask if query.ask != "gap" else "average"
+    if field.kind != "measure":
+        word = "latest" if word == "highest" else "earliest"
+    return f"the {word} {field.noun.removeprefix(f'{word} ')}"
+
+
+def _aggregate(query: Query) -> list[str]:
+    things = group(query.entity, query.conditions)
+    link = "among" if query.ask in ("highest", "lowest") else "of"
+    wordings = [f"What is {figure(query)} {link} {things}{_in_unit(query)}?"]
+    if (what := counted(query.subject)) and query.ask in ("total", "average"):
+        opening = "On average" if query.ask == "average" else "In total"
+        return [f"{opening}, how many {what} do {things} have?"]
+    if query.conditions:
+        wordings.append(f"For {things}, what is {figure(query)}{_in_unit(query)}?")
+    return wordings
+
+
+def _reading(query: Query) -> list[str]:
+    return [f"What is {figure(query)} {phrases.circumstances(query.conditions)}{_in_unit(query)}?"]
+
+
+def _spread(query: Query) -> list[str]:
+    field, things = query.subject, group(query.entity, query.conditions)
+    if query.ask == "variety":
+        return [f"How many different {plural(field.noun)} are there among {things}?"]
+    if field.kind == "name" and (phrases.preposition(field) or phrases.is_person(field)):
+        return [f"Which {field.noun} has the most {things.partition(' ')[2]}?"]
+    return [f"What is the most common {field.noun} among {things}?"]
+
+
+def _share(query: Query) -> list[str]:
+    *others, last = query.conditions
+    verb = "were" if phrases.event(last.field) else "are" if is_placed(last) else "have"
+    things, trait = group(query.entity, others), condition_phrase(last)
+    if others:
+        return [f"Of {things}, what percentage {verb} {trait}?"]
+    return [f"What percentage of {things} {verb} {trait}?"]
+
+
+def _gap(query: Query) -> list[str]:
+    *others, last = query.conditions
+    first, second = (phrases.qualifiers([replace(last, test="is", values=(value,))]) for value in last.values)
+    if query.field:
+        text = f"how much higher is {figure(query)} of {{}}{first} than of those{second}{_in_unit(query)}?"
+    else:
+        text = f"how many more {{}} are there{first} than{second}?".replace(" {}", "" if others else " {}", 1)
+    things = "those" if others else plural(query.entity.noun)
+    text = text.replace("{}", things, 1) if query.field or not others else text
+    return [f"Among {group(query.entity, others)}, {text}" if others else text[0].upper() + text[1:]]

@@ -1,0 +1,130 @@
+"""Decides what a table's own columns mean: which one names a row, and which can be asked about."""
+
+import re
+from collections.abc import Set
+from statistics import fmean
+
+from vakra_engine.forge.schema.links import stem_of
+from vakra_engine.forge.schema.records import Field, Kind
+from vakra_engine.forge.schema.tables import Column, Table
+from vakra_engine.forge.schema.vocabulary import BOOKKEEPING, KEYS, NOT_QUANTITIES, PLACES, SECRETS, UNITS
+from vakra_engine.forge.schema.words import noun_of, singular
+
+_LONGEST_MEAN_TEXT = 45
+_FLAGS = {"0", "1", "t", "f", "y", "n", "true", "false", "yes", "no"}
+_NAMES = ("name", "title")
+_STARTS_WITH_NUMBER = re.compile(r"\W*(US\$)?\d|.*\d{4}$")
+
+
+def name_field(table: Table, keys: Set[str]) -> Field | None:
+    """What people call a row by. `keys` are the table's references to others."""
+    texts = [c for c in table.columns.values() if c.name not in keys and _is_short_text(c)]
+    by_words = {" ".join(column.words): column for column in texts}
+    own = " ".join(table.words)
+    names = [by_words.get(words) for words in (f"{own} name", f"{own} title", "name", "title")]
+    first, last = (
+        by_words.get(f"{own} {part}") or by_words.get(part) for part in ("first name", "last name")
+    )
+    if first and last and not any(names):
+        return Field("name", "name", table.name, (first.name, last.name))
+    varied = [column for column in texts if column.distinct >= 0.7 * table.rows]
+    wordy = [c for c in varied if c.words[-1] not in KEYS and not _STARTS_WITH_NUMBER.match(c.sample[0])]
+    names += [by_words.get(own), *(c for c in varied if c.words[-1] in _NAMES and _is_about(c, table))]
+    names += [column for column in wordy if table.primary_key == (column.name,)]
+    names += [column for column in wordy if len(texts) == 1 or not column.name.isascii()]
+    names += [column for column in wordy[:1] if column is texts[0] and column.unique]
+    best = next((column for column in names if column and column in varied), None)
+    return best and Field("title" if best.words[-1] == "title" else "name", "name", table.name, (best.name,))
+
+
+def _is_about(column: Column, table: Table) -> bool:
+    """Whether a name is the row's own, unlike `street_name` in a table of addresses."""
+    if len(column.words) == 1 or column.name in table.primary_key:
+        return True
+    first = column.words[0]
+    return first in ("full", "display", "company") or any(first in word for word in table.words)
+
+
+def number_field(table: Table, keys: Set[str]) -> Field | None:
+    """The key by which people refer to rows that have no name, as they do to orders."""
+    for column in table.columns.values():
+        stem = stem_of(column.words)
+        is_key = column.words[-1] in KEYS and set(stem) <= set(table.words) and column.name not in keys
+        if is_key and column.unique and column.storage in ("integer", "text"):
+            return Field(
+                "number" if column.storage == "integer" else "ID", "number", table.name, (column.name,)
+            )
+    return None
+
+
+def entity_noun(table: Table, label: Field) -> str:
+    """The table's noun, unless its name column says better what a row is."""
+    column = table.columns[label.columns[0]]
+    stem = column.words[:-1] if column.words[-1] in _NAMES else column.words
+    is_natural_key = label.kind == "name" and column.name in table.primary_key
+    return noun_of(stem if stem and is_natural_key else table.words)
+
+
+def own_fields(table: Table, taken: Set[str]) -> list[Field]:
+    fields = []
+    for column in table.columns.values():
+        if column.name not in taken and (kind := _kind(column, table)):
+            words, unit = column.words, ""
+            if kind == "measure" and len(words) > 1 and words[-1] in UNITS and words[0] != "number":
+                words, unit = words[: -2 if words[-2] == "in" else -1], words[-1]
+            fields.append(Field(_noun(words, table, kind), kind, table.name, (column.name,), unit=unit))
+    return fields
+
+
+def _noun(words: list[str], table: Table, kind: Kind) -> str:
+    own = len(table.words)
+    if words[:own] == table.words and len(words) > own and kind not in ("date", "year"):
+        words = words[own:] if words[own] not in KEYS else words
+    if len(words) > 1 and words[0] in ("number", "percentage") and words[1] != "of":
+        words = [words[0], "of", *words[1:]]
+    if kind == "date" and words[-1] in ("at", "on"):
+        words = [*words[:-1], "date"]
+    elif kind in ("date", "year") and len(words) == 1 and words[0].endswith(("ed", "built", "born")):
+        words = [kind, *words]
+    elif kind == "measure" and len(words) == 1 and words[0] != singular(words[0]) and words[0] != "sales":
+        words = ["number", "of", *words]
+    elif kind == "measure" and len(words) == 2 and words[1] == "count":
+        words = ["number", "of", f"{words[0]}s"]
+    elif words[-1] in ("phone", "zip", "email"):
+        words = [*words, {"phone": "number", "zip": "code", "email": "address"}[words[-1]]]
+    return noun_of(words)
+
+
+def _kind(column: Column, table: Table) -> Kind | None:
+    words = set(column.words)
+    is_flag = {str(value).lower() for value in column.sample} <= _FLAGS
+    is_sparse = len(column.sample) < len(table.sampled) / 3
+    is_numbered = column.words[-1].isdigit() or column.words[-1] in ("id", "by", "to")
+    if is_flag or is_sparse or is_numbered or column.distinct < 2 or words & (SECRETS | BOOKKEEPING):
+        return None
+    if column.storage == "date":
+        return "date"
+    if _is_year(column):
+        return "year" if column.storage != "text" else "detail"
+    if column.storage in ("integer", "real"):
+        is_count = column.words[0] == "number" and len(column.words) > 1
+        return "measure" if is_count or not words & NOT_QUANTITIES else None
+    if not _is_short_text(column):
+        return None
+    is_figure = (
+        sum(bool(_STARTS_WITH_NUMBER.match(value)) for value in column.sample) > len(column.sample) / 2
+    )
+    repeats = column.distinct <= 0.6 * column.filled or column.words[-1] in PLACES
+    return "category" if repeats and not is_figure and column.words[-1] != "name" else "detail"
+
+
+def _is_year(column: Column) -> bool:
+    is_named_so = bool({"year", "built", "born"} & set(column.words)) or column.words[-1].endswith("ed")
+    years = sum(bool(re.fullmatch(r"(1\d|20)\d\d(\.0)?", str(value))) for value in column.sample)
+    return is_named_so and years >= 0.9 * len(column.sample)
+
+
+def _is_short_text(column: Column) -> bool:
+    if column.storage != "text" or not column.sample or set(column.words) & SECRETS:
+        return False
+    return fmean(map(len, column.sample)) <= _LONGEST_MEAN_TEXT

@@ -1,0 +1,171 @@
+"""Builds entities from tables, following keys to find everything that can be said of a row."""
+
+import sqlite3
+from collections import Counter
+from collections.abc import Iterator, Mapping
+
+from msgspec.structs import replace
+
+from vakra_engine.data.database import quote
+from vakra_engine.forge.schema.columns import entity_noun, name_field, number_field, own_fields
+from vakra_engine.forge.schema.links import Link, find_links, stem_of
+from vakra_engine.forge.schema.records import Entity, Field, Schema, Step
+from vakra_engine.forge.schema.tables import Table, read_tables
+from vakra_engine.forge.schema.vocabulary import ADDRESSES, PLACES
+from vakra_engine.forge.schema.words import noun_of, singular
+
+
+def read_schema(connection: sqlite3.Connection, readable: Mapping[tuple[str, str], str]) -> Schema:
+    tables = read_tables(connection, readable)
+    links = find_links(connection, tables)
+    bare = Schema(tables, links, {})
+    bare.entities.update((name, _bare_entity(table, bare)) for name, table in tables.items())
+    entities = [
+        replace(entity, fields=_all_fields(connection, entity, bare)) for entity in bare.entities.values()
+    ]
+    return replace(bare, entities={entity.table: entity for entity in _without_rivals(entities, tables)})
+
+
+def _links_from(table: str, schema: Schema) -> list[Link]:
+    position = list(schema.tables[table].columns).index
+    return sorted(
+        (link for link in schema.links if link.child == table), key=lambda link: position(link.column)
+    )
+
+
+def _extends_parent(link: Link, schema: Schema) -> bool:
+    """Whether a table only adds columns to its parent's rows."""
+    table = schema.tables[link.child]
+    return table.primary_key == (link.column,) or (
+        not table.primary_key
+        and link.column == next(iter(table.columns))
+        and table.columns[link.column].unique
+    )
+
+
+def _bare_entity(table: Table, schema: Schema) -> Entity:
+    links = _links_from(table.name, schema)
+    keys = {link.column for link in links}
+    parents = {
+        word for link in links if link.parent != table.name for word in schema.tables[link.parent].words
+    }
+    is_compound = len(table.words) > 1 and bool(parents & {singular(word) for word in table.words[-2:]})
+    is_part = any(_extends_parent(link, schema) for link in links) or bool(keys & set(table.primary_key))
+    label = None if is_part else name_field(table, keys)
+    is_parent = any(link.parent == table.name for link in schema.links)
+    if not label and not is_part and (not is_compound or table.words[-1] == "order"):
+        label = number_field(table, keys)
+    if label:
+        noun = entity_noun(table, label)
+    else:
+        is_plural = not table.name.lower().endswith(table.words[-1])
+        noun = noun_of(table.words) if (is_plural or is_parent or not links) and not is_compound else ""
+    referenced = {link.key for link in schema.links if link.parent == table.name}
+    single_key = table.primary_key if len(table.primary_key) == 1 else ()
+    taken = {*keys, *referenced, *single_key, *(label.columns if label else ())}
+    return Entity(table.name, noun, label, tuple(own_fields(table, taken)))
+
+
+def _all_fields(connection: sqlite3.Connection, entity: Entity, schema: Schema) -> tuple[Field, ...]:
+    fields = list(entity.fields)
+    for link in _links_from(entity.table, schema):
+        if not _extends_parent(link, schema):
+            fields += _parent_fields(link, schema)
+    if entity.label:
+        for link in schema.links:
+            if link.parent == entity.table and not schema.entities[link.child].label:
+                fields += _child_fields(connection, link, schema)
+    # A noun with two meanings would make every question that uses it ambiguous.
+    uses = Counter(field.noun for field in fields)
+    own = {field.noun for field in entity.fields}
+    return tuple(
+        field
+        for field in fields
+        if (uses[field.noun] == 1 or (field.noun in own and not field.path))
+        and field.noun not in (entity.noun, entity.label and entity.label.noun)
+        and (entity.noun or field.kind == "name" or not field.path)
+        and (entity.noun or len(field.path) < 2)
+    )
+
+
+def _role(link: Link, schema: Schema) -> str:
+    """What the parent is to the child: `eye colour` for `eye_colour_id`."""
+    column, parent = schema.tables[link.child].columns[link.column], schema.entities[link.parent]
+    stem, key = stem_of(column.words), schema.tables[link.parent].columns[link.key]
+    if column.words == ["reports", "to"]:
+        return "manager"
+    if not stem or column.words == key.words or noun_of(stem) in parent.noun:
+        return parent.noun
+    if link.parent == link.child and len(stem) > 1 and stem[-1] == parent.noun:
+        return noun_of(stem)
+    return noun_of(stem[:-1] if len(stem) > 2 and stem[-1] == parent.noun else stem)
+
+
+def _parent_fields(link: Link, schema: Schema, depth: int = 0) -> Iterator[Field]:
+    parent, step = schema.entities[link.parent], Step(link.column, link.parent, link.key)
+    role = _role(link, schema)
+    is_address = role in ADDRESSES
+    is_noun = not role.endswith((" by", " to")) and role not in ("address", "location")
+    if is_noun and parent.label and parent.label.kind == "name" and (not depth or role in PLACES):
+        yield replace(parent.label, noun=role, path=(step,))
+    # A thing is in the city and the country of its address.
+    if is_address and depth < 2:
+        places = [field for field in parent.fields if field.noun in PLACES]
+        for onward in _links_from(link.parent, schema):
+            places += _parent_fields(onward, schema, depth + 1) if _role(onward, schema) in PLACES else []
+        yield from (replace(field, path=(step, *field.path)) for field in places if field.noun in PLACES)
+
+
+def _child_fields(connection: sqlite3.Connection, link: Link, schema: Schema) -> Iterator[Field]:
+    """Fields kept in a table of their own: extra columns, tags, and the far side of a junction."""
+    child, step = schema.entities[link.child], Step(link.key, link.child, link.column)
+    others = [other for other in _links_from(link.child, schema) if other != link]
+    if _extends_parent(link, schema):
+        yield from (replace(field, path=(step,)) for field in child.fields if field.kind != "measure")
+        return
+    if child.noun or len(others) > 1 or (others and not _owns(link, others[0], schema)):
+        return
+    if others and any(field.ordered for field in child.fields):
+        return
+    if others:
+        far = [field for field in _parent_fields(others[0], schema) if field.kind == "name"][:1]
+        tags = [(field, others[0].column) for field in far if len(field.path) == 1]
+    else:
+        tags = [(field, field.columns[0]) for field in child.fields if field.kind == "category"][:1]
+    for field, column in tags:
+        if not _repeats(connection, link.child, link.column, column):
+            many = not schema.tables[link.child].columns[link.column].unique
+            yield replace(field, path=(step, *field.path), many=many)
+
+
+def _owns(near: Link, far: Link, schema: Schema) -> bool:
+    """In `film_actor`, films have actors. The other way round does not read well."""
+    first = singular(schema.tables[near.child].words[0])
+    near_is_first, far_is_first = (first in schema.entities[link.parent].noun for link in (near, far))
+    if near_is_first != far_is_first:
+        return near_is_first
+    return _links_from(near.child, schema)[0] == near
+
+
+def _repeats(connection: sqlite3.Connection, table: str, *columns: str) -> bool:
+    pair = ", ".join(map(quote, columns))
+    sql = f"SELECT 1 FROM {quote(table)} GROUP BY {pair} HAVING count(*) > 1 LIMIT 1"
+    return connection.execute(sql).fetchone() is not None
+
+
+def _without_rivals(entities: list[Entity], tables: Mapping[str, Table]) -> Iterator[Entity]:
+    """Drops the fields of which a question could not say which table it means."""
+    said = Counter((entity.noun, field.noun) for entity in entities for field in entity.fields if entity.noun)
+    measured = Counter(
+        field.noun for entity in entities for field in entity.fields if field.kind == "measure"
+    )
+    for entity in entities:
+        fields = [
+            field
+            for field in entity.fields
+            if said[entity.noun, field.noun] < 2 and (entity.noun or measured[field.noun] < 2)
+        ]
+        if fields and tables[entity.table].rows > 1:
+            yield replace(entity, fields=tuple(fields))
+        elif entity.label:
+            yield replace(entity, fields=())

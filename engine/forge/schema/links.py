@@ -1,0 +1,97 @@
+"""Finds the keys between tables: declared ones, and those that names suggest. The data must bear both out."""
+
+import sqlite3
+from collections.abc import Iterator, Mapping
+
+from msgspec import Struct
+
+from vakra_engine.data.database import quote
+from vakra_engine.forge.schema.tables import Column, Table
+from vakra_engine.forge.schema.vocabulary import KEYS
+from vakra_engine.forge.schema.words import singular
+
+# Real databases have a few dangling references.
+_SHARE_THAT_MUST_RESOLVE = 0.9
+
+
+class Link(Struct, frozen=True):
+    child: str
+    column: str
+    parent: str
+    key: str
+
+
+def find_links(connection: sqlite3.Connection, tables: Mapping[str, Table]) -> list[Link]:
+    links: dict[tuple[str, str], Link] = {}
+    for table in tables.values():
+        for link in [*_declared(connection, table, tables), *_suggested(table, tables)]:
+            backwards = links.get((link.parent, link.key))
+            is_new = (link.child, link.column) not in links and not (
+                backwards and backwards.parent == link.child
+            )
+            if is_new and _holds(connection, link, tables):
+                links[link.child, link.column] = link
+    return list(links.values())
+
+
+def _declared(connection: sqlite3.Connection, table: Table, tables: Mapping[str, Table]) -> Iterator[Link]:
+    single_columns = connection.execute(
+        'SELECT "table", "from", "to" FROM pragma_foreign_key_list(?) GROUP BY id HAVING count(*) = 1',
+        (table.name,),
+    )
+    by_lower_name = {name.lower(): other for name, other in tables.items()}
+    for parent_name, column_name, key_name in single_columns.fetchall():
+        if parent := by_lower_name.get(parent_name.lower()):
+            column = table.column(column_name)
+            key = parent.column(key_name or next(iter(parent.primary_key), ""))
+            if column and key:
+                yield Link(table.name, column.name, parent.name, key.name)
+
+
+def _suggested(table: Table, tables: Mapping[str, Table]) -> Iterator[Link]:
+    # The longest name goes first, so that `order_line_id` leads to `order_line` and not to `line`.
+    parents = sorted(tables.values(), key=lambda parent: -len(parent.words))
+    for column in table.columns.values():
+        if stem_of(column.words) not in ([], table.words):
+            for suggests in (_names_parent, _shares_key_name):
+                yield from (
+                    Link(table.name, column.name, parent.name, key.name)
+                    for parent in parents
+                    for key in _keys(parent)
+                    if parent is not table and suggests(column, key, parent)
+                )
+
+
+def _keys(table: Table) -> list[Column]:
+    if len(table.primary_key) == 1:
+        return [table.columns[table.primary_key[0]]]
+    return [column for column in table.columns.values() if column.unique and column.filled == table.rows][:2]
+
+
+def _names_parent(column: Column, key: Column, parent: Table) -> bool:
+    stem = stem_of(column.words[:-1] if column.words[1:][-1:] == ["name"] else column.words)
+    is_key = stem_of(key.words) in ([], parent.words, ["name"], [*parent.words, "name"])
+    return stem[-len(parent.words) :] == parent.words and (is_key or column.words == key.words)
+
+
+def _shares_key_name(column: Column, key: Column, parent: Table) -> bool:
+    """A name that two tables share counts only where it looks like a key, and repeats in the child."""
+    looks_like_key = column.words[-1] in KEYS or column.words[0] == "id" or not key.name.isascii()
+    return column.words == key.words and key is _keys(parent)[0] and looks_like_key and not column.unique
+
+
+def stem_of(words: list[str]) -> list[str]:
+    """`customer_id` and `id_customer` without their `id`."""
+    stem = words[:-1] if words[-1] in KEYS else words[1:] if words[0] == "id" else words
+    return [*stem[:-1], *singular(stem[-1]).split()] if stem else []
+
+
+def _holds(connection: sqlite3.Connection, link: Link, tables: Mapping[str, Table]) -> bool:
+    column, key = tables[link.child].columns[link.column], tables[link.parent].columns[link.key]
+    if not key.unique or not column.filled or "other" in (column.storage, key.storage):
+        return False
+    (resolved,) = connection.execute(
+        f"SELECT count(*) FROM {quote(link.child)} "
+        f"WHERE {quote(link.column)} IN (SELECT {quote(link.key)} FROM {quote(link.parent)})"
+    ).fetchone()
+    return bool(resolved >= _SHARE_THAT_MUST_RESOLVE * column.filled)

@@ -1,0 +1,55 @@
+"""The things that a database describes, and what can be asked about them."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from vakra_engine.forge.schema.links import Link
+from vakra_engine.forge.schema.tables import Table
+
+# A `name` or `number` picks out one thing, a `category` a group. A `detail` can only be looked up.
+Kind = Literal["name", "number", "category", "measure", "year", "date", "detail"]
+
+
+class Step(Struct, frozen=True):
+    """A join from `column` of the table reached so far to `key` of `table`."""
+
+    column: str
+    table: str
+    key: str
+
+
+class Field(Struct, frozen=True):
+    noun: str
+    kind: Kind
+    table: str
+    columns: tuple[str, ...]  # two for a first and a last name
+    path: tuple[Step, ...] = ()
+    many: bool = False  # one thing can have several values of it
+    unit: str = ""
+
+    @property
+    def groups(self) -> bool:
+        return self.kind == "category" or (self.kind == "name" and bool(self.path))
+
+    @property
+    def ordered(self) -> bool:
+        return self.kind in ("measure", "year", "date")
+
+
+class Entity(Struct, frozen=True, eq=False):
+    table: str
+    noun: str  # empty where the rows are readings about other things, with no name of their own
+    label: Field | None
+    fields: tuple[Field, ...]
+
+
+class Schema(Struct, frozen=True):
+    tables: dict[str, Table]
+    links: list[Link]
+    entities: dict[str, Entity]
+
+    def named_by(self, field: Field) -> Entity | None:
+        """The entity that a field's values are names of."""
+        entity = self.entities.get(field.table)
+        return entity if entity and entity.label and entity.label.columns == field.columns else None

@@ -1,0 +1,108 @@
+"""Profiles a database's columns by their values, since declared types are often absent or wrong."""
+
+import re
+import sqlite3
+from collections.abc import Mapping, Sequence
+from itertools import islice
+from typing import Any, Literal
+
+from msgspec import Struct
+
+from vakra_engine.data.database import quote
+from vakra_engine.forge.schema.vocabulary import COMMON
+from vakra_engine.forge.schema.words import plain_words, singular, words_of
+
+SAMPLE_ROWS = 240
+_ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d([ T]\d\d:\d\d.*)?")
+
+Storage = Literal["integer", "real", "text", "date", "other"]
+
+
+class Column(Struct, frozen=True):
+    name: str
+    words: list[str]
+    storage: Storage  # `other` is blobs, mixed types or nothing but nulls
+    filled: int
+    distinct: int
+    sample: list[Any]
+
+    @property
+    def unique(self) -> bool:
+        return self.distinct == self.filled > 0
+
+
+class Table(Struct, frozen=True):
+    name: str
+    words: list[str]  # the last is singular
+    rows: int
+    columns: dict[str, Column]
+    primary_key: tuple[str, ...]
+    identity: str  # a column that picks out a row
+    sampled: list[Any]  # identities spread evenly through the table
+
+    def column(self, name: str) -> Column | None:
+        """Looks a column up as SQLite does, in any letter case."""
+        return next((c for c in self.columns.values() if c.name.lower() == name.lower()), None)
+
+
+def read_tables(connection: sqlite3.Connection, readable: Mapping[tuple[str, str], str]) -> dict[str, Table]:
+    """Every ordinary table. `readable` gives better names by lower-case table and column."""
+    names = [
+        name
+        for (name,) in connection.execute(
+            "SELECT name FROM pragma_table_list WHERE schema = 'main' AND type = 'table' "
+            r"AND name NOT LIKE 'sqlite\_%' ESCAPE '\' ORDER BY name"
+        )
+    ]
+    known = {form for name in names for word in plain_words(name) for form in (word, singular(word))}
+    return {name: _read_table(connection, name, known, readable) for name in names}
+
+
+def _read_table(
+    connection: sqlite3.Connection, name: str, known: set[str], readable: Mapping[tuple[str, str], str]
+) -> Table:
+    declared = connection.execute("SELECT name, pk FROM pragma_table_info(?)", (name,)).fetchall()
+    key = tuple(column for column, position in sorted(declared, key=lambda pair: pair[1]) if position)
+    (without_rowid,) = connection.execute("SELECT wr FROM pragma_table_list(?)", (name,)).fetchone()
+    identity = key[0] if without_rowid else "_rowid_"
+    (rows,) = connection.execute(f"SELECT count(*) FROM {quote(name)}").fetchone()
+    identities = connection.execute(f"SELECT {quote(identity)} FROM {quote(name)} ORDER BY 1")
+    sampled = [value for (value,) in islice(identities, 0, None, rows // SAMPLE_ROWS + 1)]
+    *rest, last = words_of(name, known) or ["record"]
+    own = [*(rest[1:] if rest[:1] in (["tbl"], ["dim"], ["fact"]) else rest), *singular(last).split()]
+    columns = {}
+    for column, _ in declared:
+        words = words_of(readable.get((name.lower(), column.lower()), column), known) or ["value"]
+        if len(words) > 1 and _stands_for(words[0], own[-1]):
+            words[0] = own[-1]
+        columns[column] = _read_column(connection, name, column, words, identity, sampled)
+    return Table(name, own, rows, columns, key, identity, sampled)
+
+
+def _stands_for(prefix: str, noun: str) -> bool:
+    """As `au` in `au_name` does for `author`."""
+    return singular(prefix) == noun or (len(prefix) > 1 and noun.startswith(prefix) and prefix not in COMMON)
+
+
+def _read_column(
+    connection: sqlite3.Connection, table: str, name: str, words: list[str], identity: str, sampled: list[Any]
+) -> Column:
+    column, marks = quote(name), ", ".join("?" * len(sampled))
+    filled, distinct, types = connection.execute(
+        f"SELECT count(*), count(DISTINCT {column}), group_concat(DISTINCT typeof({column})) "
+        f"FROM {quote(table)} WHERE {column} IS NOT NULL"
+    ).fetchone()
+    found = set((types or "").split(","))
+    if not (found <= {"integer", "real"} or found == {"text"}):
+        return Column(name, words, "other", filled, distinct, [])
+    rows = connection.execute(
+        f"SELECT {column} FROM {quote(table)} WHERE {quote(identity)} IN ({marks})", sampled
+    )
+    sample = [value for (value,) in rows if value not in (None, "")]
+    return Column(name, words, _storage(found, sample), filled, distinct, sample)
+
+
+def _storage(types: set[str], sample: Sequence[Any]) -> Storage:
+    if types == {"text"}:
+        return "date" if sample and all(map(_ISO_DATE.fullmatch, sample)) else "text"
+    return "integer" if types == {"integer"} else "real"

@@ -1,0 +1,74 @@
+"""What common English words in table and column names say about the data."""
+
+
+def _words(text: str) -> frozenset[str]:
+    return frozenset(text.split())
+
+
+ABBREVIATIONS = dict(
+    pair.replace("-", " ").split("=")
+    for pair in _words("""
+        acct=account addr=address amt=amount avg=average cat=category cnt=count cust=customer dept=department
+        desc=description dest=destination dob=birth-date dt=date emp=employee fname=first-name
+        forename=first-name indep=independence lname=last-name loc=location lvl=level max=maximum mgr=manager
+        min=minimum nbr=number nm=name no=number num=number ord=order org=organisation pct=percentage
+        perc=percentage pop=population prod=product pubdate=publication-date qty=quantity rep=representative
+        surname=last-name tel=phone txn=transaction yr=year ytd=year~to~date zipcode=zip-code
+    """)
+)
+ACRONYMS = _words("abv ean gdp gnp gpa ibu id isbn iso mpaa msrp sku url vat")
+UNITS = _words("cm km kg mm ml m g lb lbs ft kw kwh mph usd eur gbp minutes seconds hours days years")
+
+KEYS = _words("id key code number ref uuid guid")
+SECRETS = _words("password passwd pwd secret token salt hash ssn iban pin cvv")
+BOOKKEEPING = _words("update updated modified rowguid html")
+NOT_QUANTITIES = KEYS | _words(
+    "zip postal postcode phone fax extension order line month day week quarter latitude longitude lat lon "
+    "lng status type flag version isbn ean capital"
+)
+ADDITIVE = _words(
+    "amount budget cost gross population profit quantity revenue sales spend total units weight hours tonnes"
+)
+COUNTED = _words("sales units hours tonnes ounces points goals votes views seats pages rooms")
+PEOPLE = _words(
+    "actor artist author captain coach creator designer director driver editor employee founder head hero "
+    "keeper manager owner person representative supervisor teacher villain writer"
+)
+PLACES = _words("city town village state province county country continent")
+ADDRESSES = PLACES | _words("address location office site")
+PREPOSITIONS = {
+    word: preposition
+    for preposition, words in {
+        "in": "category class department district division genre league line region sport territory zone",
+        "from": "brand brewery company manufacturer maker nursery publisher studio supplier vendor",
+        "by": "artist author designer director writer",
+        "for": "account client customer patient project",
+        "at": "branch school shop store university warehouse",
+    }.items()
+    for word in words.split()
+}
+# Where the usual rules give a form that nobody says.
+SINGULARS = {
+    "criteria": "criterion",
+    "data": "data",
+    "games": "game",
+    "media": "media",
+    "staff": "staff member",
+}
+PLURALS = {"criterion": "criteria", "superhero": "superheroes", "hero": "heroes", "data": "data records"}
+
+# Names such as `hiredate` are split only if they are made wholly of these, or of the schema's own words.
+COMMON = (
+    frozenset(ABBREVIATIONS)
+    | ADDITIVE
+    | ADDRESSES
+    | PEOPLE
+    | frozenset(PREPOSITIONS)
+    | _words("""
+        age area birth code color colour count created date description detail details discount due education
+        email end first full group height high hire homepage id income item job keyword language last length
+        level list low method month name network number order password pay payment phone position postcode
+        price product range rank rate rating release required salary sale score ship size start status stock
+        street tax terms time timestamp title type unit user username value width year zip
+    """)
+)

@@ -1,0 +1,1 @@
+"""Readers for what a suite is forged from."""

@@ -1,0 +1,181 @@
+"""Reads CSV files as spreadsheets save them."""
+
+import csv
+import io
+import logging
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from itertools import islice
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from vakra_engine.data.errors import VakraError
+from vakra_engine.forge.sources import spelling
+from vakra_engine.forge.sources.spelling import DecimalMark
+
+SUFFIXES = (".csv", ".tsv")
+MAX_COLUMNS = 2_000  # SQLite's limit
+_DELIMITERS = ",;\t|"
+_ROWS_TO_SNIFF = 200
+_TOTAL = re.compile(r"(grand )?totals?:?|sum:?|summe|gesamt", re.I)
+_log = logging.getLogger(__name__)
+
+
+class Sheet(NamedTuple):
+    names: list[str]
+    columns: list[Sequence[Any]]
+
+
+class _Row(NamedTuple):
+    line: int
+    cells: list[str]
+    follows_gap: bool
+
+    @property
+    def filled(self) -> int:
+        return sum(map(bool, self.cells))
+
+
+def read_sheet(path: Path) -> Sheet:
+    text = spelling.read_any_encoding(path).replace("\ufeff", "").removesuffix("\x1a")
+    if hint := re.match(r'"?sep=(.)"?\n', text, re.I):
+        delimiter, text = hint[1], text[hint.end() - 1 :]
+    else:
+        delimiter = max(_DELIMITERS, key=lambda candidate: _regularity(text, candidate))
+    rows = list(_rows(text, delimiter, path))
+    if not rows:
+        return Sheet([], [])
+    header, *body = _without_footer(rows[_header_position(rows) :], path)
+    body = [row for row in body if row.cells != header.cells]
+    width = len(header.cells)
+    if width > MAX_COLUMNS:
+        raise VakraError(
+            f"{path} has {width:,} columns, and the limit is {MAX_COLUMNS:,}.", "Split the table."
+        )
+    if long := next((row for row in body if any(row.cells[width:])), None):
+        raise VakraError(
+            f"{path}, line {long.line}: {len(long.cells)} cells, but the header has {width}.",
+            f"Put quotes round any value that contains {delimiter!r}.",
+        )
+    columns = [[_cell(row.cells, position) for row in body] for position in range(width)]
+    kept = [position for position in range(width) if header.cells[position] or any(columns[position])]
+    if all(spelling.possible_marks([header.cells[position]]) for position in kept):
+        raise VakraError(
+            f"{path}, line {header.line}: the first row holds numbers, not column names.", "Add a header row."
+        )
+    names = _names([header.cells[position] for position in kept])
+    return Sheet(names, _typed([columns[position] for position in kept], names, delimiter, path))
+
+
+def _regularity(text: str, delimiter: str) -> tuple[float, bool, int]:
+    """How well a delimiter cuts the opening rows into equal numbers of cells."""
+    try:
+        rows = islice(
+            csv.reader(io.StringIO(text[:1_000_000]), delimiter=delimiter, skipinitialspace=True),
+            _ROWS_TO_SNIFF,
+        )
+        widths = Counter(len(row) for row in rows if any(row))
+    except csv.Error:
+        return 0, False, 0
+    width, count = max(widths.items(), key=lambda item: item[::-1], default=(1, 0))
+    # Commas also turn up inside numbers, so they lose a draw.
+    return (
+        (count / widths.total(), delimiter != ",", width)
+        if width > 1
+        else (0.5 * (delimiter == ";"), False, 1)
+    )
+
+
+def _rows(text: str, delimiter: str, path: Path) -> Iterator[_Row]:
+    reader = csv.reader(
+        io.StringIO(re.sub(r'" +$', '"', text, flags=re.M)),
+        delimiter=delimiter,
+        skipinitialspace=True,
+        strict=True,
+    )
+    line, follows_gap = 1, False
+    try:
+        for raw in reader:
+            cells = [cell.strip() for cell in raw]
+            if any(cells):
+                yield _Row(line, cells, follows_gap)
+            line, follows_gap = reader.line_num + 1, not any(cells)
+    except csv.Error as error:
+        raise VakraError(
+            f"{path}, line {line}: {error}.", "Check that the quotes on that row are closed."
+        ) from error
+
+
+def _header_position(rows: Sequence[_Row]) -> int:
+    """Titles and notes above the header fill few of the columns."""
+    widest = max(row.filled for row in rows[:_ROWS_TO_SNIFF])
+    usual = Counter(row.filled for row in rows[:_ROWS_TO_SNIFF]).most_common(1)[0][0]
+    enough = max(min(widest, 2), usual - 1 if usual > 3 else usual)
+    return next(
+        position
+        for position, row in enumerate(rows)
+        if (row.filled >= enough and not (position == 0 and row.cells[0].startswith("# ")))
+        or position == len(rows) - 1
+    )
+
+
+def _without_footer(rows: list[_Row], path: Path) -> list[_Row]:
+    width = rows[0].filled
+    while len(rows) > 2 and width > 1:
+        last = rows[-1]
+        is_note = last.filled == 1 and (last.follows_gap or len(last.cells) == 1 or rows[-2].filled == 1)
+        if not is_note and not _TOTAL.fullmatch(next(filter(None, last.cells))):
+            break
+        _log.warning(f"{path}, line {last.line}: left out as a total or a note, and not a row of data.")
+        rows.pop()
+    return rows
+
+
+def _cell(cells: Sequence[str], position: int) -> str | None:
+    cell = cells[position] if position < len(cells) else ""
+    return None if cell in ("", "NULL", "null", "\\N") else cell
+
+
+def _names(header: Sequence[str]) -> list[str]:
+    names: dict[str, str] = {}
+    for position, cell in enumerate(header, start=1):
+        name = " ".join(cell.replace("\0", "").split()) or f"column {position}"
+        while name.lower() in names:
+            name = f"{name} {position}"
+        names[name.lower()] = name
+    return list(names.values())
+
+
+def _typed(
+    columns: list[list[str | None]], names: list[str], delimiter: str, path: Path
+) -> list[Sequence[Any]]:
+    options = [spelling.possible_marks(column) for column in columns]
+    settled = {mark for marks in options if len(marks) == 1 for mark in marks}
+    typed: list[Sequence[Any]] = []
+    for name, column, marks in zip(names, columns, options, strict=True):
+        place = f"{path}, column {name!r}"
+        if not marks:
+            typed.append(spelling.iso_dates(column, place) or column)
+        else:
+            typed.append(spelling.numbers(column, _mark(column, marks, settled, delimiter, place)))
+    return typed
+
+
+def _mark(
+    column: list[str | None], marks: set[DecimalMark], settled: set[DecimalMark], delimiter: str, place: str
+) -> DecimalMark:
+    """The column's own evidence decides, then the rest of the file's."""
+    for evidence in (marks, settled):
+        if len(evidence) == 1:
+            return min(evidence)
+    example = next((cell for cell in column if cell and set(cell) & set(".,")), None)
+    if example is None or (delimiter == "," and "," not in example):
+        return "."
+    mark: DecimalMark = "," if delimiter == ";" else "."
+    value = spelling.numbers([example], mark)[0]
+    _log.warning(
+        f"{place}: {example} could be read in two ways, and was read as {value}. If that is "
+        "wrong, save the numbers without thousands separators and with a decimal point."
+    )
+    return mark

@@ -1,0 +1,53 @@
+"""Reads question and SQL pairs in BIRD's or Spider's format."""
+
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from vakra_engine.data.errors import VakraError, suggest
+from vakra_engine.data.json_array import iter_spans
+
+MAX_SQL_CHARACTERS = 20_000
+
+
+class Pair(NamedTuple):
+    question: str
+    sql: str
+
+
+def read_pairs(path: Path, domain: str) -> list[Pair]:
+    """The pairs about `domain`. A file about a single database may call it by another name."""
+    by_database: dict[str, list[Pair]] = {}
+    for number, (record, span) in enumerate(iter_spans(path), start=1):
+        fields = (
+            {key.strip().lower(): value for key, value in record.items()} if isinstance(record, dict) else {}
+        )
+        pair = _pair(fields, f"{path}, line {span.line}: pair {number}")
+        by_database.setdefault(str(fields.get("db_id") or domain).strip().lower(), []).append(pair)
+    if not by_database:
+        raise VakraError(f"{path} holds no pairs.", "Add some, or leave out --questions.")
+    if len(by_database) == 1:
+        return next(iter(by_database.values()))
+    if domain.lower() not in by_database:
+        raise VakraError(
+            f"{path} is about {len(by_database)} databases, and none has the db_id {domain!r}.",
+            f"Pick one with --domain. {suggest(domain, by_database)}",
+        )
+    return by_database[domain.lower()]
+
+
+def _pair(fields: dict[str, Any], place: str) -> Pair:
+    # Spider's text is in `query`; its `sql` is a parse tree.
+    texts = {key: value.strip() for key, value in fields.items() if isinstance(value, str)}
+    question, sql = texts.get("question"), texts.get("sql") or texts.get("query")
+    if not question or not sql:
+        raise VakraError(
+            f"{place} has no {'SQL' if question else 'question'}.",
+            'Write it as {"question": "...", "SQL": "..."}, or with "query" in place of "SQL".',
+        )
+    if len(sql) > MAX_SQL_CHARACTERS:
+        raise VakraError(
+            f"{place} has more than {MAX_SQL_CHARACTERS:,} characters of SQL.", "Remove that pair."
+        )
+    if any("\ud800" <= character <= "\udfff" for character in question + sql):
+        raise VakraError(f"{place} holds half a surrogate pair.", "Remove that \\u escape.")
+    return Pair(question, sql)

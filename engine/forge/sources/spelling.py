@@ -1,0 +1,115 @@
+"""Text, numbers and dates as spreadsheets write them."""
+
+import logging
+import re
+from collections.abc import Iterable, Sequence
+from datetime import date
+from pathlib import Path
+from typing import Literal
+
+from vakra_engine.data.errors import VakraError
+from vakra_engine.data.text import MAX_TEXT_BYTES, detect_encoding, open_binary, read_text
+
+DecimalMark = Literal[".", ","]
+
+_MISSING = {"na", "n/a", "#n/a", "nan", "-", "–", "—", "none"}
+_DECORATION = re.compile(r"^(?:US)?[$€£¥]\s*|\s*(?:[$€£¥%]|EUR|USD|GBP)$")
+_NUMBERS = {
+    mark: re.compile(
+        rf"[-+]?(?:(?:0|[1-9]\d{{0,2}}(?:[{groups}]\d{{3}})+|[1-9]\d{{0,14}})(?:[{mark}]\d+)?|[{mark}]\d+)(?:[eE][-+]\d\d?)?",
+        re.ASCII,
+    )
+    for mark, groups in {".": ",'’ \xa0\u202f", ",": ".'’ \xa0\u202f"}.items()
+}
+_DATE = re.compile(r"(\d{1,4})([-./])(\d\d?)\2(\d{1,4})((?:[ T]\d\d:\d\d(?::\d\d)?)?)", re.ASCII)
+_MONTHS = "jan feb mar apr may jun jul aug sep oct nov dec".split()  # noqa: SIM905
+_WORDED_DATE = re.compile(r"(?:(\d\d?)[- ]([a-z]{3})[a-z]*|([a-z]{3})[a-z]*\.? (\d\d?),?)[- ](\d{4})", re.I)
+_log = logging.getLogger(__name__)
+
+
+def read_any_encoding(path: Path) -> str:
+    """Unicode text, or text in the legacy encoding that fits it best, which is reported."""
+    with open_binary(path) as file:
+        raw = file.read(MAX_TEXT_BYTES + 1) if path.stat().st_size <= MAX_TEXT_BYTES else b""
+    if detect_encoding(raw[:4], path) != "utf-8-sig" or _is_utf8(raw):
+        return read_text(path)
+    from charset_normalizer import from_bytes
+
+    best = from_bytes(raw).best()
+    if best is None or b"\0" in raw:
+        raise VakraError(f"{path} is not text in any known encoding.", "Save it as UTF-8.")
+    # Short Western texts fit many Latin code pages equally well, and Windows-1252 is by far the likeliest.
+    western = raw.decode("cp1252", errors="replace")
+    is_western = "\ufffd" not in western and not re.search(r"[^\x00-\x7f]{3}|[a-z][³¹¿¾][a-z]", western)
+    encoding = "cp1252" if is_western else best.encoding
+    _log.warning(f"{path} is not UTF-8, and was read as {encoding}. Save it as UTF-8 if that is wrong.")
+    return raw.decode(encoding).replace("\r\n", "\n").replace("\r", "\n")
+
+
+def _is_utf8(raw: bytes) -> bool:
+    try:
+        raw.decode()
+    except UnicodeDecodeError:
+        return False
+    return True
+
+
+def _bare(cell: str) -> str:
+    sign = "-" if cell[0] in "-−" or (cell[0], cell[-1]) == ("(", ")") else ""
+    return sign + _DECORATION.sub("", cell[1:].removesuffix(")") if sign else cell)
+
+
+def _present(cells: Iterable[str | None]) -> set[str]:
+    return {cell for cell in cells if cell and cell.lower() not in _MISSING}
+
+
+def possible_marks(cells: Sequence[str | None]) -> set[DecimalMark]:
+    """The decimal marks under which every cell is a number. None fit a column of text."""
+    present = _present(cells)
+    marks: tuple[DecimalMark, ...] = (".", ",")
+    return {
+        mark for mark in marks if present and all(_NUMBERS[mark].fullmatch(_bare(cell)) for cell in present)
+    }
+
+
+def numbers(cells: Sequence[str | None], mark: DecimalMark) -> list[int | float | None]:
+    values: dict[str | None, int | float] = {}
+    for cell in _present(cells):
+        digits = re.sub(rf"[^-+\deE{mark}]", "", _bare(cell)).replace(",", ".")
+        values[cell] = int(digits) if re.fullmatch(r"[-+]?\d{1,18}", digits) else float(digits)
+    return [values.get(cell) for cell in cells]
+
+
+def iso_dates(cells: Sequence[str | None], place: str) -> list[str | None] | None:
+    """The cells as ISO dates, or None unless all are dates in one order that they themselves settle."""
+    present = _present(cells)
+    if not present or not all(_DATE.fullmatch(cell) or _WORDED_DATE.fullmatch(cell) for cell in present):
+        return None
+    readings = []
+    for day_first in (True, False):
+        try:
+            readings.append({cell: _iso_date(cell, day_first) for cell in present})
+        except ValueError:
+            continue
+    if len(readings) == 2 and readings[0] != readings[1]:
+        _log.warning(
+            f"{place}: dates such as {min(present)} could have the day or the month first, so they stay "
+            "text. Write them as 2024-01-31 to get questions about them."
+        )
+        return None
+    return [readings[0].get(cell or "") for cell in cells] if readings else None
+
+
+def _iso_date(cell: str, day_first: bool) -> str:
+    if worded := _WORDED_DATE.fullmatch(cell):
+        month = _MONTHS.index((worded[2] or worded[3]).lower()) + 1
+        return date(int(worded[5]), month, int(worded[1] or worded[4])).isoformat()
+    first, _, second, third, time = _DATE.findall(cell)[0]
+    year, month, day = (
+        (first, second, third)
+        if len(first) == 4
+        else (third, *((second, first) if day_first else (first, second)))
+    )
+    if len(year) != 4:
+        raise ValueError(cell)
+    return f"{date(int(year), int(month), int(day)).isoformat()}{time}"

@@ -1,0 +1,1 @@
+"""Turns SQL into chains of tool calls and into endpoints."""

@@ -1,0 +1,99 @@
+"""The starting table of a statement, and the names that its columns have there."""
+
+import re
+from collections.abc import Mapping
+
+from msgspec import Struct
+from sqlglot import exp
+
+from vakra_engine.data.records import SourceTable
+from vakra_engine.forge.rejection import Rejected
+from vakra_engine.forge.schema.tables import Column, Table
+from vakra_engine.forge.tools.statements import conjuncts, source_tables
+
+
+class Key(Struct, frozen=True):
+    name: str
+    column: Column
+    has_nulls: bool
+
+
+class Start:
+    """Made from the `SELECT` with the most tables. Subqueries must be over some of the same ones."""
+
+    def __init__(self, tree: exp.Select, tables: Mapping[str, Table]) -> None:
+        self._tables = {name.lower(): table for name, table in tables.items()}
+        widest = (
+            tree
+            if source_tables(tree)
+            else max(tree.find_all(exp.Select), key=lambda s: len(source_tables(s)))
+        )
+        self._aliases = self._scope(widest)
+        if not self._aliases:
+            raise Rejected("not_translatable")
+        self._sources: dict[str, SourceTable] = {}
+        for number, (alias, table) in enumerate(self._aliases.items(), start=1):
+            earlier = sum(source.table == table.name for source in self._sources.values())
+            prefix = _spelled(table.name) + (str(earlier + 1) if earlier else "")
+            self._sources[alias] = SourceTable(
+                f"T{number}" if len(self._aliases) > 1 else "", table.name, prefix
+            )
+        self.tables = tuple(self._sources.values())
+        self.joins = tuple(
+            (self._qualified(t.this), self._qualified(t.expression)) for t in self._joining(widest)
+        )
+        if len(self.joins) != len(self.tables) - 1:
+            raise Rejected("not_translatable")
+
+    def key(self, node: exp.Expression) -> Key:
+        alias, column = self._resolve(node)
+        source = self._sources[alias]
+        name = f"{source.prefix}_{_spelled(column.name)}" if source.alias else _spelled(column.name)
+        return Key(name, column, column.filled < self._aliases[alias].rows)
+
+    def filters(self, select: exp.Select) -> list[exp.Expression]:
+        """The tests of a statement that are not its joins."""
+        return [test for test in _tests(select) if not _is_join(test)]
+
+    def _joining(self, select: exp.Select) -> list[exp.Expression]:
+        return [test for test in _tests(select) if _is_join(test)]
+
+    def _scope(self, select: exp.Select) -> dict[str, Table]:
+        scope = {}
+        for source in source_tables(select):
+            if not isinstance(source, exp.Table) or source.name.lower() not in self._tables:
+                raise Rejected("not_translatable")
+            scope[source.alias_or_name.lower()] = self._tables[source.name.lower()]
+        if any(join.side or join.args.get("using") for join in select.args.get("joins", [])):
+            raise Rejected("not_translatable")
+        return scope
+
+    def _resolve(self, node: exp.Expression) -> tuple[str, Column]:
+        select = node.parent_select
+        if isinstance(node, exp.Column) and select:
+            for alias, table in self._scope(select).items():
+                if node.table.lower() in ("", alias) and (column := table.column(node.name)):
+                    same = [name for name, other in self._aliases.items() if other is table]
+                    if same:
+                        return alias if alias in same else same[0], column
+        raise Rejected("not_translatable")
+
+    def _qualified(self, node: exp.Expression) -> str:
+        alias, column = self._resolve(node)
+        return f"{self._sources[alias].alias}.{column.name}"
+
+
+def _tests(select: exp.Select) -> list[exp.Expression]:
+    where = select.args.get("where")
+    clauses = [*(join.args.get("on") for join in select.args.get("joins", [])), where and where.this]
+    return [test for clause in clauses for test in conjuncts(clause) if not isinstance(test, exp.Boolean)]
+
+
+def _is_join(test: exp.Expression) -> bool:
+    return isinstance(test, exp.EQ) and all(
+        isinstance(side, exp.Column) for side in (test.this, test.expression)
+    )
+
+
+def _spelled(name: str) -> str:
+    return re.sub(r"[ /-]", "_", re.sub(r"[()]", "", name.strip()))

@@ -1,0 +1,78 @@
+"""Parses SQL from pairs into one spelling, and finds out whether its answer hangs on a tie."""
+
+from collections.abc import Mapping
+from typing import cast
+
+import sqlglot
+from sqlglot import exp
+from sqlglot.errors import SqlglotError
+
+from vakra_engine.forge.reference import Reference, Rows, same_rows
+from vakra_engine.forge.rejection import Rejected
+from vakra_engine.forge.schema.tables import Table
+
+
+def parse(sql: str, tables: Mapping[str, Table]) -> exp.Query:
+    try:
+        tree = sqlglot.parse_one(sql, read="sqlite")
+    except (SqlglotError, RecursionError) as error:
+        raise Rejected("not_translatable") from error
+    if not isinstance(tree, exp.Query):
+        raise Rejected("not_translatable")
+    # SQLite reads "France" as text when no column has that name, and Spider relies on it.
+    names = {name.lower() for table in tables.values() for name in table.columns}
+    names |= {alias.alias.lower() for alias in tree.find_all(exp.Alias)}
+    for column in list(tree.find_all(exp.Column)):
+        if not column.table and column.this.args.get("quoted") and column.name.lower() not in names:
+            column.replace(exp.Literal.string(column.name))
+    return tree
+
+
+def to_text(tree: exp.Query) -> str:
+    return tree.sql(dialect="sqlite", comments=False, unsupported_level=sqlglot.ErrorLevel.IGNORE)
+
+
+def source_tables(select: exp.Select) -> list[exp.Expression]:
+    """What a statement's `FROM` and `JOIN`s name, in order."""
+    clauses = [node for node in select.iter_expressions() if isinstance(node, exp.From)]
+    return [clause.this for clause in (*clauses, *select.args.get("joins", []))]
+
+
+def conjuncts(condition: exp.Expression | None) -> list[exp.Expression]:
+    if condition is None:
+        return []
+    bare = condition.unnest()
+    return [*conjuncts(bare.this), *conjuncts(bare.expression)] if isinstance(bare, exp.And) else [bare]
+
+
+def number_of(node: exp.Expression) -> int | float | None:
+    if isinstance(node, exp.Neg) and (positive := number_of(node.this)) is not None:
+        return -positive
+    if isinstance(node, exp.Literal) and not node.is_string:
+        return int(node.name) if node.name.isdecimal() else float(node.name)
+    return None
+
+
+def literal_of(node: exp.Expression) -> str | int | float | None:
+    return node.name if node.is_string else number_of(node)
+
+
+def limit_of(select: exp.Query) -> int | None:
+    limit = select.args.get("limit")
+    count = number_of(limit.expression) if limit else None
+    return count if isinstance(count, int) and count >= 0 else None
+
+
+def check_untied(tree: exp.Query, rows: Rows, reference: Reference) -> None:
+    """Breaks every tie at a `LIMIT` one way and then the other: the answer must not notice."""
+    if not any(query.args.get("limit") for query in tree.find_all(exp.Query)):
+        return
+    for descending in (False, True):
+        variant = tree.copy()
+        for query in list(variant.find_all(exp.Query)):
+            if query.args.get("limit"):
+                width = len(rows[0]) if query is variant else len(query.selects)
+                keys = [f"{position + 1}{' DESC' * descending}" for position in range(width)]
+                query.order_by(*keys, dialect="sqlite", copy=False)
+        if not same_rows(reference.rows(to_text(cast(exp.Query, variant))), rows):
+            raise Rejected("tied")
