@@ -1,9 +1,16 @@
 """What to tell the user when a model cannot be used at all."""
 
-from vakra_engine.models.failures import ModelUnavailable
+from vakra_engine.models.failures import ModelUnavailable, Part
 from vakra_engine.models.providers import provider_named
 from vakra_engine.models.refusals import Refusal
 from vakra_engine.models.settings import ModelSettings
+
+_PARTS: dict[Refusal, Part] = {
+    "unknown_model": "model",
+    "no_memory": "model",
+    "unsupported_setting": "model",
+    "no_tools": "tool calling",
+}
 
 
 def key_variable(settings: ModelSettings) -> str:
@@ -52,4 +59,6 @@ def fatal_refusal(settings: ModelSettings, url: str, kind: Refusal, words: str) 
     if kind not in advice:
         return None
     problem, next_step = advice[kind]
-    return ModelUnavailable(f"{server_name(settings, url)} {problem} ({words}).", next_step)
+    return ModelUnavailable(
+        f"{server_name(settings, url)} {problem} ({words}).", next_step, _PARTS.get(kind, "server")
+    )

@@ -96,7 +96,7 @@ class Dispatcher:
 
     def _check_usable(self) -> None:
         if self._fatal:
-            raise ModelUnavailable(self._fatal.problem, self._fatal.next_step)
+            raise ModelUnavailable(self._fatal.problem, self._fatal.next_step, self._fatal.part)
 
     async def _ask_until_answered(self, request: Request) -> Answer:
         retries = Retries(self.settings.retries, self._answers)

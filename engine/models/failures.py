@@ -6,6 +6,7 @@ from vakra_engine.data.errors import VakraError
 from vakra_engine.store.records import Ending, ModelTurn
 
 Fault = Literal["model", "server", "setup"]
+Part = Literal["server", "model", "tool calling"]
 _FAULTS: dict[Ending, Fault] = {
     "malformed_call": "model",
     "incomplete_reply": "model",
@@ -34,6 +35,10 @@ class ModelFailure(Exception):
 
 class ModelUnavailable(VakraError):
     """No request can succeed: a refused key, an unknown model or a dead server."""
+
+    def __init__(self, problem: str, next_step: str = "", part: Part = "server") -> None:
+        super().__init__(problem, next_step)
+        self.part = part
 
 
 class Unreachable(Exception):

@@ -35,13 +35,16 @@ class OllamaBackend:
         if entry is None and not shown and "models" in tags:
             guess = f"Did you mean '{match}'? " if (match := nearest(name, listed)) else ""
             raise ModelUnavailable(
-                f"Ollama at {url} has no model '{name}'.", f"{guess}Get it with `ollama pull {name}`."
+                f"Ollama at {url} has no model '{name}'.",
+                f"{guess}Get it with `ollama pull {name}`.",
+                "model",
             )
         self._digests[url] = text(mapping(entry).get("digest")) or None
         if len(set(self._digests.values())) > 1:
             raise ModelUnavailable(
                 f"The servers at {' and '.join(self._digests)} hold different versions of '{name}'.",
                 f"Run `ollama pull {name}` on each.",
+                "model",
             )
         details = mapping(shown.get("details") or mapping(entry).get("details"))
         facts = mapping(shown.get("model_info"))
@@ -83,6 +86,7 @@ class OllamaBackend:
                 raise ModelUnavailable(
                     f"Ollama at {url} did not load '{self._settings.model}' in {LOAD_TIMEOUT_S} s.",
                     "Lower --context-size, or choose a smaller model.",
+                    "model",
                 ) from None
 
     async def chat(self, url: str, parts: Parts) -> Response:

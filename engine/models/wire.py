@@ -1,6 +1,7 @@
 """JSON as servers and models really write it. orjson does the work, and `json` takes what it refuses."""
 
 import json
+import math
 from typing import Any
 
 import orjson
@@ -22,17 +23,22 @@ def decode(text: str | bytes) -> Any:
     except orjson.JSONDecodeError:
         pass
     try:
-        value = json.loads(
-            text if isinstance(text, str) else text.decode("utf-8-sig", "replace"), strict=False
+        return tidy(
+            json.loads(text if isinstance(text, str) else text.decode("utf-8-sig", "replace"), strict=False)
         )
     except RecursionError:
         raise ValueError("nested too deeply") from None
-    return tidy(value)
 
 
 def tidy(value: Any) -> Any:
     """A value from `json`, with `?` for each lone surrogate and null for NaN and infinity."""
-    return orjson.loads(encode(value))
+    return json.loads(encode(value), parse_constant=lambda _: None, parse_int=_storable_number)
+
+
+def _storable_number(digits: str) -> float | None:
+    if len(digits) <= 20 and -(2**63) <= int(digits) < 2**64:
+        return int(digits)
+    return number if math.isfinite(number := float(digits)) else None
 
 
 def too_deep(value: Any, levels: int = MAX_NESTING) -> bool:
