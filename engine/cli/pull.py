@@ -53,7 +53,7 @@ def _describe(pull: "Pull") -> None:
     note(f"Into {pull.root}:")
     note(f"  {hub.DATASET}: {bound}{decimal(pull.size)} in {pull.file_count} files. Licence: {pull.licence}.")
     if pull.needs_definitions:
-        note(f"  Upstream's tool definitions and prompts: about 20 MB. Licence: {definitions.LICENCE}.")
+        note(f"  Upstream's tool definitions and prompts: about 7 MB. Licence: {definitions.LICENCE}.")
     if replaced := pull.replaces:
         note(f"  This replaces {len(replaced)} of the files there, such as {replaced[0]}.")
 

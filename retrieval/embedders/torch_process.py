@@ -4,6 +4,7 @@ FAISS and torch each bring an OpenMP runtime, and loading both aborts the proces
 """
 
 import importlib.util
+import logging
 import os
 import subprocess
 import sys
@@ -62,10 +63,12 @@ def _serve(name: str) -> None:
     replies = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)
     os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
+    logging.getLogger("sentence_transformers").setLevel(logging.ERROR)
     try:
         from sentence_transformers import SentenceTransformer
 
-        model = SentenceTransformer(name)
+        # granite loads in 16 bits, which is slow on most CPUs and lets a batch change a text's vector.
+        model = SentenceTransformer(name).float()
         while message := _receive(sys.stdin.buffer):
             vectors = model.encode(msgspec.msgpack.decode(message), show_progress_bar=False)
             _send(replies, np.asarray(vectors, np.float32).tobytes())

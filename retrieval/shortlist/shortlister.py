@@ -10,7 +10,7 @@ import numpy as np
 from vakra_engine.data.errors import VakraError
 from vakra_engine.data.rules import Rules
 from vakra_engine.retrieval.batching import MAX_BATCH, Batcher
-from vakra_engine.retrieval.embedders import MINILM, Embedder
+from vakra_engine.retrieval.embedders import Embedder
 from vakra_engine.retrieval.shortlist.ranking import Described, Ranking, upstream_ranking
 from vakra_engine.retrieval.shortlist.signals import SignalRanking
 
@@ -28,12 +28,12 @@ class Shortlister:
     text is missing from the cache; if that fails, methods raise `EmbedderUnavailable`.
     """
 
-    def __init__(self, rules: Rules, top_k: int = DEFAULT_TOP_K, embedder: str = MINILM) -> None:
+    def __init__(self, rules: Rules, top_k: int = DEFAULT_TOP_K) -> None:
         if top_k < 0:
             raise VakraError(f"Cannot shortlist {top_k} tools.", "Give a positive number, or 0 for all.")
         self._rules = rules
         self._top_k = top_k
-        self._embedder = Embedder(embedder)
+        self._embedder = Embedder()
         self._ranked = lru_cache(TOOL_LISTS_IN_MEMORY)(self._prepare)
         self._batcher: Batcher[tuple[tuple[Any, ...], str], tuple[Any, ...]] = Batcher(self._answer_all)
 
