@@ -1,14 +1,12 @@
 """Carries out a run: resumes its store, plays what is pending and records how it ended."""
 
 import logging
-import os
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-import anyio
 import msgspec
 from anyio import to_thread
 from msgspec import Struct, structs
@@ -48,7 +46,7 @@ class RunResult(Struct, frozen=True, kw_only=True):
 
 
 def run(
-    settings: RunSettings, output: str | os.PathLike[str] | None = None, options: RunOptions | None = None
+    settings: RunSettings, output: str | Path | None = None, options: RunOptions | None = None
 ) -> RunResult:
     """Run an agent on a suite, and store and score what it does. Calling it again resumes the run.
 
@@ -62,7 +60,7 @@ def run(
 
 
 async def arun(
-    settings: RunSettings, output: str | os.PathLike[str] | None = None, options: RunOptions | None = None
+    settings: RunSettings, output: str | Path | None = None, options: RunOptions | None = None
 ) -> RunResult:
     """`run`, on the caller's asyncio loop."""
     load_environment()
@@ -152,12 +150,8 @@ async def _play(plan: Plan, writer: RunWriter, ledger: Ledger, display: Display)
             await _record_server(model, writer)
         await _prepare_documents(plan, writer)
         executor = await stack.enter_async_context(_open_executor(plan, model))
-        try:
-            async with display.following(writer.info.label, ledger):
-                await Feeder(plan, ledger, executor, keep).play_pending()
-        finally:
-            with anyio.CancelScope(shield=True):
-                await writer.add_unfinished(executor.abandoned)
+        async with display.following(writer.info.label, ledger):
+            await Feeder(plan, ledger, executor, keep).play_pending()
 
 
 async def _record_server(model: Model, writer: RunWriter) -> None:

@@ -1,7 +1,6 @@
 """What a run measures (`RunSettings`), and how it is carried out (`RunOptions`)."""
 
 import math
-import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
@@ -18,7 +17,7 @@ from vakra_engine.scoring.settings import ScoringSettings
 from vakra_engine.tool_runtime.faults import FaultSettings
 
 if TYPE_CHECKING:
-    Folder = str | os.PathLike[str]
+    Folder = str | Path
 else:
     Folder = str  # any path is accepted, and kept as absolute text so that settings can be stored
 

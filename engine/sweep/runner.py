@@ -2,7 +2,6 @@
 
 import logging
 import math
-import os
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
 from functools import partial
@@ -59,7 +58,7 @@ class _Entry(Struct):
 
 def sweep(
     runs: Sequence[RunSettings],
-    output: str | os.PathLike[str] | None = None,
+    output: str | Path | None = None,
     options: RunOptions | None = None,
 ) -> SweepResult:
     """Carry out several runs. One that fails does not stop the others. Calling it again resumes them all.
