@@ -26,4 +26,5 @@ def traits_of(task: Task, gold: Gold) -> Traits:
         source_mix=_MIXES[frozenset(is_retriever(call.name, {}) for call in calls)],
         policy_form=policy.form if policy else None,
         should_refuse=refuses(gold.last),
+        turns=len(gold.turns),
     )

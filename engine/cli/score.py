@@ -1,0 +1,184 @@
+"""`vakra score`"""
+
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+from typer import Argument, Option
+
+from vakra_engine.cli.attach_option import Attach
+from vakra_engine.cli.judge_options import (
+    JudgeBaseUrl,
+    JudgeConcurrency,
+    JudgeModel,
+    JudgeProvider,
+    PolicyHook,
+)
+from vakra_engine.cli.options import DomainsOption, JsonOption, SplitOption, SuiteOption, UpstreamOption
+from vakra_engine.cli.output import note, print_json, stdout
+from vakra_engine.data.errors import VakraError, suggest
+
+_UPSTREAM = "Flags of upstream's evaluator"
+
+
+def command(
+    run: Annotated[Path | None, Argument(metavar="[RUN]", help="A run's folder.")] = None,
+    suite: SuiteOption = None,
+    capability_id: Annotated[
+        int | None, Option("--capability_id", min=1, max=4, metavar="N", help="That of the predictions.")
+    ] = None,
+    predictions: Annotated[
+        Path | None, Option("--predictions", metavar="DIR", help="Upstream's <domain>.json prediction files.")
+    ] = None,
+    output: Annotated[
+        Path | None,
+        Option("--output", metavar="PATH", help="The new run's folder; with --pred_root, the results.json."),
+    ] = None,
+    domain: DomainsOption = None,
+    split: SplitOption = "train",
+    rules: Annotated[
+        Literal["corrected", "official"] | None,
+        Option("--rules", case_sensitive=False, help="By default a stored run's own, or `corrected`."),
+    ] = None,
+    upstream: UpstreamOption = None,
+    attach: Attach = None,
+    as_json: JsonOption = False,
+    judge_provider: JudgeProvider = None,
+    judge_model: JudgeModel = None,
+    judge_base_url: JudgeBaseUrl = None,
+    judge_concurrency: JudgeConcurrency = 8,
+    policy_hook: PolicyHook = None,
+    capability_name: Annotated[
+        str | None, Option("--capability_name", help="Such as capability_bi_apis.", rich_help_panel=_UPSTREAM)
+    ] = None,
+    gt_root: Annotated[
+        Path | None, Option("--gt_root", help="A folder of gold files.", rich_help_panel=_UPSTREAM)
+    ] = None,
+    pred_root: Annotated[
+        Path | None, Option("--pred_root", help="A folder of prediction files.", rich_help_panel=_UPSTREAM)
+    ] = None,
+    domains: Annotated[
+        list[str] | None, Option("--domains", help="One or more domains.", rich_help_panel=_UPSTREAM)
+    ] = None,
+    mcp_config: Annotated[
+        Path | None,
+        Option("--mcp-config", help="Not needed: tools run in process.", rich_help_panel=_UPSTREAM),
+    ] = None,
+) -> None:
+    """Score a stored run again, or score prediction files, by replaying their calls.
+
+    The exit status is 1 if some tasks ended in errors or have no prediction.
+
+    Example:
+      vakra score runs/my-run --judge-model qwen3:8b
+      vakra score --suite my-suite --capability_id 2 --predictions my-predictions
+    """
+    from vakra_engine.rescoring import Predictions, ScoreOptions, score_predictions, score_run
+    from vakra_engine.scoring.settings import ScoringSettings
+
+    if sum(given is not None for given in (run, predictions, pred_root)) != 1:
+        raise VakraError("Name one thing to score.", "Give a run's folder, --predictions or --pred_root.")
+    if run and (capability_id or capability_name or output or domain or domains or gt_root):
+        raise VakraError(
+            "A stored run is scored whole and in place.",
+            "Leave out the capability, domains, gold and output.",
+        )
+    if mcp_config:
+        note("--mcp-config is not used: tools run in this process. For a server of your own, use --attach.")
+    scoring = ScoringSettings(judge_provider, judge_model, judge_base_url, judge_concurrency, policy_hook)
+    suite = suite or _suite_around(gt_root)
+    with _progress() as progress:
+        options = ScoreOptions(
+            suite=suite,
+            upstream=upstream,
+            rules=rules,
+            scoring=scoring,
+            attach=attach or (),
+            progress=progress,
+        )
+        if run:
+            folder = score_run(run, options)
+        elif path := predictions or pred_root:
+            number = _capability(capability_id, capability_name)
+            files = Predictions(path, number, [*(domain or ()), *(domains or ())], split, gt_root)
+            imported = score_predictions(files, None if pred_root else output, options)
+            folder = imported.run
+    if pred_root:
+        from vakra_engine.reports.results_file import write_results
+
+        results = _results_path(output, gt_root, folder)
+        gold = gt_root or suite or ""
+        write_results(
+            folder,
+            number,
+            results,
+            groundtruth_dir=gold,
+            prediction_dir=pred_root,
+            extra_uuids=imported.unknown,
+        )
+        note(f"Wrote {results}.")
+    raise typer.Exit(0 if _print_result(folder, as_json=as_json) else 1)
+
+
+def _capability(number: int | None, name: str | None) -> int:
+    from vakra_engine.data.records import CAPABILITIES
+
+    numbers = {each.evaluator_name: each.id for each in CAPABILITIES.values()}
+    if name is None and number is not None:
+        return number
+    if name is None:
+        raise VakraError("Prediction files do not say their capability.", "Add --capability_id N.")
+    if name not in numbers:
+        raise VakraError(f"There is no capability called '{name}'.", suggest(name, numbers))
+    if number not in (None, numbers[name]):
+        raise VakraError(f"{name} is not capability {number}.", "Give only one of the two flags.")
+    return numbers[name]
+
+
+def _suite_around(path: Path | None) -> Path | None:
+    return (
+        next((each for each in path.resolve().parents if (each / "databases").is_dir()), None)
+        if path
+        else None
+    )
+
+
+def _results_path(output: Path | None, gold: Path | None, run: Path) -> Path:
+    """Upstream's default is beside the gold folder, but a suite's folder is never written to."""
+    if output and not output.is_dir():
+        output.parent.mkdir(parents=True, exist_ok=True)
+        return output
+    return (output or (run if gold is None or _suite_around(gold) else gold.parent)) / "results.json"
+
+
+@contextmanager
+def _progress() -> Iterator[Callable[[int, int], None] | None]:
+    if not sys.stderr.isatty():
+        yield None
+        return
+    from rich.progress import Progress
+
+    from vakra_engine.cli.output import stderr
+
+    with Progress(console=stderr(), transient=True) as bars:
+        bar = bars.add_task("Scoring", total=None)
+        yield lambda done, total: bars.update(bar, completed=done, total=total)
+
+
+def _print_result(folder: Path, *, as_json: bool) -> bool:
+    """Returns whether the run is complete."""
+    if as_json:
+        from vakra_engine.reports.document import report_document
+
+        document = report_document(folder)
+        print_json(document)
+        return bool(document["complete"])
+    from vakra_engine.reports.summary import build_report
+    from vakra_engine.reports.terminal import print_summary
+
+    report = build_report(folder)
+    print_summary(report, stdout())
+    return report.complete

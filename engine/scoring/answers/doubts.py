@@ -1,0 +1,211 @@
+"""Why an answer that has every gold value may still be wrong. Each function yields its objections."""
+
+from collections.abc import Callable, Iterator
+from typing import Literal, NamedTuple
+
+from vakra_engine.scoring.answers.reading import Reading
+from vakra_engine.scoring.answers.tokens import Phrase, is_number
+from vakra_engine.scoring.answers.vocabulary import (
+    BOUNDS,
+    FRAMING_WORDS,
+    HEDGES,
+    NEGATIONS,
+    ORDER_WORDS,
+    REJECTIONS,
+    RETRACTIONS,
+    SHARE_WORDS,
+    opposite_word,
+)
+
+_BETWEEN_RIVALS = HEDGES | {"or", "it", "is", "be", "even", "else", "also", "the", "about"}
+_MAX_WORDS_BETWEEN = 5
+_SCALE_WORDS = frozenset(["hundreds", "thousands", "millions", "billions", "dozen", "hundred", "thousand"])
+
+
+class Doubt(NamedTuple):
+    outcome: Literal["fail", "undecided"]
+    detail: str
+
+
+def _rejection(reading: Reading) -> Iterator[Doubt]:
+    for mention in reading.gold:
+        before = mention.start - 1
+        before -= reading.key_at(before) in ("the", "be", "a")
+        if reading.gap_before(mention.start).strip(" *\"'") or before < 0 or reading.mention_at[before]:
+            continue
+        key, pair = reading.key_at(before), (reading.key_at(before - 1), reading.key_at(before))
+        if key in REJECTIONS or pair in (("rather", "than"), ("instead", "of"), ("other", "than")):
+            yield Doubt("fail", "The answer names gold's value only to reject it.")
+        elif is_number(mention.value) and (key in BOUNDS or pair in (("up", "to"), ("out", "of"))):
+            yield Doubt("undecided", "The answer gives gold's value as a bound.")
+        elif key in ("than", "behind", "after", "minus", "negative") and len(reading.expected.values) == 1:
+            yield Doubt("undecided", "The answer sets gold's value against something else.")
+
+
+def _hedge(reading: Reading) -> Iterator[Doubt]:
+    for index in reading.loose:
+        if reading.tokens[index].key != "or":
+            continue
+        left, right = _beside(reading, index, -1), _beside(reading, index, 1)
+        if reading.is_gold(left) and reading.is_gold(right):
+            first, second = reading.mention_at[left], reading.mention_at[right]
+            if first and second and first.value != second.value:
+                yield Doubt("undecided", "The answer offers gold's values as alternatives.")
+        elif reading.is_gold(left) or reading.is_gold(right):
+            gold, other = (left, right) if reading.is_gold(left) else (right, left)
+            is_rival = _is_alike(reading, gold, other)
+            yield Doubt(
+                "fail" if is_rival else "undecided", "The answer hedges between gold's value and another."
+            )
+    if words := (reading.loose_keys & HEDGES) - reading.question.keys:
+        has_rival = any(mention.role == "rival" for mention in reading.mentions)
+        is_choice = has_rival or (bool(reading.figures) and not reading.expected.has_text)
+        if is_choice and words & {"either", "maybe", "perhaps", "alternatively", "possibly"}:
+            yield Doubt("fail", "The answer hedges between gold's value and another.")
+
+
+def _beside(reading: Reading, index: int, step: int) -> int:
+    for _ in range(_MAX_WORDS_BETWEEN):
+        if reading.key_at(index) in _BETWEEN_RIVALS and not reading.mention_at[index]:
+            index += step
+    return index
+
+
+def _is_alike(reading: Reading, gold: int, other: int) -> bool:
+    """Whether `other` is a value of gold's kind, and so cannot be another way to say it."""
+    if not 0 <= other < len(reading.tokens):
+        return False
+    mention, token, ours = reading.mention_at[other], reading.tokens[other], reading.tokens[gold]
+    if mention:
+        return mention.role == "rival"
+    if not token.is_word:
+        return not ours.is_word and token.percent == ours.percent and token.scale == ours.scale
+    return token.key not in FRAMING_WORDS and (token.text[0].isupper() or ours.text[0].islower())
+
+
+def _wording(reading: Reading) -> Iterator[Doubt]:
+    words, asked = reading.loose_keys, reading.question.keys
+    unsure = HEDGES | RETRACTIONS
+    if not reading.expected.is_nothing and not asked & NEGATIONS and all(map(all, reading.expected.columns)):
+        unsure |= NEGATIONS
+    if found := (words & unsure) - asked - _closing_offer(reading):
+        yield Doubt("undecided", f"The answer qualifies itself with {min(map(str, found))!r}.")
+    if opposite := opposite_word(asked, words):
+        yield Doubt("undecided", f"The answer says {opposite!r}, and the question the opposite.")
+    if reading.gold and "?" in reading.gap_before(reading.gold[-1].end)[:4]:
+        yield Doubt("undecided", "The answer is itself a question.")
+
+
+def _closing_offer(reading: Reading) -> set[str]:
+    """The `if` of "Let me know if you need more" qualifies nothing."""
+    conditions = [index for index in reading.loose if reading.tokens[index].key == "if"]
+    return {"if"} if all(reading.key_at(index + 1) == "you" for index in conditions) else set()
+
+
+def _units(reading: Reading) -> Iterator[Doubt]:
+    question, numbers = reading.question, reading.expected.numbers
+    is_share = "%" in question.text or question.keys & SHARE_WORDS
+    is_share = is_share or any("perc" in field.name.lower() for field in reading.expected.fields)
+    for mention in reading.gold:
+        if not is_number(mention.value):
+            continue
+        following = reading.gap_before(mention.end)
+        if reading.tokens[mention.start].percent and not is_share:
+            yield Doubt("undecided", "The answer gives gold's number as a percentage.")
+        elif following.startswith("+") or (following == " " and reading.key_at(mention.end) in _SCALE_WORDS):
+            yield Doubt("undecided", "The answer changes the size of gold's number.")
+    is_count = any(float(number).is_integer() for number in numbers)
+    if is_count and (reading.loose_keys & _SCALE_WORDS) - question.keys:
+        yield Doubt("undecided", "The answer changes the size of gold's number.")
+
+
+def _choice(reading: Reading) -> Iterator[Doubt]:
+    """Where the question names the candidates, naming several of them settles nothing."""
+    if len(reading.expected.values) != 1:
+        return
+    question = reading.question
+    for place in question.places_of(next(iter(reading.expected.values))):
+        kind = question.tokens[place].kind
+        offered = {
+            token.key
+            for token in question.tokens[1:]
+            if token.kind == kind and token.key not in FRAMING_WORDS and not token.text[0].islower()
+        }
+        offered |= {token.key for token in question.tokens[max(0, place - 2) : place + 3]} - FRAMING_WORDS
+        is_choice = question.keys & {"or", "between", "versus", "vs"}
+        if is_choice and (offered & reading.loose_keys) - {"or", "versus", "vs"}:
+            yield Doubt("undecided", "The answer names several of the question's candidates.")
+
+
+def _times(reading: Reading) -> Iterator[Doubt]:
+    needed = reading.expected.needed_times(asked="time" in reading.question.keys)
+    needed &= {time for value in reading.stated for time in reading.expected.times.get(value, ())}
+    if any(time not in reading.loose_keys and f"{time[:5]}:00" not in reading.loose_keys for time in needed):
+        yield Doubt("undecided", "The answer gives gold's dates without their times.")
+
+
+def _order(reading: Reading) -> Iterator[Doubt]:
+    expected = reading.expected
+    if expected.row_count > 1 and reading.question.keys & ORDER_WORDS and not is_in_order(reading):
+        yield Doubt("undecided", "The question asks for an order, and the answer's is not gold's.")
+    if expected.row_count == 1 and len(expected.numbers) > 1:
+        figures = dict.fromkeys(column[0] for column in expected.columns if column and is_number(column[0]))
+        if [value for value in reading.stated if value in figures] != list(figures):
+            yield Doubt(
+                "undecided", "The answer has gold's numbers in another order, so they may be exchanged."
+            )
+
+
+def is_in_order(reading: Reading) -> bool:
+    """Whether some column that tells the rows apart is given in gold's order."""
+    column = max(reading.expected.columns, key=lambda column: len(set(column)))
+    wanted = [value for value in column if value in reading.stated]
+    members = set(wanted)
+    given = [mention.value for mention in reading.gold if mention.value in members]
+    return given == (wanted if len(given) == len(wanted) else list(dict.fromkeys(wanted)))
+
+
+def _pairing(reading: Reading) -> Iterator[Doubt]:
+    expected = reading.expected
+    varying = [column for column in expected.columns if len(set(column)) > 1]
+    if not expected.aligned or len(varying) < 2:
+        return
+    members = {value for column in varying for value in column}
+    given = [mention.value for mention in reading.gold if mention.value in members]
+    rows = [[value for value in row if value] for row in zip(*varying, strict=True)]
+    if not _splits_into_rows(given, rows, reading):
+        yield Doubt("undecided", "The answer has gold's values, but not plainly in gold's rows.")
+
+
+def _splits_into_rows(given: list[Phrase], rows: list[list[Phrase]], reading: Reading) -> bool:
+    """Whether the mentions, taken a row's worth at a time, are gold's rows: all that could be stated."""
+    by_cells = {frozenset(row): row for row in rows}
+    sizes = sorted({len(row) for row in rows if row}, reverse=True)
+    found, start = set(), 0
+    while start < len(given):
+        groups = (given[start : start + size] for size in sizes)
+        group = next((each for each in groups if _is_row(each, by_cells.get(frozenset(each)))), None)
+        if group is None:
+            return False
+        found.add(frozenset(group))
+        start += len(group)
+    is_partial = len(reading.stated) < len(reading.expected.values)
+    return is_partial or found >= by_cells.keys() - {frozenset()}
+
+
+def _is_row(group: list[Phrase], row: list[Phrase] | None) -> bool:
+    if row is None or len(row) != len(group):
+        return False
+    return [value for value in group if is_number(value)] == [value for value in row if is_number(value)]
+
+
+DOUBTS: tuple[Callable[[Reading], Iterator[Doubt]], ...] = (
+    _rejection,
+    _hedge,
+    _wording,
+    _units,
+    _choice,
+    _times,
+    _order,
+    _pairing,
+)

@@ -1,0 +1,125 @@
+"""The gold values, prepared for finding in text."""
+
+from collections.abc import Iterable, Sequence
+from functools import cached_property
+from typing import Any
+
+from vakra_engine.scoring.answers.tokens import Key, Phrase, Token, tokenize
+from vakra_engine.scoring.results import Cell, Field, is_missing
+
+_MIDNIGHT = "00:00:00"
+_LARGEST = 1e300
+
+
+class PhraseSet:
+    """Finds the longest of its phrases at a place in a text."""
+
+    def __init__(self, phrases: Iterable[Phrase]) -> None:
+        self._root: dict[Key | None, Any] = {}
+        for phrase in phrases:
+            node = self._root
+            for key in phrase:
+                node = node.setdefault(key, {})
+            node[None] = phrase
+
+    def longest(self, tokens: Sequence[Token], start: int, *, across_lines: bool) -> Phrase:
+        node, found = self._root.get(tokens[start].key), ()
+        while node is not None:
+            found = node.get(None, found)
+            start += 1
+            if start == len(tokens) or ("\n" in tokens[start].gap and not across_lines):
+                break
+            node = node.get(tokens[start].key)
+        return found
+
+
+class Expected:
+    """What a right answer states.
+
+    Args:
+        aligned: Whether the cells at one position of each field belong together.
+        is_prose: Whether gold is someone's wording, which a right answer need not share.
+    """
+
+    def __init__(self, fields: Sequence[Field], *, aligned: bool = True, is_prose: bool = False) -> None:
+        self.fields = fields
+        self.aligned = aligned and len({len(field.cells) for field in fields}) == 1
+        self.is_prose = is_prose
+        self.row_count = max(len(field.cells) for field in fields)
+
+    @cached_property
+    def _phrases(self) -> dict[Cell, Phrase]:
+        cells = dict.fromkeys(cell for field in self.fields for cell in field.cells)
+        return {cell: value_of(cell) for cell in cells}
+
+    @cached_property
+    def columns(self) -> list[list[Phrase]]:
+        """Each cell's value. That of a null, or of a text without letters or digits, is empty."""
+        return [[self._phrases[cell] for cell in field.cells] for field in self.fields]
+
+    @cached_property
+    def values(self) -> dict[Phrase, Cell]:
+        return {phrase: cell for cell, phrase in self._phrases.items() if phrase}
+
+    @cached_property
+    def phrase_set(self) -> PhraseSet:
+        return PhraseSet(self.values)
+
+    @cached_property
+    def numbers(self) -> list[float]:
+        return sorted(key for key, *more in self.values if not more and not isinstance(key, str))
+
+    @cached_property
+    def has_text(self) -> bool:
+        return len(self.numbers) < len(self.values)
+
+    @cached_property
+    def has_line_breaks(self) -> bool:
+        return any(isinstance(cell, str) and "\n" in cell for cell in self.values.values())
+
+    @cached_property
+    def times(self) -> dict[Phrase, set[str]]:
+        """The times of day that go with each date."""
+        times: dict[Phrase, set[str]] = {}
+        for cell, value in self._phrases.items():
+            if (
+                isinstance(cell, str)
+                and len(value) == 1
+                and ":" in cell
+                and _is_moment(tokens := tokenize(cell))
+            ):
+                times.setdefault(value, set()).add(str(tokens[1].key))
+        return times
+
+    def needed_times(self, *, asked: bool) -> set[str]:
+        """A date alone states a moment, unless the time was asked for or tells two moments apart."""
+        return {time for times in self.times.values() if asked or len(times) > 1 for time in times} - {
+            _MIDNIGHT
+        }
+
+    @cached_property
+    def counts(self) -> set[Key]:
+        """The numbers that say how many values there are."""
+        if not self.values:
+            return {0}
+        distinct_rows = {len(set(zip(*self.columns, strict=True)))} if self.aligned else set()
+        return {self.row_count, *distinct_rows, *(len(set(column) - {()}) for column in self.columns)}
+
+    @property
+    def is_nothing(self) -> bool:
+        """Whether `None` states it."""
+        return not self.values or list(self.values) == [(0,)]
+
+
+def value_of(cell: Cell) -> Phrase:
+    """A cell as the keys of its tokens. A moment is its date."""
+    if is_missing(cell) or isinstance(cell, bytes):
+        return ()
+    if isinstance(cell, int | float) and not isinstance(cell, bool) and abs(cell) < _LARGEST:
+        return (cell,)
+    tokens = [token for token in tokenize(str(cell)) if not token.is_numbering]
+    return (tokens[0].key,) if _is_moment(tokens) else tuple([token.key for token in tokens])
+
+
+def _is_moment(tokens: Sequence[Token]) -> bool:
+    return len(tokens) == 2 and tokens[0].kind == "date" and tokens[1].kind == "time"

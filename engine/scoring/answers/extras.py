@@ -1,0 +1,209 @@
+"""What an answer says besides gold's values, and whether that could be another answer."""
+
+import re
+from collections.abc import Collection, Iterator
+
+from vakra_engine.scoring.answers.doubts import Doubt, is_in_order
+from vakra_engine.scoring.answers.reading import Mention, Reading
+from vakra_engine.scoring.answers.tokens import Key, Token, is_number
+from vakra_engine.scoring.answers.vocabulary import (
+    FRAMING_WORDS,
+    FUNCTION_WORDS,
+    HEDGES,
+    NEGATIONS,
+    RETRACTIONS,
+)
+
+_PLAIN_WORDS = FRAMING_WORDS | NEGATIONS | HEDGES | RETRACTIONS | {"null", "nan", "n", "am", "pm", "t"}
+_ITEM_GAP = re.compile(r"[,;/|\n]")
+_NOT_A_NAME = ("ly", "ing", "ed")
+_BEFORE_A_WHOLE = frozenset(["of", "among", "from", "across"])
+_MAX_GLOSS_WORDS = 5
+_MAX_LABEL_WORDS = 4
+
+
+class Extras:
+    """Sorts the rest of an answer into objections and `remarks`, which only need to be grounded.
+
+    Args:
+        arguments: The keys of the values that gold's calls were given.
+    """
+
+    def __init__(self, reading: Reading, arguments: Collection[Key]) -> None:
+        self._reading = reading
+        self._arguments = arguments
+        self._harmless = {*self._glosses(), *self._labels()}
+        self.remarks: list[Token] = []
+
+    def doubts(self) -> Iterator[Doubt]:
+        reading = self._reading
+        positions = self._position_labels()
+        if positions and not is_in_order(reading):
+            yield Doubt("undecided", "The answer numbers gold's values in another order.")
+        for mention in reading.mentions:
+            yield from self._doubt_mention(mention)
+        for index in reading.loose:
+            if index in positions or index in self._harmless:
+                continue
+            token = reading.tokens[index]
+            if self._doubts_word(index) if token.is_word else self._doubts_figure(index):
+                yield Doubt("undecided", f"Beside gold's values, the answer has {token.text[:40]!r}.")
+
+    def _doubt_mention(self, mention: Mention) -> Iterator[Doubt]:
+        reading = self._reading
+        if mention.role in ("gold", "echo", "count") or reading.question.places_of(mention.value):
+            return
+        is_input = all(key in self._arguments for key in mention.value)
+        leads = not reading.gold or mention.start < reading.gold[0].start
+        is_aside = is_input or not reading.expected.has_text or (mention.role == "context" and not leads)
+        if mention.role == "rival" or not is_aside or not reading.gold:
+            text = " ".join(token.text for token in reading.tokens[mention.start : mention.end])
+            yield Doubt("undecided", f"Beside gold's values, the answer has {text[:40]!r}.")
+
+    def _doubts_figure(self, index: int) -> bool:
+        reading, token = self._reading, self._reading.tokens[index]
+        expected, previous = reading.expected, reading.key_at(index - 1)
+        if token.kind == "time":
+            times = {time for value in reading.stated for time in expected.times.get(value, ())}
+            return token.key not in times and token.key not in {f"{time[:5]}:00" for time in times}
+        is_item = self._is_beside_gold(index, numbers=True)
+        if token.key in reading.question.keys or token.key in self._arguments:
+            return is_item and not self._is_introduced(index)
+        if self._is_count(token) and not is_item:
+            return False
+        if previous == "of" and reading.key_at(index - 2) == "units":
+            return any(float(number).is_integer() for number in expected.numbers)
+        self.remarks.append(token)
+        if is_item or self._extends_gold(index) or not reading.gold:
+            return True
+        is_same_kind = bool(expected.numbers) if token.kind == "number" else True
+        return is_same_kind and not self._is_subordinate(index)
+
+    def _is_count(self, token: Token) -> bool:
+        """How many values there are, how many are given, or how many more."""
+        reading = self._reading
+        expected = reading.expected
+        if expected.row_count == 1 and expected.numbers and not expected.has_text:
+            return False
+        given = max(sum(value in reading.stated for value in set(column)) for column in expected.columns)
+        return token.key == given or token.key in expected.counts or token.value + given in expected.counts
+
+    def _is_introduced(self, index: int) -> bool:
+        """As the year is in "In 2012, 5 games", which is no list."""
+        reading = self._reading
+        return (
+            index > 0
+            and not _ITEM_GAP.search(reading.gap_before(index))
+            and ":" not in reading.gap_before(index)
+        )
+
+    def _is_subordinate(self, index: int) -> bool:
+        """As in "5 out of 750" and "10 - 3 = 7"."""
+        reading = self._reading
+        before = index - 1 - (reading.key_at(index - 1) == "the")
+        if reading.key_at(before) in _BEFORE_A_WHOLE and (
+            reading.is_gold(before - 1) or self._is_out_of(before)
+        ):
+            return True
+        last = reading.gold[-1]
+        return (
+            last.start > index and last.end == len(reading.tokens) and "=" in reading.gap_before(last.start)
+        )
+
+    def _is_out_of(self, index: int) -> bool:
+        reading = self._reading
+        return reading.key_at(index) != "of" or reading.key_at(index - 1) == "out" or index == 0
+
+    def _doubts_word(self, index: int) -> bool:
+        reading, token = self._reading, self._reading.tokens[index]
+        word = str(token.key)
+        if token.idle or word in _PLAIN_WORDS or reading.question.has(word) or word in self._arguments:
+            return False
+        if self._is_name(token):
+            self.remarks.append(token)
+            return reading.expected.has_text or not reading.gold
+        return not word.endswith(_NOT_A_NAME) and self._is_beside_gold(index, numbers=False)
+
+    def _is_name(self, token: Token) -> bool:
+        if token.text.islower() and token.text.isalpha():
+            return False
+        return not (token.starts_sentence and token.text.istitle() and token.text.endswith(_NOT_A_NAME))
+
+    def _is_beside_gold(self, index: int, *, numbers: bool) -> bool:
+        """Whether the token is listed next to a gold value of its own kind."""
+        reading = self._reading
+        for step in (-1, 1):
+            other = index + step
+            gap = reading.gap_before(max(index, other))
+            if reading.key_at(other) in ("and", "or", "to") and not reading.is_gold(other):
+                other, gap = other + step, ","
+            mention = reading.mention_at[other] if reading.is_gold(other) else None
+            if mention is None or is_number(mention.value) != numbers or ":" in gap:
+                continue
+            is_range = numbers and gap.strip() in ("-", "–")
+            is_clause = not numbers and "\n" not in gap and not reading.tokens[mention.start].text.islower()
+            if is_range or (_ITEM_GAP.search(gap) and not (is_clause and self._runs_on(index, -step))):
+                return True
+        return False
+
+    def _runs_on(self, index: int, step: int) -> bool:
+        """Whether the word is part of a clause, as `volume` is in "By volume, Ubisoft leads"."""
+        reading = self._reading
+        joined = reading.gap_before(max(index, index + step)) == " "
+        return joined and reading.key_at(index + step) in FUNCTION_WORDS
+
+    def _extends_gold(self, index: int) -> bool:
+        """As `3` does `Iron Man`."""
+        reading = self._reading
+        return any(
+            reading.is_gold(index + step) and reading.gap_before(max(index, index + step)) in (" ", "-", ": ")
+            for step in (-1, 1)
+        )
+
+    def _glosses(self) -> Iterator[int]:
+        """A gold value said again in brackets, as in "PS (PlayStation)"."""
+        reading = self._reading
+        for mention in reading.gold:
+            if "(" not in reading.gap_before(mention.end) or not isinstance(
+                reading.expected.values[mention.value], str
+            ):
+                continue
+            ends = range(mention.end + 1, min(mention.end + _MAX_GLOSS_WORDS, len(reading.tokens)) + 1)
+            end = next(
+                (end for end in ends if ")" in reading.gap_before(end) or end == len(reading.tokens)), 0
+            )
+            words = [str(token.key) for token in reading.tokens[mention.end : end]]
+            code = "".join(map(str, mention.value))
+            if code in words or _abbreviates(code, "".join(words)) or _abbreviates("".join(words), code):
+                yield from range(mention.end, end)
+
+    def _labels(self) -> Iterator[int]:
+        """The words of a table's head, and of a short label before a colon."""
+        reading = self._reading
+        start = 0
+        for index in range(1, len(reading.tokens)):
+            gap = reading.tokens[index].gap
+            is_label = ":" in gap and index - start <= _MAX_LABEL_WORDS and reading.is_gold(index)
+            if is_label or ("|" in gap and "--" in gap):
+                yield from (each for each in range(start, index) if reading.tokens[each].is_word)
+            if "\n" in gap or ":" in gap or "," in gap:
+                start = index
+
+    def _position_labels(self) -> set[int]:
+        """Numbers that count off the rows, as in "ID 1: ..." and in a table's first column."""
+        reading = self._reading
+        labels = [
+            index
+            for index, token in enumerate(reading.tokens)
+            if token.kind == "number"
+            and reading.is_gold(index + 1)
+            and not reading.is_gold(index)
+            and reading.gap_before(index + 1).strip(" *")[:1] in (":", "|")
+        ]
+        is_run = [reading.tokens[index].key for index in labels] == list(range(1, len(labels) + 1))
+        return set(labels) if is_run and len(labels) > 1 else set()
+
+
+def _abbreviates(short: str, long: str) -> bool:
+    letters = iter(long)
+    return 0 < len(short) <= 4 and short[0] == long[:1] and all(letter in letters for letter in short)

@@ -1,0 +1,172 @@
+"""An answer's tokens, with the places where it mentions gold's values and others that the agent saw."""
+
+from bisect import bisect_left
+from collections.abc import Mapping, Sequence
+from functools import cached_property, lru_cache
+from typing import Literal
+
+from msgspec import Struct
+
+from vakra_engine.scoring.answers.expected import Expected, PhraseSet
+from vakra_engine.scoring.answers.figures import states
+from vakra_engine.scoring.answers.tokens import Key, Phrase, Token, tokenize
+from vakra_engine.scoring.answers.vocabulary import FRAMING_WORDS, FUNCTION_WORDS, stem
+
+# A rival could stand in gold's place. Context belongs with gold, such as another cell of its row.
+Known = Literal["rival", "context", "other"]
+# An echo is a gold value that the answer only repeats from the question, and a count is how many there are.
+Role = Literal["gold", "echo", "count"] | Known
+_NEIGHBOURS = 4
+
+
+class Mention(Struct, gc=False):
+    start: int
+    end: int
+    value: Phrase
+    role: Role
+
+
+class Question:
+    def __init__(self, text: str) -> None:
+        self.text = text
+        self.tokens = tokenize(text)
+        self.keys = frozenset([token.key for token in self.tokens])
+        self.stems = frozenset([stem(key) for key in self.keys if isinstance(key, str)])
+
+    def has(self, key: Key) -> bool:
+        return key in self.keys or (isinstance(key, str) and key.isalpha() and stem(key) in self.stems)
+
+    def places_of(self, value: Phrase) -> list[int]:
+        if not self.keys.issuperset(value):
+            return []
+        keys = tuple([token.key for token in self.tokens])
+        return [start for start in range(len(keys)) if keys[start : start + len(value)] == value]
+
+
+@lru_cache(maxsize=256)
+def read_question(text: str) -> Question:
+    return Question(text)
+
+
+class Reading:
+    def __init__(
+        self, tokens: Sequence[Token], question: Question, expected: Expected, known: Mapping[Phrase, Known]
+    ) -> None:
+        self.all_tokens = tokens
+        self.tokens = _without_numbering(tokens)
+        self.question = question
+        self.expected = expected
+        self.stated: dict[Phrase, None] = {}  # in the order of their first mention
+        self.mentions: list[Mention] = []
+        self.mention_at: list[Mention | None] = [None] * len(self.tokens)
+        self._scan(known)
+
+    @cached_property
+    def gold(self) -> list[Mention]:
+        return [mention for mention in self.mentions if mention.role == "gold"]
+
+    @cached_property
+    def loose(self) -> list[int]:
+        """The places of the tokens that are not part of any mention."""
+        return [index for index, mention in enumerate(self.mention_at) if mention is None]
+
+    @cached_property
+    def loose_keys(self) -> set[Key]:
+        return {self.tokens[index].key for index in self.loose}
+
+    @cached_property
+    def figures(self) -> list[Token]:
+        """The numbers, dates and times that are neither gold's nor the question's."""
+        free = (
+            token for token, mention in zip(self.tokens, self.mention_at, strict=True) if _is_free(mention)
+        )
+        return [token for token in free if not token.is_word and token.key not in self.question.keys]
+
+    def key_at(self, index: int) -> Key:
+        return self.tokens[index].key if 0 <= index < len(self.tokens) else ""
+
+    def gap_before(self, index: int) -> str:
+        return self.tokens[index].gap if 0 <= index < len(self.tokens) else "\n"
+
+    def is_gold(self, index: int) -> bool:
+        mention = self.mention_at[index] if 0 <= index < len(self.tokens) else None
+        return mention is not None and mention.role == "gold"
+
+    def _scan(self, known: Mapping[Phrase, Known]) -> None:
+        others = PhraseSet(known)
+        across_lines = self.expected.has_line_breaks
+        index = 0
+        while index < len(self.tokens):
+            value = self.expected.phrase_set.longest(self.tokens, index, across_lines=across_lines)
+            value = value or self._rounded(self.tokens[index])
+            other = others.longest(self.tokens, index, across_lines=False) if known else ()
+            if len(other) > len(value) and self._is_meant(index, other):
+                self._add(Mention(index, index + len(other), other, known[other]))
+            elif value and self._is_meant(index, value):
+                self._add(Mention(index, index + len(value), value, self._role(index, value)))
+            index = max(index + 1, self.mentions[-1].end if self.mentions else 0)
+
+    def _add(self, mention: Mention) -> None:
+        self.mentions.append(mention)
+        self.mention_at[mention.start : mention.end] = [mention] * len(mention.value)
+        if mention.role == "gold":
+            self.stated[mention.value] = None
+
+    def _rounded(self, token: Token) -> Phrase:
+        if token.kind != "number" or token.key in self.question.keys:
+            return ()
+        numbers = self.expected.numbers
+        place = bisect_left(numbers, token.value)
+        near = numbers[max(0, place - _NEIGHBOURS) : place + _NEIGHBOURS]
+        fitting = [(number,) for number in near if states(token, number)]
+        return min(fitting, key=lambda value: (value in self.stated, abs(value[0] - token.value)), default=())
+
+    def _is_meant(self, index: int, value: Phrase) -> bool:
+        """Whether a value that is also an everyday word, such as `A` or `Other`, is meant as the value."""
+        token = self.tokens[index]
+        if len(value) > 1 or not token.is_word:
+            return True
+        if token.key not in FRAMING_WORDS and token.key not in ("no", 1) and len(token.text) > 1:
+            return True
+        if token.idle or (token.gap.endswith(("'", "’")) and not token.gap.endswith((" '", "\n'"))):
+            return False
+        runs_on = self.gap_before(index + 1) == " "
+        if token.starts_sentence and runs_on and (token.key in FUNCTION_WORDS or token.key == "no"):
+            return False
+        return token.text[0].isupper() or (token.text == self.expected.values.get(value) and not runs_on)
+
+    def _role(self, index: int, value: Phrase) -> Role:
+        expected = self.expected
+        end = index + len(value)
+        counts_something = self.gap_before(end).strip("*") == " " and self.key_at(end) not in ("and", "or")
+        if len(expected.values) > 1 and value[0] in expected.counts and counts_something and not self.stated:
+            return "count"
+        places = self.question.places_of(value)
+        return "echo" if any(self._echoes(index, end, place) for place in places) else "gold"
+
+    def _echoes(self, start: int, end: int, place: int) -> bool:
+        """Whether a word beside the value is one that stands near it in the question."""
+        asked, after = self.question.tokens, place + end - start
+        before = {token.key for token in asked[max(0, place - 2) : place]}
+        if not self.gap_before(start).strip(" *\"'“‘#.") and start:
+            previous = self.key_at(start - 1)
+            if previous in before and (previous not in FUNCTION_WORDS or previous == asked[place - 1].key):
+                return previous not in ("is", "are", "was", "were", "and", "or", "the")
+        follows = after < len(asked) and self.gap_before(end) == " " and self.key_at(end) == asked[after].key
+        return follows and asked[after].key not in FUNCTION_WORDS
+
+
+def _is_free(mention: Mention | None) -> bool:
+    return mention is None or mention.role == "count"
+
+
+def _without_numbering(tokens: Sequence[Token]) -> list[Token]:
+    kept: list[Token] = []
+    starts_line = False
+    for token in tokens:
+        if not token.is_numbering:
+            if starts_line:
+                token.gap = "\n" + token.gap.lstrip(".)")
+            kept.append(token)
+        starts_line = token.is_numbering
+    return kept

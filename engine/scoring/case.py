@@ -1,0 +1,44 @@
+"""One trajectory beside its reference."""
+
+from collections.abc import Sequence
+from functools import cached_property
+
+from vakra_engine.data.records import Call
+from vakra_engine.scoring.attempt import Played
+from vakra_engine.scoring.gold import is_retriever
+from vakra_engine.scoring.matching import Matches, find_matches
+from vakra_engine.scoring.policy import Source as SourceKind
+from vakra_engine.scoring.reference import Reference
+from vakra_engine.scoring.sources import Source, trace
+from vakra_engine.store.records import Trajectory
+from vakra_engine.tool_runtime.faults import CONTROL_TOOLS
+
+
+class Case:
+    def __init__(self, reference: Reference, trajectory: Trajectory, played: Sequence[Played]) -> None:
+        self.reference = reference
+        self.trajectory = trajectory
+        self.played = played
+
+    @cached_property
+    def sources(self) -> list[Source]:
+        return trace(self.played, self.reference)
+
+    @cached_property
+    def matches(self) -> Matches:
+        return find_matches(self.reference, self.sources)
+
+    @property
+    def is_matched(self) -> bool:
+        return bool(self.matches) and None not in self.matches.values()
+
+    @cached_property
+    def calls(self) -> dict[int, Call]:
+        """Every call that the agent tried, by position: one that a fault stopped still breaks a policy."""
+        steps = enumerate(self.trajectory.steps)
+        tools = self.reference.tools
+        kept = ((at, step) for at, step in steps if step.name in tools or step.name not in CONTROL_TOOLS)
+        return {at: Call(step.name, step.arguments) for at, step in kept}
+
+    def kind_of(self, call: Call) -> SourceKind:
+        return "retriever" if is_retriever(call.name, self.reference.tools) else "api"

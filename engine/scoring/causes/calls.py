@@ -1,0 +1,213 @@
+"""Lines an agent's calls up with gold's, and names the first that goes astray."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from vakra_engine._core.table import Table
+from vakra_engine.data.errors import nearest
+from vakra_engine.scoring.attempt import Played
+from vakra_engine.scoring.causes.arguments import Tag, difference, origin, tag_of
+from vakra_engine.scoring.causes.records import Diagnosis
+from vakra_engine.scoring.gold import excerpt
+from vakra_engine.scoring.matching import Matches
+from vakra_engine.scoring.reference import Reference
+from vakra_engine.store.records import Cause, Evidence
+from vakra_engine.tool_runtime.chaining import handles_used
+
+_MAX_STEPS_READ = 500
+_COMMUTING = ("filter_data", "select_data_", "sort_data")
+
+
+def diagnose_calls(
+    reference: Reference, played: Sequence[Played], matches: Matches, offered: Sequence[str] | None
+) -> Diagnosis:
+    """Why some needed result is missing."""
+    alignment = _Alignment(reference, [step for step in played if step.call.name != "get_data"], offered)
+    return alignment.diagnose(matches)
+
+
+class _Alignment:
+    def __init__(self, reference: Reference, played: Sequence[Played], offered: Sequence[str] | None) -> None:
+        self._reference = reference
+        self._gold = reference.replay.calls
+        self._offered = offered
+        self._spare = list(played[-_MAX_STEPS_READ:])  # the steps that no gold call accounts for
+        self._pairs: dict[int, Played] = {}
+
+    def diagnose(self, matches: Matches) -> Diagnosis:
+        replay = self._reference.replay
+        for index, source in matches.items():
+            if source and not replay.is_chain:
+                self._pair(index, source.played)
+        lacking = [index for index, source in matches.items() if source is None]
+        if not replay.is_chain:
+            return self._without_a_step(lacking[0])
+        for index in range(len(self._gold)):
+            self._pair(index, self._equal_step(index))
+        wanted = {at for index in lacking for at in self._reference.lineage(index)}
+        wanted = (
+            set(range(len(self._gold))) if any(call.name == "Calculator" for call in self._gold) else wanted
+        )
+        for index in sorted(wanted - self._pairs.keys()):
+            if not self._is_done_another_way(index):
+                return self._without_a_step(index)
+        return self._misordered() or self._misconnected(sorted(wanted)) or self._without_a_step(lacking[0])
+
+    def _pair(self, index: int, step: Played | None) -> None:
+        if step:
+            self._pairs[index] = step
+            self._spare = [each for each in self._spare if each is not step]
+
+    def _equal_step(self, index: int) -> Played | None:
+        gold = self._gold[index]
+        named = (step for step in self._spare if step.call.name == gold.name and not step.is_malformed)
+        equal = [step for step in named if not difference(gold, step.call, self._reference).size]
+        wanted = _shown(self._reference.replay.replies[index].text)
+        return min(
+            equal, key=lambda step: (_shown(step.reply.text) != wanted, step.reply.failed), default=None
+        )
+
+    def _is_done_another_way(self, index: int) -> bool:
+        """Whether a gold step's table was reached by another call, or the step changes nothing."""
+        replay = self._reference.replay
+        if not isinstance(replay.replies[index].value, Table) or index in replay.needed:
+            return False
+        wanted = _shown(replay.replies[index].text)
+        step = next((step for step in self._spare if _shown(step.reply.text) == wanted), None)
+        self._pair(index, step)
+        before = [*(replay.replies[at] for at in self._reference.lineage(index)), replay.opening][1]
+        is_idle = before is not None and len(before.value) == len(replay.replies[index].value)
+        is_idle = is_idle and self._gold[index].name.startswith(_COMMUTING[:2])
+        return step is not None or (is_idle and not self._spare)
+
+    def _without_a_step(self, index: int) -> Diagnosis:
+        gold, reference = self._gold[index], self._reference
+        attempts = [step for step in self._spare if step.call.name == gold.name]
+        if attempts:
+            step = min(reversed(attempts), key=lambda step: difference(gold, step.call, reference).size)
+            return self._wrong_call(index, step)
+        if self._offered is not None and gold.name not in self._offered:
+            return self._found("tool_not_offered", f"Gold's tool {gold.name} was not on offer.", index)
+        if step := self._stray_step(index):
+            return self._wrong_tool(index, step)
+        if any(later > index for later in self._pairs):
+            return self._found("tool_selection", f"The agent skipped gold's call to {gold.name}.", index)
+        return self._found("stopped_early", f"The agent stopped before gold's call to {gold.name}.", index)
+
+    def _stray_step(self, index: int) -> Played | None:
+        """The call made in this one's place. Those before the last step that agrees were exploration."""
+        after = max((step.position for at, step in self._pairs.items() if at < index), default=-1)
+        later_tools = {
+            call.name for at, call in enumerate(self._gold) if at > index and at not in self._pairs
+        }
+        strays = [step for step in self._spare if step.position > after]
+        paired_tools = {step.call.name for step in self._pairs.values()}
+        fresh = [step for step in strays if not (step.reply.failed and step.call.name in paired_tools)]
+        others = [step for step in fresh if step.call.name not in later_tools]
+        invented = [step for step in others if step.call.name not in self._reference.tools]
+        unrecovered = [step for step in invented if not self._was_put_right(step)]
+        return next(iter(unrecovered or [step for step in others if step not in invented] or fresh), None)
+
+    def _was_put_right(self, step: Played) -> bool:
+        later = (each for each in (*self._spare, *self._pairs.values()) if each.position > step.position)
+        meant = nearest(step.call.name, self._reference.tools)
+        return any(each.call.name == meant and each.call.arguments == step.call.arguments for each in later)
+
+    def _wrong_tool(self, index: int, step: Played) -> Diagnosis:
+        name, tools = step.call.name, self._reference.tools
+        if name not in tools:
+            closest = nearest(name[:200], tools, cutoff=0)
+            summary = f"There is no tool named {excerpt(name)}; the nearest is {closest}."
+            return self._found("tool_hallucination", summary, index, step, nearest_tool=closest)
+        if step.is_malformed:
+            return self._found("malformed_call", f"The arguments of {name} could not be read.", index, step)
+        summary = f"The agent called {name} where gold calls {self._gold[index].name}."
+        return self._found("tool_selection", summary, index, step)
+
+    def _wrong_call(self, index: int, step: Played) -> Diagnosis:
+        gold = self._gold[index]
+        if step.is_malformed:
+            return self._wrong_tool(index, step)
+        omitted, changed = difference(gold, step.call, self._reference)
+        if omitted:
+            return self._found(
+                "argument_omission", f"The call to {gold.name} lacks {omitted[0]}.", index, step
+            )
+        if changed:
+            return self._wrong_value(index, step, changed[0])
+        if step.reply.fault:
+            return self._found(
+                "stopped_early", f"The agent left the result of {gold.name} incomplete.", index, step
+            )
+        problem = f"failed: {excerpt(step.reply.text)}" if step.reply.failed else "gave another result."
+        return self._found("argument_value", f"The call to {gold.name} {problem}", index, step)
+
+    def _wrong_value(self, index: int, step: Played, name: str) -> Diagnosis:
+        gold, given = self._gold[index], step.call.arguments.get(name)
+        source = origin(self._reference, index, name)
+        if source in self._pairs and self._pairs[source].position > step.position:
+            return self._too_early(index, step, source)
+        wanted = _spelled(gold.arguments[name]) if name in gold.arguments else "none"
+        summary = f"{gold.name} was given {name}={_spelled(given)}, where gold gives {wanted}."
+        return self._found(
+            "argument_value", summary, index, step, tag=tag_of(self._reference, index, name, given)
+        )
+
+    def _too_early(self, index: int, step: Played, needs: int) -> Diagnosis:
+        summary = (
+            f"The agent called {self._gold[index].name} before {self._gold[needs].name}, which it depends on."
+        )
+        return self._found("call_order", summary, index, step)
+
+    def _misordered(self) -> Diagnosis | None:
+        for index, step in sorted(self._pairs.items(), key=lambda pair: pair[1].position):
+            for earlier in list(self._reference.lineage(index))[1:]:
+                commute = all(self._gold[at].name.startswith(_COMMUTING) for at in (index, earlier))
+                is_late = earlier in self._pairs and self._pairs[earlier].position > step.position
+                if is_late and (step.reply.failed or not commute):
+                    return self._too_early(index, step, earlier)
+        return None
+
+    def _misconnected(self, wanted: Sequence[int]) -> Diagnosis | None:
+        """Every call is gold's, so one of them was given the wrong input, or another call came between."""
+        made_by = {step.reply.handle: step for step in self._spare if step.reply.handle}
+        steps = [(index, self._pairs[index]) for index in wanted if index in self._pairs]
+        for index, step in steps:
+            for handle in handles_used(step.call.arguments):
+                if handle in made_by:
+                    summary = (
+                        f"The agent's call to {made_by[handle].call.name} is one that gold does not make."
+                    )
+                    return self._found("tool_selection", summary, index, made_by[handle])
+        astray = [pair for pair in steps if not self._has_gold_result(*pair)]
+        for index, step in [pair for pair in astray if pair[1].reply.failed] or astray:
+            if changed := difference(self._gold[index], step.call, self._reference, carried=True).changed:
+                return self._wrong_value(index, step, changed[0])
+        return self._wrong_call(*astray[0]) if astray else None
+
+    def _has_gold_result(self, index: int, step: Played) -> bool:
+        return _shown(step.reply.text) == _shown(self._reference.replay.replies[index].text)
+
+    def _found(
+        self,
+        cause: Cause,
+        summary: str,
+        index: int,
+        step: Played | None = None,
+        *,
+        nearest_tool: str | None = None,
+        tag: Tag | None = None,
+    ) -> Diagnosis:
+        position, actual = (step.position, step.call) if step else (None, None)
+        return Diagnosis(
+            cause, Evidence(summary, position, index, self._gold[index], actual, nearest_tool, tag)
+        )
+
+
+def _shown(text: str) -> str:
+    """A response without its handle, whose number depends on the calls before it."""
+    return text.partition(",")[2] if text.startswith('{"handle"') else text
+
+
+def _spelled(value: Any) -> str:
+    return excerpt(repr(value), 80)

@@ -1,0 +1,60 @@
+"""Steps 2 to 5 of the corrected rules, as far as a program can take them."""
+
+from functools import partial
+
+from vakra_engine.scoring.answers.check import Finding, Setting, check_answer, read
+from vakra_engine.scoring.answers.expected import Expected
+from vakra_engine.scoring.answers.refusals import check_refusal, declines
+from vakra_engine.scoring.case import Case
+from vakra_engine.scoring.grounding import Grounds
+from vakra_engine.scoring.matching import holds_gold_columns
+from vakra_engine.scoring.results import Cell, Field
+from vakra_engine.scoring.seen import known_values, rows_shown
+from vakra_engine.store.records import Check
+
+
+def corrected_checks(case: Case) -> list[Check]:
+    reference, answer = case.reference, case.trajectory.answer
+    if reference.traits.should_refuse:
+        given = f"{reference.task.query}\n{reference.policy.text if reference.policy else ''}"
+        return [Check("refusal", *check_refusal(answer, given))]
+    match = match_check(case)
+    finding = _read_answer(case)
+    if finding.outcome == "fail" and declines(answer):
+        return [Check("refusal", "fail", "The agent refused a question that gold answers."), match]
+    checks = [match, Check("answer", finding.outcome, finding.detail)]
+    grounds = Grounds(reference, case.sources)
+    if finding.outcome == "pass":
+        checks.append(grounds.check(finding.remarks, matched=case.is_matched))
+    elif finding.outcome == "undecided" and grounds.has_nothing:
+        checks.append(
+            Check("grounding", "fail", "No call gave the agent any data, so its answer is a guess.")
+        )
+    return checks
+
+
+def match_check(case: Case) -> Check:
+    found = sum(source is not None for source in case.matches.values())
+    detail = f"{found} of the {len(case.matches)} needed gold results are among the agent's."
+    return Check("match", "pass" if case.is_matched else "fail", detail)
+
+
+def shown_rows(case: Case) -> int | None:
+    return rows_shown(case.reference, case.matches, case.trajectory.steps) if case.is_matched else None
+
+
+def names_one_of(case: Case, cells: list[Cell]) -> bool:
+    """Whether the answer gives one of these values that gold does not have."""
+    rivals = Expected([Field("", cells)])
+    stated = read(case.trajectory.answer, rivals, Setting(case.reference.task.query)).stated
+    return not stated.keys() <= case.reference.expected.values.keys()
+
+
+def _read_answer(case: Case) -> Finding:
+    reference = case.reference
+    known = partial(known_values, reference, case.sources)
+    setting = Setting(reference.task.query, shown_rows(case), lambda: reference.argument_keys, known)
+    finding = check_answer(case.trajectory.answer, reference.expected, setting)
+    if finding.is_incomplete and not case.is_matched and holds_gold_columns(reference, case.sources):
+        return Finding("undecided", "The agent reached gold's rows another way, and lists only some of them.")
+    return finding

@@ -1,0 +1,1 @@
+"""The model that decides what a program cannot."""

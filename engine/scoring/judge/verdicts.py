@@ -1,0 +1,105 @@
+"""Reads a judge's verdict through reasoning tags, code fences and prose."""
+
+import json
+import re
+from collections.abc import Iterator
+from typing import Any, Literal, NamedTuple
+
+Label = Literal["yes", "no", "unsure"]
+
+MAX_REPLY_CHARS = 200_000
+_MAX_OBJECTS = 100
+_MAX_REASON_CHARS = 500
+_REASONING = r"(?:think|thinking|thought|reasoning|analysis|scratchpad)"
+_REASONING_END = re.compile(
+    rf"</{_REASONING}>|\[/think\]|<\|channel\|>final<\|message\|>|assistantfinal", re.I
+)
+_REASONING_START = re.compile(rf"<{_REASONING}>|\[think\]|<\|channel\|>analysis", re.IGNORECASE)
+_KEYS = ("verdict", "score", "label", "conclusion")
+_LABELS: dict[str, Label] = {
+    **dict.fromkeys(("yes", "y", "true", "1", "1.0", "pass", "correct"), "yes"),
+    **dict.fromkeys(("no", "n", "false", "0", "0.0", "fail", "incorrect", "partial"), "no"),
+    "unsure": "unsure",
+}
+_WORD = r"(yes|no|partial|unsure|true|false|pass|fail|correct|incorrect|[01](?:\.0)?(?![./]?\d))\b"
+_KEYED = re.compile(
+    rf"\b(?:{'|'.join(_KEYS)})[\"'*]{{0,3}}(?: is| ?[:=>])[\s\"'*`]{{0,8}}{_WORD}(?! ?(?:[|/]|or\b))", re.I
+)
+_LEADING = re.compile(
+    rf"[\s*_`#>\"'-]{{0,12}}(?!1\.\s){_WORD}[*_`\"']{{0,3}} ?(?:[.,:;!—–-]|$)", re.IGNORECASE
+)
+_FIRST_LABEL = re.compile(r"\b(yes|partial|no|unsure)\b", re.IGNORECASE)
+
+
+class Ruling(NamedTuple):
+    label: Label
+    reason: str
+
+
+def read_verdict(reply: str) -> Ruling | None:
+    """The one verdict that the reply gives. None if it gives none, or several that differ."""
+    text = _without_reasoning(reply)
+    lines = [line for line in text.splitlines() if line.strip() and not line.lstrip().startswith("```")]
+    readings = (
+        list(_in_objects(text)),
+        [
+            Ruling(_LABELS[word.casefold()], text)
+            for word in _KEYED.findall(text)
+            if word.casefold() in _LABELS
+        ],
+        [ruling for line in lines[:1] + lines[-1:] if (ruling := _leading(line, text))],
+    )
+    rulings = next(filter(None, readings), [])
+    if len({ruling.label for ruling in rulings}) != 1:
+        return None
+    return Ruling(rulings[-1].label, _tidy(rulings[-1].reason))
+
+
+def read_first_label(reply: str) -> Ruling | None:
+    """Upstream's reading of groundedness: the first label, inside `<conclusion>` if there is one."""
+    text = _without_reasoning(reply)
+    opening = re.search("<conclusion>", text, re.IGNORECASE)
+    if opening and (closing := re.search("</conclusion>", text[opening.end() :], re.IGNORECASE)):
+        text = text[opening.end() : opening.end() + closing.start()]
+    found = _FIRST_LABEL.search(text)
+    if found is None:
+        return read_verdict(text)
+    return Ruling("yes" if found[1].lower() == "yes" else "no", _tidy(text[found.end() :].lstrip(" \n:.-–—")))
+
+
+def _without_reasoning(reply: str) -> str:
+    text = _REASONING_END.split(reply[-MAX_REPLY_CHARS:])[-1]
+    return _REASONING_START.split(text, maxsplit=1)[0].strip()
+
+
+def _in_objects(text: str) -> Iterator[Ruling]:
+    decoder, start = json.JSONDecoder(strict=False), text.find("{")
+    for _ in range(_MAX_OBJECTS):
+        if start < 0:
+            return
+        try:
+            found, end = decoder.raw_decode(text, start)
+        except (ValueError, RecursionError):
+            found, end = {}, start + 1
+        fields: dict[str, Any] = {key.lower(): value for key, value in found.items()}
+        reason = fields.get("reason") or fields.get("explanation") or ""
+        for key in _KEYS:
+            if label := _label_of(fields.get(key)):
+                yield Ruling(label, reason if isinstance(reason, str) else "")
+        start = text.find("{", end)
+
+
+def _label_of(value: Any) -> Label | None:
+    if isinstance(value, int | float):
+        return "yes" if value == 1 else "no"
+    return _LABELS.get(value.strip().lower()) if isinstance(value, str) else None
+
+
+def _leading(line: str, text: str) -> Ruling | None:
+    found = _LEADING.match(line.rstrip())
+    label = _LABELS.get(found[1].casefold()) if found else None
+    return Ruling(label, text) if label else None
+
+
+def _tidy(reason: str) -> str:
+    return " ".join(reason[:_MAX_REASON_CHARS].split())

@@ -1,0 +1,173 @@
+"""All that a task's trajectories are scored against, worked out once."""
+
+import json
+import re
+from collections.abc import Iterator
+from functools import cached_property, lru_cache
+from typing import Any
+
+from msgspec import structs
+
+from vakra_engine._core.table import Table
+from vakra_engine.data.records import Gold, Task
+from vakra_engine.scoring.answers.expected import Expected, value_of
+from vakra_engine.scoring.answers.tokens import Key
+from vakra_engine.scoring.gold import (
+    GoldReplay,
+    agrees,
+    excerpt,
+    final_values,
+    is_prose,
+    is_retriever,
+    open_chain,
+    stored_passages,
+    tools_by_name,
+)
+from vakra_engine.scoring.policy import read_policy
+from vakra_engine.scoring.results import Cell, cells_of, fields_of, table_of
+from vakra_engine.scoring.traits import traits_of
+from vakra_engine.store.records import Step
+from vakra_engine.tool_runtime.chaining import handles_used
+from vakra_engine.tool_runtime.protocol import Reply
+from vakra_engine.tool_runtime.toolbox import Toolbox
+
+MAX_HISTORY_CHARS = 200_000
+_KEPT_CHARS = 2_000  # of a gold response or answer, in a verdict
+_PROSE_WORDS = 4
+_BYTES_PER_ROW = 8
+_SQL_PIECE = re.compile(r"""'[^']*+'|"[^"]*+"|`[^`]*+`|[()]|\border\s++by\b""", re.IGNORECASE)
+
+
+class Reference:
+    """`ordered` holds the endpoints of gold that sort their rows."""
+
+    def __init__(
+        self, task: Task, gold: Gold, replay: GoldReplay, ordered: frozenset[str] = frozenset()
+    ) -> None:
+        self.task = structs.replace(task, history=())
+        self.turn = gold.last
+        self.replay = replay
+        self.tools = tools_by_name(replay.tools)
+        self.traits = traits_of(task, gold)
+        self.policy = read_policy(task.policy or gold.policy)
+        self.history = "\n".join(f"{turn.query}\n{turn.answer}" for turn in task.history)[-MAX_HISTORY_CHARS:]
+        self.gold_steps = tuple(
+            Step(call.name, call.arguments, excerpt(reply.text, _KEPT_CHARS), reply.failed)
+            for call, reply in zip(replay.calls, replay.replies, strict=True)
+        )
+        self.answer_json = json.dumps(self.turn.answer, ensure_ascii=False)
+        self.gold_answer = excerpt(self.answer_json, _KEPT_CHARS)
+        self._ordered = ordered
+
+    @cached_property
+    def needed_tables(self) -> dict[int, Table]:
+        replay = self.replay
+        usable = (at for at in replay.needed if not replay.replies[at].failed and not replay.is_retrieval(at))
+        return {at: table_of(replay.replies[at].value, is_sorted=self._is_sorted(at)) for at in usable}
+
+    @cached_property
+    def is_stale(self) -> bool:
+        """Whether the database contradicts the stored answer."""
+        values = final_values(self.replay)
+        return bool(values) and not is_prose(self.replay, self.turn) and not agrees(values, self.turn.answer)
+
+    @cached_property
+    def expected(self) -> Expected:
+        """The stored answer; as replayed where that is the same, since only then are its columns known."""
+        values, answer = final_values(self.replay), self.turn.answer
+        if values and not self.is_stale and (not is_prose(self.replay, self.turn) or agrees(values, answer)):
+            fields = [field for value in values for field in fields_of(value)]
+            if len(fields) == 1 and not self.replay.is_chain and _is_one_row(answer):
+                fields = fields_of(answer)
+            return Expected(fields, aligned=len(values) == 1 or self._columns_share_rows())
+        is_wordy = isinstance(answer, str) and len(answer.split()) >= _PROSE_WORDS
+        return Expected(fields_of(answer), aligned=not self.replay.is_chain, is_prose=is_wordy)
+
+    @cached_property
+    def literals(self) -> set[Cell]:
+        """The values that gold's calls spell out."""
+        return {
+            cell for call in self.turn.calls for value in call.arguments.values() for cell in cells_of(value)
+        }
+
+    @cached_property
+    def argument_keys(self) -> set[Key]:
+        """The words and numbers of the values that gold looks things up by."""
+        calls = self.replay.calls
+        if self.replay.is_chain:
+            values = [call.arguments.get("value") for call in calls]
+        else:
+            searches = (call for at, call in enumerate(calls) if not self.replay.is_retrieval(at))
+            values = [value for call in searches for name, value in call.arguments.items() if name != "limit"]
+        return {key for value in values for cell in cells_of(value) for key in value_of(cell)}
+
+    @property
+    def starting_rows(self) -> int | None:
+        opening = self.replay.opening
+        return None if opening is None or opening.failed else len(opening.value)
+
+    @property
+    def weight(self) -> int:
+        """Roughly the bytes that this keeps alive."""
+        tables = (reply.value for reply in self.replay.replies if isinstance(reply.value, Table))
+        text = len(self.answer_json) + sum(len(reply.text) for reply in self.replay.replies)
+        return 40 * text + len(self.history) + _BYTES_PER_ROW * sum(map(len, tables))
+
+    def lineage(self, index: int) -> Iterator[int]:
+        """A call of a gold chain, then the one that made its input, and so on."""
+        calls, replies = self.replay.calls, self.replay.replies
+        yield index
+        for earlier in reversed(range(index)):
+            arguments = calls[index].arguments
+            is_list_input = replies[earlier].value in [v for v in arguments.values() if isinstance(v, list)]
+            if replies[earlier].handle in handles_used(arguments) or is_list_input:
+                yield (index := earlier)
+
+    def _is_sorted(self, index: int) -> bool:
+        if not self.replay.is_chain:
+            return self.replay.calls[index].name in self._ordered
+        values = (self.replay.replies[at].value for at in self.lineage(index))
+        return any(isinstance(value, Table) and value.is_sorted for value in values)
+
+    def _columns_share_rows(self) -> bool:
+        calls, sources = self.replay.calls, set()
+        for index in self.replay.needed:
+            lineage = [calls[at] for at in self.lineage(index)]
+            if any(call.arguments.get("distinct") or call.name == "select_unique_values" for call in lineage):
+                return False
+            sources.add(next(filter(None, (handles_used(call.arguments) for call in lineage)), ()))
+        return len(sources) == 1
+
+
+async def replay_for_scoring(toolbox: Toolbox, task: Task, gold: Gold) -> tuple[GoldReplay, frozenset[str]]:
+    """Gold's replay, and which of its endpoints sort. Stored passages stand in for a search."""
+    session = await toolbox.asession(task.key.capability_id, task.key.domain, task.start)
+    opening = await session.acall("get_data", {}) if task.start else None
+    chain = open_chain(toolbox, task, gold, session, opening)
+    tools, ordered = tools_by_name(session.tools), set()
+    for index, call in enumerate(chain):
+        if is_retriever(call.name, tools) and (passages := stored_passages(gold.last, index)):
+            chain.record(Reply(json.dumps(passages, ensure_ascii=False), value=passages))
+            continue
+        chain.record(await session.acall(call.name, call.arguments))
+        is_endpoint = call.name in tools and tools[call.name].kind == "endpoint"
+        if is_endpoint and _sorts(toolbox.endpoints.statement(task.key.domain, call.name) or ""):
+            ordered.add(call.name)
+    return chain.finish(), frozenset(ordered)
+
+
+def _is_one_row(answer: Any) -> bool:
+    return (
+        isinstance(answer, list) and len(answer) == 1 and isinstance(answer[0], list) and len(answer[0]) > 1
+    )
+
+
+@lru_cache(maxsize=4096)
+def _sorts(sql: str) -> bool:
+    """Whether the outermost query has an ORDER BY. A full parse would cost more than the whole verdict."""
+    depth = 0
+    for piece in _SQL_PIECE.findall(sql):
+        depth += (piece == "(") - (piece == ")")
+        if depth == 0 and piece[0] in "oO":
+            return True
+    return False
