@@ -51,6 +51,9 @@ class RecordFile(Generic[T]):
     def read(self, key: TaskKey) -> T:
         return self._parse(read_span(self._utf8, self._records[key.uuid][1]), key, self.place(key))
 
+    def size(self, key: TaskKey) -> int:
+        return self._records[key.uuid][1].length if key.uuid in self._records else 0
+
     def place(self, key: TaskKey) -> str:
         return f"{self.path}, line {self._records[key.uuid][1].line}"
 

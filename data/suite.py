@@ -159,6 +159,10 @@ class Suite:
         gold = self._files_of(key).gold
         return gold.read(key) if gold and key.uuid in gold else None
 
+    def record_bytes(self, key: TaskKey) -> int:
+        """How much `task` and `gold` would have to read."""
+        return sum(file.size(key) for file in self._files_of(key) if file)
+
     def has_gold(self, key: TaskKey) -> bool:
         gold = self._files_of(key).gold
         return gold is not None and key.uuid in gold

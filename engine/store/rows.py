@@ -4,7 +4,7 @@ from typing import Any
 
 from vakra_engine.data.records import TaskKey
 from vakra_engine.store.codec import encode
-from vakra_engine.store.records import Trajectory, Verdict
+from vakra_engine.store.records import Trajectory, Usage, Verdict
 
 SEARCHABLE_CHARACTERS = 2000
 
@@ -22,13 +22,14 @@ _TRAJECTORY = "INSERT INTO trajectories VALUES (?, ?)"
 _VERDICT = "INSERT INTO verdicts VALUES (?, ?)"
 _RESCORE = f"UPDATE results SET ({_VERDICT_COLUMNS}) = ({', '.join('?' * len(_UNSCORED))}) WHERE {_ONE_TRIAL}"
 _NEW_VERDICT = f"INSERT OR REPLACE INTO verdicts SELECT id, ? FROM results WHERE {_ONE_TRIAL}"
+_UNFINISHED = "INSERT INTO earlier_attempts VALUES (NULL, NULL, NULL, NULL, 'unfinished', ?, ?, ?, ?)"
 
 
 class Batch:
     """Rows for one transaction, grouped by statement in the order that they must run."""
 
     def __init__(self) -> None:
-        statements = (_REPLACE, _RESULT, _TEXT, _TRAJECTORY, _VERDICT, _RESCORE, _NEW_VERDICT)
+        statements = (_REPLACE, _RESULT, _TEXT, _TRAJECTORY, _VERDICT, _RESCORE, _NEW_VERDICT, _UNFINISHED)
         self.rows: dict[str, list[tuple[Any, ...]]] = {statement: [] for statement in statements}
         self.trials: set[tuple[TaskKey, int]] = set()
         self.size = 0  # bytes, roughly
@@ -48,6 +49,9 @@ class Batch:
             self.rows[_VERDICT].append((row_id, encode(verdict)))
         self.trials.add((key, trajectory.trial))
         self.size += len(body)
+
+    def add_unfinished(self, usage: Usage) -> None:
+        self.rows[_UNFINISHED].append((usage.requests, usage.input_tokens, usage.output_tokens, usage.cost))
 
     def rescore(self, key: TaskKey, trial: int, verdict: Verdict) -> None:
         where = (key.capability_id, key.domain, key.uuid, trial)

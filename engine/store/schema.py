@@ -10,6 +10,7 @@ APPLICATION_ID = int.from_bytes(b"VAKR")
 
 # `results` is kept narrow, so that a report scans it without touching a trajectory.
 # Its verdict columns are null while a trajectory is unscored, as on a split without gold.
+# An earlier attempt without a task is what the trajectories cut off by a stop had used.
 CREATE = f"""
 BEGIN IMMEDIATE;
 PRAGMA application_id = {APPLICATION_ID};
@@ -29,7 +30,7 @@ CREATE TABLE texts (id INTEGER PRIMARY KEY, query TEXT NOT NULL, answer TEXT NOT
 CREATE TABLE trajectories (id INTEGER PRIMARY KEY, body BLOB NOT NULL);
 CREATE TABLE verdicts (id INTEGER PRIMARY KEY, body BLOB NOT NULL);
 CREATE TABLE earlier_attempts (
-    capability_id INTEGER NOT NULL, domain TEXT NOT NULL, uuid TEXT NOT NULL, trial INTEGER NOT NULL,
+    capability_id INTEGER, domain TEXT, uuid TEXT, trial INTEGER,
     ending TEXT NOT NULL, requests INTEGER NOT NULL,
     input_tokens INTEGER NOT NULL, output_tokens INTEGER NOT NULL, cost REAL
 );

@@ -70,6 +70,12 @@ class RunWriter:
         self._batch.rescore(key, trial, verdict)
         self._waiting.set()
 
+    async def add_unfinished(self, usage: Usage) -> None:
+        """Record what trajectories that were cut off had used."""
+        if usage.requests:
+            self._batch.add_unfinished(usage)
+            await self.flush()
+
     async def update_info(self, **changes: Any) -> None:
         self.info = structs.replace(self.info, **changes)
         with anyio.CancelScope(shield=True):
@@ -84,9 +90,10 @@ class RunWriter:
         return {(TaskKey(*row[:3]), row[3]): (row[4], row[5]) for row in rows}
 
     async def spent(self) -> Usage:
-        """What every stored attempt has used, replaced ones included."""
+        """What every stored attempt has used, replaced ones included. The cost includes the judge's."""
         await self.flush()
-        usage = Usage()
+        [(judging,)] = await self._connection.execute_fetchall("SELECT sum(judge_cost) FROM results")
+        usage = Usage(cost=judging)
         for table in ("results", "earlier_attempts"):
             sums = (
                 f"SELECT total(input_tokens), total(output_tokens), sum(cost), total(requests) FROM {table}"
@@ -100,7 +107,7 @@ class RunWriter:
         with anyio.CancelScope(shield=True), _explained(self.path):
             async with self._committing:
                 batch, self._batch = self._batch, Batch()
-                if not batch.trials:
+                if not any(batch.rows.values()):
                     return
                 await self._connection.execute("BEGIN IMMEDIATE")
                 try:

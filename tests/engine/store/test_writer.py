@@ -45,9 +45,10 @@ async def test_a_retry_replaces_the_result_and_keeps_what_was_spent(tmp_path):
         await writer.add(structs.replace(ANSWERED, ending="timeout"), Verdict("error"))
         await writer.add(ANSWERED, Verdict("undecided"))
         await writer.set_verdict(KEY, 0, Verdict("pass"))
+        await writer.add_unfinished(Usage(5, 0, None, 1))
     async with RunWriter.open(tmp_path, INFO) as writer:
         assert await writer.finished() == {(KEY, 0): ("answered", "pass")}
-        assert await writer.spent() == Usage(20, 4, 1.0, 2)
+        assert await writer.spent() == Usage(25, 4, 1.0, 3)
     assert stored(tmp_path) == [(ANSWERED, Verdict("pass"))]
 
 
