@@ -10,7 +10,7 @@ Parts = Sequence[Sequence[bytes]]  # a request's body, to be joined only while i
 
 
 class Backend(Protocol):
-    """Methods raise `Unreachable`, `Interrupted`, `Oversized` or `ModelUnavailable`, and never retry."""
+    """Methods raise `Unreachable`, `Interrupted`, `Oversized` or `ModelUnavailable`. `chat` never retries."""
 
     async def describe(self, url: str) -> ModelInfo: ...
 

@@ -1,9 +1,11 @@
 """HTTP to model servers, at as little CPU a request as aiohttp allows."""
 
+import asyncio
 import math
 import time
 import urllib.request
 from collections.abc import Mapping
+from contextlib import suppress
 from datetime import UTC
 from email.utils import parsedate_to_datetime
 from itertools import chain
@@ -20,6 +22,7 @@ from vakra_engine.models.records import Response
 from vakra_engine.models.settings import is_loopback
 
 _CONNECT_TIMEOUT_S = 30
+_LOOK_UP_ATTEMPTS = 8
 
 
 class _Target(Struct, frozen=True):
@@ -76,6 +79,17 @@ class HttpClient:
             raise Unreachable(f"no connection in {_CONNECT_TIMEOUT_S} s") from None
         except (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError) as error:
             raise Interrupted(f"the connection broke: {type(error).__name__}") from None
+
+    async def look_up(self, base_url: str, path: str, parts: Parts | None = None) -> Response:
+        """A quick question about the server, put again if it fails or hangs."""
+        for attempt in range(1, _LOOK_UP_ATTEMPTS):
+            with suppress(Interrupted, TimeoutError):
+                async with asyncio.timeout(2 * attempt):
+                    response = await self.request(base_url, path, parts)
+                if response.status not in (429, 500, 502, 503, 504):
+                    return response
+            await asyncio.sleep(0.01 * attempt)
+        return await self.request(base_url, path, parts)
 
     async def close(self) -> None:
         await self._session.close()

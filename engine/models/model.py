@@ -27,7 +27,6 @@ from vakra_engine.store.records import Usage
 from vakra_engine.tool_runtime.protocol import Tool
 
 _CONTROL_TIMEOUT_S = 30
-_DESCRIBE_ATTEMPTS = 8
 _SERVER_TROUBLE = (Unreachable, Interrupted, Oversized, TimeoutError)
 _log = logging.getLogger(__name__)
 
@@ -183,7 +182,8 @@ async def _describe(dispatcher: Dispatcher, backend: Backend, scrubber: Scrubber
     down: dict[str, str] = {}
     for endpoint in dispatcher.pool.endpoints:
         try:
-            found.append(await _describe_one(backend, endpoint.url))
+            async with asyncio.timeout(_CONTROL_TIMEOUT_S):
+                found.append(await backend.describe(endpoint.url))
         except _SERVER_TROUBLE as error:
             down[endpoint.url] = scrubber.error(str(error)) or "no usable reply"
     if not found:
@@ -191,13 +191,3 @@ async def _describe(dispatcher: Dispatcher, backend: Backend, scrubber: Scrubber
     for url, reason in down.items():
         _log.warning("Cannot reach %s (%s). Going on with the other servers.", url, reason)
     return found[0]
-
-
-async def _describe_one(backend: Backend, url: str) -> ModelInfo:
-    async with asyncio.timeout(_CONTROL_TIMEOUT_S):
-        for attempt in range(1, _DESCRIBE_ATTEMPTS):
-            try:
-                return await backend.describe(url)
-            except Interrupted:
-                await asyncio.sleep(0.05 * attempt)
-        return await backend.describe(url)

@@ -16,6 +16,7 @@ from vakra_engine.models.settings import ModelSettings
 from vakra_engine.models.wire import count, mapping, text
 
 LOAD_TIMEOUT_S = 900
+_LOAD_ATTEMPTS = 6
 # Two loads at once can each evict the other, so an agent and a judge take turns.
 _loading: WeakKeyDictionary[asyncio.AbstractEventLoop, dict[str, asyncio.Lock]] = WeakKeyDictionary()
 
@@ -26,10 +27,15 @@ class OllamaBackend:
         self._scrubber = scrubber
         self._http = HttpClient({"Authorization": f"Bearer {key}"} if key else {})
         self._digests: dict[str, str | None] = {}
+        self._failed_loads = 0
 
     async def describe(self, url: str) -> ModelInfo:
         name = self._settings.model
-        tags, version, shown = await self._ask_about_model(url)
+        tags = self._read(url, await self._http.look_up(_root(url), "/api/tags"))
+        version = self._read(url, await self._http.look_up(_root(url), "/api/version"))
+        shown = self._read(
+            url, await self._http.look_up(_root(url), "/api/show", [[wire.encode({"model": name})]])
+        )
         listed = {text(mapping(each).get("name")).lower(): mapping(each) for each in tags.get("models") or ()}
         entry = listed.get(name.lower()) or listed.get(f"{name.lower()}:latest")
         if entry is None and not shown and "models" in tags:
@@ -60,49 +66,47 @@ class OllamaBackend:
             supports_tools="tools" in capabilities if isinstance(capabilities, list) else None,
         )
 
-    async def _ask_about_model(self, url: str) -> tuple[dict[str, Any], dict[str, Any], dict[str, Any]]:
-        return (
-            await self._ask(url, "/api/tags"),
-            await self._ask(url, "/api/version"),
-            await self._ask(url, "/api/show", {"model": self._settings.model}),
-        )
-
     async def warm_up(self, url: str) -> None:
         """Load the model under a deadline of its own: a request that times out cancels the load."""
         if url not in self._digests:
             await self.describe(url)
-        # With other settings, the first real request would load it again.
-        load = {
-            "model": self._settings.model,
-            "stream": False,
-            "shift": False,
-            "options": {"num_ctx": self._settings.context_size},
-        }
         async with _loading.setdefault(asyncio.get_running_loop(), {}).setdefault(url, asyncio.Lock()):
             try:
                 async with asyncio.timeout(LOAD_TIMEOUT_S):
-                    await self._ask(url, "/api/generate", load)
+                    # With other settings, the first real request would load it again.
+                    await self._generate(url, shift=False, options={"num_ctx": self._settings.context_size})
             except TimeoutError:
-                raise ModelUnavailable(
-                    f"Ollama at {url} did not load '{self._settings.model}' in {LOAD_TIMEOUT_S} s.",
-                    "Lower --context-size, or choose a smaller model.",
-                    "model",
-                ) from None
+                raise self._cannot_load(url, f"not done in {LOAD_TIMEOUT_S} s") from None
+            except Interrupted as error:
+                self._failed_loads += 1
+                if self._failed_loads >= _LOAD_ATTEMPTS:
+                    raise self._cannot_load(url, str(error)) from None
+                raise
+        self._failed_loads = 0
+
+    def _cannot_load(self, url: str, reason: str) -> ModelUnavailable:
+        return ModelUnavailable(
+            f"Ollama at {url} did not load '{self._settings.model}' ({reason}).",
+            "Lower --context-size, or choose a smaller model.",
+            "model",
+        )
 
     async def chat(self, url: str, parts: Parts) -> Response:
         return await self._http.request(_root(url), "/api/chat", parts)
 
     async def unload(self, url: str) -> None:
-        await self._ask(
-            url, "/api/generate", {"model": self._settings.model, "stream": False, "keep_alive": 0}
-        )
+        await self._generate(url, keep_alive=0)
 
     async def close(self) -> None:
         await self._http.close()
 
-    async def _ask(self, url: str, path: str, body: dict[str, Any] | None = None) -> dict[str, Any]:
+    async def _generate(self, url: str, **fields: Any) -> None:
+        """With no prompt, this only loads or unloads."""
+        body = wire.encode({"model": self._settings.model, "stream": False, **fields})
+        self._read(url, await self._http.request(_root(url), "/api/generate", [[body]]))
+
+    def _read(self, url: str, response: Response) -> dict[str, Any]:
         """The reply, or nothing where a gateway in front of Ollama passes on only its chat."""
-        response = await self._http.request(_root(url), path, [[wire.encode(body)]] if body else None)
         if response.status == 200:
             try:
                 return mapping(wire.decode(self._scrubber.reply(response.body)))

@@ -30,7 +30,7 @@ class OpenAIBackend:
         """Only a server that cannot be reached is an error: many have no list, or keep it from some keys."""
         try:
             async with asyncio.timeout(_LISTING_TIMEOUT_S):
-                response = await self._http.request(url, f"{self._prefixes[url]}/models")
+                response = await self._http.look_up(url, f"{self._prefixes[url]}/models")
             data = mapping(wire.decode(self._scrubber.reply(response.body))).get("data")
         except (Interrupted, Oversized, TimeoutError, ValueError):
             data = None

@@ -72,7 +72,7 @@ def rename_properties(schema: Any, rename: Callable[[str], str]) -> Any:
                 rename(name): rename_properties(each, rename) for name, each in mapping(value).items()
             }
         elif key == "required" and isinstance(value, list):
-            renamed[key] = [rename(name) for name in value]
+            renamed[key] = [rename(name) for name in value if isinstance(name, str)]
         elif key in _DEFINITIONS:
             renamed[key] = {name: rename_properties(each, rename) for name, each in mapping(value).items()}
         elif key in (*_CHOICES, "items"):

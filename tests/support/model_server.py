@@ -67,6 +67,7 @@ class Script(Struct):
     any_model: bool = True  # whether it also answers to other names
     digest: str = "5c71"
     load_s: float = 0.0
+    control_fault_rate: float = 0.0  # of the requests that describe, load and unload the model
     context_length: int = 131_072
 
 
@@ -243,7 +244,13 @@ class _Service:
     def control(self, connection, route, body):
         script = self.script
         details = {"quantization_level": "Q4_K_M", "parameter_size": "8.0B"}
-        if "model" in body and not self.knows(body["model"]):
+        if (
+            script.control_fault_rate
+            and route != "/stats"
+            and self.random.random() < script.control_fault_rate
+        ):
+            self.fail(connection, self.random.choice(script.faults))
+        elif "model" in body and not self.knows(body["model"]):
             connection.send(404, {"error": f"model '{body['model']}' not found"})
         elif route == "/api/generate":
             unloads = body.get("keep_alive") == 0

@@ -152,3 +152,20 @@ async def test_servers_with_different_weights_are_not_mixed():
         pytest.raises(ModelUnavailable, match="different versions"),
     ):
         await first_reply(one.settings("ollama", base_urls=(one.url, two.url)))
+
+
+@pytest.mark.usefixtures("quick_retries")
+async def test_faults_while_a_model_is_described_and_loaded_are_survived():
+    script = Script(control_fault_rate=0.4, faults=("500", "429", "reset", "cut"))
+    with ModelServer(script) as server:
+        for _ in range(8):
+            assert (await first_reply(server.settings("ollama"))).text == "done"
+
+
+@pytest.mark.usefixtures("quick_retries")
+async def test_a_model_that_crashes_each_time_it_loads_stops_the_run():
+    with ModelServer(Script(faults=("500",))) as server:
+        async with open_model(server.settings("ollama")) as model:
+            server.script.control_fault_rate = 1
+            with pytest.raises(ModelUnavailable, match=r"did not load 'scripted' \(HTTP 500"):
+                await model.ask("?")

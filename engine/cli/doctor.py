@@ -1,0 +1,72 @@
+"""`vakra doctor`"""
+
+from typing import Annotated
+
+import typer
+
+from vakra_engine.cli.flag_groups import spread_flags
+from vakra_engine.cli.model_options import ModelFlags
+from vakra_engine.cli.options import (
+    CapabilitiesOption,
+    DomainsOption,
+    JsonOption,
+    SplitOption,
+    SuiteOption,
+    UpstreamOption,
+)
+from vakra_engine.cli.output import print_json
+
+_FOR_RUNS_ONLY = (
+    "no_cache",
+    "concurrency",
+    "requests_per_minute",
+    "tokens_per_minute",
+    "input_price",
+    "output_price",
+)
+
+
+@spread_flags(ModelFlags, omit=_FOR_RUNS_ONLY)
+def command(
+    *,
+    suite: SuiteOption = None,
+    upstream: UpstreamOption = None,
+    split: SplitOption = "train",
+    capabilities: CapabilitiesOption = None,
+    domains: DomainsOption = None,
+    top_k_tools: Annotated[
+        int | None,
+        typer.Option(min=0, metavar="K", help="The most tools offered for one task. [default: 128]"),
+    ] = None,
+    model: ModelFlags,
+    as_json: JsonOption = False,
+) -> None:
+    """Check the compiled core, data, server, model, tool calling and context size, and say what to do.
+
+    It asks the model two short questions. The exit status is 1 if a check fails.
+
+    Example:
+      vakra doctor --provider ollama --model qwen3:8b
+    """
+    from vakra_engine.data.text import printable
+    from vakra_engine.doctor import check_up
+
+    findings = check_up(
+        model.settings(),
+        suite,
+        upstream=upstream,
+        split=split,
+        capabilities=capabilities or (),
+        domains=domains or (),
+        top_k_tools=top_k_tools,
+    )
+    healthy = all(finding.status != "failed" for finding in findings)
+    if as_json:
+        print_json({"ok": healthy, "checks": findings})
+    else:
+        for finding in findings:
+            print(printable(f"{finding.status:<8} {finding.check:<13} {finding.detail}"))
+            if finding.next_step:
+                print(printable(f"{'':<22} {finding.next_step}"))
+    if not healthy:
+        raise typer.Exit(1)
