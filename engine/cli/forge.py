@@ -6,12 +6,13 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from vakra_engine.cli.model_options import ModelFlags, with_model_flags
+from vakra_engine.cli.flag_groups import spread_flags
+from vakra_engine.cli.model_options import ModelFlags
 from vakra_engine.cli.options import CapabilitiesOption, JsonOption
 from vakra_engine.cli.output import print_json, stdout
 
 
-@with_model_flags()
+@spread_flags(ModelFlags)
 def command(
     database: Annotated[Path, Argument(metavar="DATABASE", help="A SQLite file, or a folder of CSV files.")],
     output: Annotated[Path, Option("--output", metavar="SUITE", help="The folder to write the suite to.")],

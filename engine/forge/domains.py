@@ -12,10 +12,9 @@ from vakra_engine.data import documents
 from vakra_engine.data.catalog import write_catalog
 from vakra_engine.data.database import connect_read_only
 from vakra_engine.data.errors import VakraError
-from vakra_engine.data.rules import CORRECTED
-from vakra_engine.data.suite import Suite
 from vakra_engine.data.suite_writer import database_file, write_json
 from vakra_engine.forge.drafting import Drafter, counting
+from vakra_engine.forge.drafts import Draft
 from vakra_engine.forge.proof import Record, prove
 from vakra_engine.forge.questions.distractors import DISTRACTORS, Topic
 from vakra_engine.forge.reference import Reference
@@ -24,7 +23,7 @@ from vakra_engine.forge.schema.entities import read_schema
 from vakra_engine.forge.schema.records import Schema
 from vakra_engine.forge.schema.words import identifier_of
 from vakra_engine.forge.settings import DomainReport, Source, Tally
-from vakra_engine.forge.sources.database import copy_database, locate, readable_names
+from vakra_engine.forge.sources.database import copy_database, copy_with_indexes, locate, readable_names
 from vakra_engine.forge.sources.pairs import read_pairs
 from vakra_engine.forge.sources.passages import read_passages
 from vakra_engine.tool_runtime.toolbox import Toolbox
@@ -37,10 +36,11 @@ _DOMAIN = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]{0,57}")
 _log = logging.getLogger(__name__)
 
 
-class ForgedDomain(NamedTuple):
+class DraftedDomain(NamedTuple):
     report: DomainReport
     topic: Topic
-    records: list[Record]
+    drafts: list[Draft]
+    wanted: Mapping[int, int]
 
 
 def domain_of(source: Source) -> str:
@@ -55,7 +55,8 @@ def domain_of(source: Source) -> str:
     return name
 
 
-def forge_domain(source: Source, root: Path, seed: int, model: "ModelSettings | None") -> ForgedDomain:
+def draft_domain(source: Source, root: Path, seed: int) -> DraftedDomain:
+    """Writes the domain's database, catalog and documents, which the proof needs."""
     domain, origin = domain_of(source), locate(source.database)
     wanted = source.wanted
     pairs = read_pairs(source.questions, domain) if source.questions else []
@@ -68,18 +69,19 @@ def forge_domain(source: Source, root: Path, seed: int, model: "ModelSettings | 
         {c: Tally() for c in (1, 2) if pairs and c in source.capabilities},
         len(pairs),
     )
-    with closing(Reference(database)) as reference:
-        drafter = Drafter(report, _schema(database, origin), reference, seed)
-        drafter.draft_pairs(pairs)
+    schema, indexed = _schema(database, origin), root.with_name("indexed.sqlite")
+    copy_with_indexes(database, indexed, _sought_columns(schema))
+    with closing(Reference(indexed)) as reference, closing(Reference(database)) as unchanged:
+        drafter = Drafter(report, schema, reference, seed)
+        drafter.draft_pairs(pairs, unchanged)
         drafter.generate(wanted, pairs, passages)
-        _write_tools(root, drafter)
-        records = _proved(drafter, wanted, root, model)
+    _write_tools(root, drafter)
     if passages and wanted[4] and not report.facts:
         _log.warning(
             f"No fact was found in {source.documents}: its passages can be retrieved, but no question "
             "is about them. See docs/your-own-data.md for the patterns that are read."
         )
-    return ForgedDomain(report, drafter.topic, records)
+    return DraftedDomain(report, drafter.topic, drafter.drafts, wanted)
 
 
 def _schema(database: Path, origin: Path) -> Schema:
@@ -91,6 +93,16 @@ def _schema(database: Path, origin: Path) -> Schema:
             raise VakraError(
                 f"Cannot read {origin}: {error}.", "Check it with PRAGMA integrity_check."
             ) from error
+
+
+def _sought_columns(schema: Schema) -> set[tuple[str, str]]:
+    fields = [
+        field for entity in schema.entities.values() for field in (entity.label, *entity.fields) if field
+    ]
+    columns = {(field.table, field.columns[0]) for field in fields if field.kind in ("name", "number")}
+    return columns | {
+        end for link in schema.links for end in ((link.child, link.column), (link.parent, link.key))
+    }
 
 
 def _write_tools(root: Path, drafter: Drafter) -> None:
@@ -109,23 +121,17 @@ def _write_tools(root: Path, drafter: Drafter) -> None:
     write_json(folder / documents.SETTINGS_FILE, settings)
 
 
-def _proved(
-    drafter: Drafter, wanted: Mapping[int, int], root: Path, model: "ModelSettings | None"
-) -> list[Record]:
-    report, drafts = drafter.report, drafter.drafts
+def prove_domain(domain: DraftedDomain, toolbox: Toolbox, model: "ModelSettings | None") -> list[Record]:
+    report, drafts = domain.report, domain.drafts
     if model:
         from vakra_engine.forge.rewording import reword
 
         drafts = reword(drafts, model)
     records: dict[str, Record] = {}
-    with Toolbox(Suite(root), CORRECTED) as toolbox:
-        for draft, original in zip(drafts, drafter.drafts, strict=True):
-            tally = (report.from_pairs if draft.from_pair else report.generated)[draft.capability_id]
-            if not draft.from_pair and tally.tasks == wanted[draft.capability_id]:
-                continue
+    for draft, original in zip(drafts, domain.drafts, strict=True):
+        tally = (report.from_pairs if draft.from_pair else report.generated)[draft.capability_id]
+        if draft.from_pair or tally.tasks < domain.wanted[draft.capability_id]:
             with counting(tally):
-                # The catalog has grown since the walk was drafted, and may now hold a shortcut.
-                drafter.check_hops(draft.hops)
                 task, gold = prove(draft, report.domain, toolbox)
                 if task.key.uuid in records:
                     raise Rejected("duplicate")

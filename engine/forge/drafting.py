@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from functools import partial
+from functools import cache, partial
 from itertools import cycle, islice, pairwise, product
 from random import Random
 
@@ -62,11 +62,14 @@ class Drafter:
         self._endpoints = QueryEndpoints(self.catalog, schema)
         self._meanings: set[object] = set()
 
-    def draft_pairs(self, pairs: Sequence[Pair]) -> None:
+    def draft_pairs(self, pairs: Sequence[Pair], reference: Reference) -> None:
+        """`reference` has no added indexes, since they could change what a pair's SQL returns."""
         rng = self._rng("pairs")
-        for capability, pair in product(self.report.from_pairs, pairs):
-            with counting(self.report.from_pairs[capability]):
-                self._keep(self._from_pair(pair, capability, rng), (capability, pair.question))
+        for pair in pairs:
+            solve = cache(partial(self._solve, pair, reference))
+            for capability, tally in self.report.from_pairs.items():
+                with counting(tally):
+                    self._keep(self._from_pair(pair, capability, *solve(), rng), (capability, pair.question))
 
     def generate(self, wanted: Mapping[int, int], pairs: Sequence[Pair], passages: Sequence[Passage]) -> None:
         withheld = (
@@ -97,7 +100,14 @@ class Drafter:
             max(CATALOG_SIZE, len(self.catalog) * 5 // 4), self._rng("near-misses")
         )
 
-    def check_hops(self, hops: Sequence[Hop]) -> None:
+        # The catalog has grown since the walks were drafted, and may now hold shortcuts.
+        drafted, self.drafts = self.drafts, []
+        for draft in drafted:
+            with counting(self.report.generated[3]):
+                self._check_hops(draft.hops)
+                self.drafts.append(draft)
+
+    def _check_hops(self, hops: Sequence[Hop]) -> None:
         """Rejects a walk if some endpoint gives a hop's answer without the answer before it."""
         known = [(c.field, c.test, c.values) for hop in hops[:1] for c in hop.query.conditions]
         for before, hop in pairwise(hops):
@@ -161,23 +171,24 @@ class Drafter:
         sql = nested_sql(hops)
         moves = tuple(Move(self._endpoints.call(hop.query), hop.rows) for hop in hops)
         turn = Turn(walk_question(hops, sampler.rng), self._reference.answer(sql), moves)
-        self.check_hops(hops)
+        self._check_hops(hops)
         return Draft(3, (turn,), hops=tuple(hops)), sql
 
     def _dialogue_draft(self, dialogues: Dialogues, plan: Plan) -> tuple[Draft, object]:
         draft = dialogues.draw(plan)
         return draft, (repr([move.call for move in draft.last.moves]), draft.refused)
 
-    def _from_pair(self, pair: Pair, capability: int, rng: Random) -> Draft:
-        rows = self._reference.answer(pair.sql)
+    def _solve(self, pair: Pair, reference: Reference) -> tuple[exp.Query, Rows]:
+        rows = reference.answer(pair.sql)
         if is_volatile(pair.sql):
             raise Rejected("not_repeatable")
         tree = statements.parse(pair.sql, self._schema.tables)
+        statements.check_untied(tree, rows, reference)
+        return tree, rows
+
+    def _from_pair(self, pair: Pair, capability: int, tree: exp.Query, rows: Rows, rng: Random) -> Draft:
         if capability == 1:
-            chains = self._chains(tree, rows, rng)
-            statements.check_untied(tree, rows, self._reference)
-            return Draft(1, (Turn(pair.question, rows),), chains, from_pair=True)
-        statements.check_untied(tree, rows, self._reference)
+            return Draft(1, (Turn(pair.question, rows),), self._chains(tree, rows, rng), from_pair=True)
         call = endpoint_call(tree, len(rows[0]), self._schema.tables, self.catalog)
         return Draft(2, (Turn(pair.question, rows, (Move(call, rows),)),), from_pair=True)
 

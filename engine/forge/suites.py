@@ -7,11 +7,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from vakra_engine.data.errors import VakraError
-from vakra_engine.data.suite import MANIFEST_FILE
+from vakra_engine.data.rules import CORRECTED
+from vakra_engine.data.suite import MANIFEST_FILE, Suite
 from vakra_engine.data.suite_writer import write_suite
 from vakra_engine.data.text import read_json
-from vakra_engine.forge.domains import domain_of, forge_domain
+from vakra_engine.forge.domains import domain_of, draft_domain, prove_domain
 from vakra_engine.forge.settings import ForgeReport, Source
+from vakra_engine.tool_runtime.toolbox import Toolbox
 
 if TYPE_CHECKING:
     from vakra_engine.models import ModelSettings
@@ -37,11 +39,13 @@ def forge_suite(
     output.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=f".{output.name}-", dir=output.parent) as scratch:
         root = Path(scratch) / "suite"
-        forged = [forge_domain(source, root, seed, model) for source in sources]
+        forged = [draft_domain(source, root, seed) for source in sources]
+        with Toolbox(Suite(root), CORRECTED) as toolbox:
+            records = [record for domain in forged for record in prove_domain(domain, toolbox, model)]
         report = ForgeReport(seed, [domain.report for domain in forged])
         if not report.tasks:
             raise _nothing_forged(sources, report)
-        tasks, gold = zip(*(record for domain in forged for record in domain.records), strict=True)
+        tasks, gold = zip(*records, strict=True)
         topics = {domain.report.domain: domain.topic.name for domain in forged}
         write_suite(root, tasks, gold, manifest={"topics": topics, "forged": report})
         write_suite(root, (), manifest={"topics": topics, "forged": report, "files": _files(root)})

@@ -129,7 +129,7 @@ class Dialogues:
                 turns.append(Turn(question(found.query, self._rng), found.rows, (self._move(found),)))
                 phrase = f"that {found.noun}"
         facts = [fact for fact in self._library.facts_about(*subject) if fact != saved]
-        for source in self._rng.sample(("documents", "endpoints"), self._rng.choice((0, 1, 1, 2))):
+        for source in self._rng.sample(("documents", "endpoints"), self._rng.choice((0, 1, 1, 2, 2, 2))):
             if source != plan.forbidden and (facts if source == "documents" else entity):
                 with suppress(Rejected):
                     is_fact = source == "documents"

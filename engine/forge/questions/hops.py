@@ -1,6 +1,7 @@
 """Draws walks along keys, in which each hop's answer is the next hop's argument."""
 
 from collections.abc import Sequence
+from itertools import pairwise
 from random import Random
 from typing import Any
 
@@ -51,7 +52,7 @@ def draw_walk(sampler: Sampler, length: int) -> list[Hop]:
 def _first_hop(sampler: Sampler) -> Hop:
     starts: list[tuple[Entity, Ask, Field]] = []
     for entity in sampler.schema.entities.values():
-        groups = [field for field in entity.fields if field.groups and not field.many]
+        groups = [field for field in entity.fields if field.groups]
         starts += [(entity, "value", field) for field in groups if entity.label] * 2
         starts += [(entity, ask, field) for ask in _ONWARD_ASKS for field in fields_for(entity, ask)[:3]]
         starts += [(entity, "commonest", f) for f in groups if entity.noun and phrases.preposition(f)]
@@ -66,8 +67,14 @@ def _first_hop(sampler: Sampler) -> Hop:
 
 def onward_hop(sampler: Sampler, query: Query) -> Hop:
     """A hop whose answer names exactly one thing or group."""
-    hop = Hop(query, sampler.answer(query))
-    if query.result is None or not sampler.is_clear(query.result, hop.value):
+    field = query.result
+    assert field is not None
+    # One of two or three values can be guessed, so such hops are kept rare.
+    is_easy = sampler.schema.tables[field.table].columns[field.columns[0]].distinct <= 3
+    if is_easy and sampler.rng.random() < 0.85:
+        raise Rejected("trivial")
+    hop = Hop(query, sampler.answer(query, single=True))
+    if not sampler.is_clear(field, hop.value):
         raise Rejected("tied")
     return hop
 
@@ -99,7 +106,7 @@ def queries_from(sampler: Sampler, source: Field, noun: str, value: Any, *, fina
     queries = []
     owner = sampler.schema.named_by(source)
     if owner and owner.label:
-        fields = [field for field in owner.fields if final or (field.groups and not field.many)]
+        fields = [field for field in owner.fields if final or field.groups]
         queries += [Query(owner, "value", f, (Condition(owner.label, "is", (value,)),)) for f in fields] * 2
     for entity in sampler.schema.entities.values():
         for field in entity.fields:
@@ -129,16 +136,21 @@ def describing(query: Query, phrase: str) -> Query:
 
 
 def walk_question(hops: Sequence[Hop], rng: Random) -> str:
-    """Two hops fit in a sentence. Longer walks are told a step at a time."""
-    *earlier, last = hops
+    """Two hops fit in a phrase. Longer walks are told a step at a time."""
     sentences: list[str] = []
-    phrase, nested = phrases.description(earlier[0].query), 1
-    for before, hop in zip(earlier, hops[1:], strict=True):
-        if nested == 2 or (hop is last and len(hops) > 2 and len(phrase) > 60):
-            sentences.append(
-                f"{'Then take' if sentences else rng.choice(['Take', 'Consider', 'Start from'])} {phrase}."
-            )
-            phrase, nested = f"that {before.noun}", 0
-        if hop is not last:
-            phrase, nested = phrases.description(describing(hop.query, phrase)), nested + 1
-    return " ".join([*sentences, question(describing(last.query, phrase), rng)])
+    last, told, depth = hops[-1], hops[0].query, 1
+    for before, hop in pairwise(hops):
+        phrase = phrases.description(told)
+        is_lookup = hop.query.ask == "value"
+        is_alike = not is_lookup and told.ask == "value" and told.entity is hop.query.entity
+        # Sentences end on things where they can: "Take the oldest pub", not "Take its style".
+        if depth == 2 or (is_lookup and told.ask != "value" and hop is not last):
+            sentences.append(f"{'Then take' if sentences else rng.choice(['Take', 'Consider'])} {phrase}.")
+            phrase, depth, is_alike = f"that {before.noun}", 0, False
+        elif is_alike:
+            phrase = f"the same {before.noun} as {phrases.thing(told)}"
+        told, depth = describing(hop.query, phrase), depth + 1
+    sentences.append(question(told, rng))
+    if is_alike and last.query.ask not in _ONWARD_ASKS:
+        sentences.append(f"Include that {last.query.entity.noun}.")
+    return " ".join(sentences)

@@ -1,11 +1,14 @@
 """The noun phrases that questions and tool descriptions are built from."""
 
+import re
 from collections.abc import Sequence
 
 from vakra_engine.forge.questions.query import Condition, Query, Value
 from vakra_engine.forge.schema.records import Entity, Field
-from vakra_engine.forge.schema.vocabulary import PEOPLE, PLACES, PREPOSITIONS
+from vakra_engine.forge.schema.vocabulary import EXTREMES, PEOPLE, PLACES, PREPOSITIONS, SUPERLATIVES
 from vakra_engine.forge.schema.words import plural, with_article
+
+_TAKES_THE = re.compile(r"United [\w ]+|[\w ]+ (Republic|Islands|Federation)|Netherlands|Philippines|USA?|UK")
 
 
 class Described(str):
@@ -33,6 +36,8 @@ def preposition(field: Field) -> str:
     if not field.groups:
         return ""
     head = field.noun.split(" ")[-1]
+    if head == "country" and field.many:
+        return "from"
     return "in" if head in PLACES else PREPOSITIONS.get(head, "")
 
 
@@ -42,7 +47,9 @@ def named(noun: str, field: Field, value: Value) -> str:
         return value
     if field.kind == "number":
         return f"{noun} {value}"
-    if noun in ("country", "continent") and len(str(value)) > 3:
+    if noun in ("country", "continent") and _TAKES_THE.fullmatch(str(value)):
+        return f"the {value}"
+    if noun in ("country", "continent") and len(str(value)) > 3 and "," not in str(value):
         return str(value)
     if noun in PLACES - {"country", "continent"}:
         return f"the {noun} of {value}"
@@ -63,7 +70,7 @@ def comparison(condition: Condition) -> str:
     """`above 20`, `in 1999`."""
     first, last = (number(condition.values[end], condition.field) for end in (0, -1))
     if condition.test == "between":
-        return f"from {first} to {last} inclusive"
+        return f"between {first} and {last} inclusive"
     if condition.field.kind != "measure":
         return {"above": "after", "below": "before"}.get(condition.test, "in") + f" {first}"
     return f"{condition.test} {first}" if condition.test != "is" else f"of {first}"
@@ -141,14 +148,26 @@ def extreme(field: Field, *, high: bool) -> str:
     """`the most pages`, `the earliest release date`."""
     if things := counted(field):
         return f"the {'most' if high else 'fewest'} {things}"
-    if field.kind == "measure":
-        return f"the {'highest' if high else 'lowest'} {field.noun}"
-    return f"the {'latest' if high else 'earliest'} {field.noun}"
+    return f"the {end_word(field, high=high)} {field.noun}"
+
+
+def end_word(field: Field, *, high: bool) -> str:
+    if field.kind != "measure":
+        return "latest" if high else "earliest"
+    head = "size" if counted(field) else field.noun.partition(" in ")[0].split(" ")[-1]
+    return EXTREMES.get(head, ("highest", "lowest"))[not high]
+
+
+def superlative(query: Query) -> str:
+    """`tallest`, where English has one word for the winner."""
+    return SUPERLATIVES.get(query.subject.noun, ("", ""))[query.ask != "most"]
 
 
 def winning(query: Query, *, as_clause: bool) -> str:
     """What sets the winner apart: `has the most pages`, or `with the most pages`."""
     high = query.ask == "most"
+    if as_clause and superlative(query):
+        return f"is the {superlative(query)}"
     if verb := event(query.subject):
         return f"{'was' if as_clause else 'that was'} {verb} {'most recently' if high else 'earliest'}"
     return f"{'has' if as_clause else 'with'} {extreme(query.subject, high=high)}"
@@ -164,6 +183,9 @@ def description(query: Query) -> str:
     """A noun phrase for a query's answer: `the publisher of the book "Emma"`."""
     entity, conditions = query.entity, query.conditions
     if query.ask in ("most", "least"):
+        if superlative(query):
+            narrowing = qualifiers(conditions).replace(" that have ", " with ")
+            return f"the {superlative(query)} {entity.noun}{narrowing}"
         among = f" among those{qualifiers(conditions)}" if conditions else ""
         if conditions and not traits(conditions) and query.subject.kind == "measure":
             among = places(conditions)

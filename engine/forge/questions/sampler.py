@@ -112,20 +112,23 @@ class Sampler:
     def count(self, entity: Entity, conditions: tuple[Condition, ...]) -> int:
         return int(self._rows(to_sql(Query(entity, "count", None, conditions)))[0][0])
 
-    def answer(self, query: Query) -> Rows:
-        """The query's answer, if it has exactly one and it is worth asking for."""
+    def answer(self, query: Query, *, single: bool = False) -> Rows:
+        """The query's answer, if it has exactly one and it is worth asking for.
+
+        With `single`, a field that can have several values must have just one.
+        """
         rows = self._rows(to_sql(query))
         cells = [cell for (cell,) in rows]
         if len(rows) > MAX_LISTED:
             raise Rejected("too_many_rows")
         if not all(map(is_plain, cells)):
             raise Rejected("empty")
-        is_list = query.ask == "names" or (query.ask == "value" and query.subject.many)
+        is_list = query.ask == "names" or (query.ask == "value" and query.subject.many and not single)
         if len(set(cells)) < len(cells) or (len(rows) > 1 and not is_list):
             raise Rejected("tied")
         if query.ask in ("most", "least", "commonest"):
             self._check_winner(query)
-        elif self._is_guessable(query, cells):
+        elif len(cells) < 2 if is_list else self._is_guessable(query, cells):
             raise Rejected("trivial")
         return rows
 
@@ -138,8 +141,6 @@ class Sampler:
             raise Rejected("tied")
 
     def _is_guessable(self, query: Query, cells: list[Any]) -> bool:
-        if query.ask == "names" or (query.ask == "value" and query.subject.many):
-            return len(cells) < 2
         if query.ask in ("count", "variety"):
             return bool(cells[0] < 2)
         if query.ask in ("share", "gap"):

@@ -43,6 +43,13 @@ def _in_unit(query: Query) -> str:
 def _lookup(query: Query) -> list[str]:
     field, thing = query.subject, phrases.thing(query)
     is_short = not isinstance(query.conditions[0].values[0], Described) or thing.startswith("that ")
+    preposition = phrases.preposition(field)
+    if preposition not in ("", "by"):
+        if field.many:
+            return [f"Which {plural(field.noun)} is {thing} {preposition}?"]
+        if is_short:
+            return [f"Which {field.noun} is {thing} {preposition}?"]
+        return [f"{preposition.title()} which {field.noun} is {thing}?"]
     if field.many:
         return [f"{'Who' if phrases.is_person(field) else 'What'} are the {plural(field.noun)} of {thing}?"]
     if verb := phrases.event(field):
@@ -54,8 +61,6 @@ def _lookup(query: Query) -> list[str]:
     verb = "are" if field.noun == plural(field.noun) and field.noun.endswith("s") else "is"
     wordings = [f"What {verb} the {field.noun} of {thing}{_in_unit(query)}?"] * 2
     wordings.append(f"Tell me the {field.noun} of {thing}{_in_unit(query)}.")
-    if is_short and (preposition := phrases.preposition(field)) in ("in", "from"):
-        wordings += [f"Which {field.noun} is {thing} {preposition}?"] * 3
     return wordings
 
 
@@ -69,7 +74,11 @@ def _identify(query: Query, whose: str) -> str:
 def _names(query: Query) -> list[str]:
     things, had = plural(query.entity.noun), phrases.traits(query.conditions)
     places = phrases.places(query.conditions)
-    asked = f"Which {things}{places} have {had}?" if had else f"Which {things} are there{places}?"
+    asked = (
+        f"Which {things}{places} have {had}?"
+        if had
+        else f"Which {things} {'were' if phrases.event(query.conditions[0].field) else 'are'}{places}?"
+    )
     return [
         text + _identify(query, "their") for text in (asked, f"List {group(query.entity, query.conditions)}.")
     ]
@@ -83,7 +92,8 @@ def _count(query: Query) -> list[str]:
     if query.conditions and phrases.event(query.conditions[-1].field):
         last = condition_phrase(query.conditions[-1])
         return [f"How many {things}{phrases.places(query.conditions[:-1])} were {last}?"]
-    return [f"How many {things} are there{places or ' in all'}?"]
+    verb = "are" if places.startswith((" in ", " at ", " from ", " on ")) else "are there"
+    return [f"How many {things} {verb}{places or ' in all'}?"]
 
 
 def _winner(query: Query) -> list[str]:
@@ -94,6 +104,11 @@ def _winner(query: Query) -> list[str]:
     is_nested = any(isinstance(condition.values[0], Described) for condition in conditions)
     if not phrases.traits(conditions) and not is_nested:
         wordings += [f"Which {query.entity.noun}{phrases.places(conditions)} {wins}?"] * 3
+    if best := phrases.superlative(query):
+        wordings = [
+            *wordings[:2],
+            f"{'Who' if which == 'who' else 'Which'} is the {best} of {group(query.entity, conditions)}?",
+        ]
     return [text + _identify(query, "its") for text in wordings]
 
 
@@ -103,8 +118,8 @@ def figure(query: Query) -> str:
     if query.ask == "value":
         return f"the {field.noun}"
     word = query.ask if query.ask != "gap" else "average"
-    if field.kind != "measure":
-        word = "latest" if word == "highest" else "earliest"
+    if word in ("highest", "lowest"):
+        word = phrases.end_word(field, high=word == "highest")
     return f"the {word} {field.noun.removeprefix(f'{word} ')}"
 
 
@@ -145,10 +160,11 @@ def _share(query: Query) -> list[str]:
 def _gap(query: Query) -> list[str]:
     *others, last = query.conditions
     first, second = (phrases.qualifiers([replace(last, test="is", values=(value,))]) for value in last.values)
-    if query.field:
-        text = f"how much higher is {figure(query)} of {{}}{first} than of those{second}{_in_unit(query)}?"
-    else:
-        text = f"how many more {{}} are there{first} than{second}?".replace(" {}", "" if others else " {}", 1)
     things = "those" if others else plural(query.entity.noun)
-    text = text.replace("{}", things, 1) if query.field or not others else text
-    return [f"Among {group(query.entity, others)}, {text}" if others else text[0].upper() + text[1:]]
+    if query.field:
+        text = f"much higher is {figure(query)} of {things}{first} than of those{second}{_in_unit(query)}?"
+    else:
+        text = f"many more {'' if others else f'{things} '}are there{first} than{second}?"
+        if not is_placed(last):
+            text = text.replace("are there with", "have", 1).replace(" than with ", " than have ", 1)
+    return [f"Among {group(query.entity, others)}, how {text}" if others else f"How {text}"]

@@ -7,7 +7,16 @@ from statistics import fmean
 from vakra_engine.forge.schema.links import stem_of
 from vakra_engine.forge.schema.records import Field, Kind
 from vakra_engine.forge.schema.tables import Column, Table
-from vakra_engine.forge.schema.vocabulary import BOOKKEEPING, KEYS, NOT_QUANTITIES, PLACES, SECRETS, UNITS
+from vakra_engine.forge.schema.vocabulary import (
+    ACRONYMS,
+    BOOKKEEPING,
+    COMMON,
+    KEYS,
+    NOT_QUANTITIES,
+    PLACES,
+    SECRETS,
+    UNITS,
+)
 from vakra_engine.forge.schema.words import noun_of, singular
 
 _LONGEST_MEAN_TEXT = 45
@@ -62,7 +71,9 @@ def entity_noun(table: Table, label: Field) -> str:
     column = table.columns[label.columns[0]]
     stem = column.words[:-1] if column.words[-1] in _NAMES else column.words
     is_natural_key = label.kind == "name" and column.name in table.primary_key
-    return noun_of(stem if stem and is_natural_key else table.words)
+    # `book_language.language_name` names a language, but a shipping method is not just a method.
+    is_qualified = stem == table.words[1:] and not table.words[0].endswith(("ing", "ion"))
+    return noun_of(stem if stem and (is_natural_key or is_qualified) else table.words)
 
 
 def own_fields(table: Table, taken: Set[str]) -> list[Field]:
@@ -100,6 +111,11 @@ def _kind(column: Column, table: Table) -> Kind | None:
     is_flag = {str(value).lower() for value in column.sample} <= _FLAGS
     is_sparse = len(column.sample) < len(table.sampled) / 3
     is_numbered = column.words[-1].isdigit() or column.words[-1] in ("id", "by", "to")
+    is_cryptic = (
+        len(words) == 1 and re.fullmatch("[a-z]{1,3}", column.words[0]) and not words & (COMMON | ACRONYMS)
+    )
+    if is_cryptic:
+        return None
     if is_flag or is_sparse or is_numbered or column.distinct < 2 or words & (SECRETS | BOOKKEEPING):
         return None
     if column.storage == "date":

@@ -9,7 +9,7 @@ from typing import Any, Literal
 from msgspec import Struct
 
 from vakra_engine.data.database import quote
-from vakra_engine.forge.schema.vocabulary import COMMON
+from vakra_engine.forge.schema.vocabulary import ACRONYMS, COMMON
 from vakra_engine.forge.schema.words import plain_words, singular, words_of
 
 SAMPLE_ROWS = 240
@@ -72,7 +72,9 @@ def _read_table(
     own = [*(rest[1:] if rest[:1] in (["tbl"], ["dim"], ["fact"]) else rest), *singular(last).split()]
     columns = {}
     for column, _ in declared:
-        words = words_of(readable.get((name.lower(), column.lower()), column), known) or ["value"]
+        words = words_of(column, known) or ["value"]
+        if ACRONYMS.isdisjoint(words):
+            words = words_of(readable.get((name.lower(), column.lower()), ""), known) or words
         if len(words) > 1 and _stands_for(words[0], own[-1]):
             words[0] = own[-1]
         columns[column] = _read_column(connection, name, column, words, identity, sampled)

@@ -29,7 +29,6 @@ NOT_QUANTITIES = KEYS | _words(
 ADDITIVE = _words(
     "amount budget cost gross population profit quantity revenue sales spend total units weight hours tonnes"
 )
-COUNTED = _words("sales units hours tonnes ounces points goals votes views seats pages rooms")
 PEOPLE = _words(
     "actor artist author captain coach creator designer director driver editor employee founder head hero "
     "keeper manager owner person representative supervisor teacher villain writer"
@@ -39,13 +38,33 @@ ADDRESSES = PLACES | _words("address location office site")
 PREPOSITIONS = {
     word: preposition
     for preposition, words in {
-        "in": "category class department district division genre league line region sport territory zone",
+        "in": "album category class department district division film genre league line movie region sport "
+        "territory zone",
+        "on": "island platform route",
         "from": "brand brewery company manufacturer maker nursery publisher studio supplier vendor",
         "by": "artist author designer director writer",
         "for": "account client customer patient project",
         "at": "branch school shop store university warehouse",
     }.items()
     for word in words.split()
+}
+# By a quantity's last word: what its two ends are called.
+EXTREMES = {
+    word: ends
+    for ends, words in {
+        ("greatest", "smallest"): "depth height weight width",
+        ("largest", "smallest"): "area budget capacity population quantity size",
+        ("longest", "shortest"): "distance duration length runtime",
+    }.items()
+    for word in words.split()
+}
+SUPERLATIVES = {
+    "height": ("tallest", "shortest"),
+    "weight": ("heaviest", "lightest"),
+    "length": ("longest", "shortest"),
+    "depth": ("deepest", "shallowest"),
+    "price": ("most expensive", "cheapest"),
+    "age": ("oldest", "youngest"),
 }
 # Where the usual rules give a form that nobody says.
 SINGULARS = {
@@ -65,10 +84,11 @@ COMMON = (
     | PEOPLE
     | frozenset(PREPOSITIONS)
     | _words("""
-        age area birth code color colour count created date description detail details discount due education
-        email end first full group height high hire homepage id income item job keyword language last length
-        level list low method month name network number order password pay payment phone position postcode
-        price product range rank rate rating release required salary sale score ship size start status stock
-        street tax terms time timestamp title type unit user username value width year zip
+        age area birth code color colour count created date description detail details discount due
+        education email end fee first full group height high hire homepage id income item job keyword
+        language last length level list low method month name network number order password pay payment
+        phone position postcode price product range rank rate rating release required salary sale score sex
+        ship size start status stock street tax terms time timestamp title type unit user username value
+        width year zip
     """)
 )

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Set
+from functools import lru_cache
 
 import inflection
 
@@ -37,12 +38,14 @@ def noun_of(words: list[str]) -> str:
     return " ".join(word.upper() if word in ACRONYMS else word for word in words)
 
 
+@lru_cache(maxsize=4096)
 def singular(word: str) -> str:
     if not word.isascii() or word.endswith(("us", "is", "ta", "ia")):
         return SINGULARS.get(word, word)
     return SINGULARS.get(word) or inflection.singularize(word) or word
 
 
+@lru_cache(maxsize=4096)
 def plural(noun: str) -> str:
     head, of, tail = noun.partition(" of ")
     *rest, last = head.split(" ")

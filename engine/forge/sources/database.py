@@ -3,8 +3,9 @@
 import csv
 import io
 import logging
+import shutil
 import sqlite3
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import closing
 from pathlib import Path
 from typing import Any
@@ -48,6 +49,18 @@ def copy_database(source: Path, target: Path) -> None:
         raise VakraError(
             f"Cannot copy {source}: {error}.", "Check the source and the free disk space."
         ) from error
+
+
+def copy_with_indexes(source: Path, target: Path, columns: Iterable[tuple[str, str]]) -> None:
+    """A scratch copy for the thousands of queries that drafting makes. The suite's copy stays as it is."""
+    shutil.copyfile(source, target)
+    with closing(sqlite3.connect(target)) as copy:
+        copy.execute("PRAGMA synchronous = OFF")
+        try:
+            for number, (table, column) in enumerate(sorted(columns)):
+                copy.execute(f"CREATE INDEX vakra_forge_{number} ON {quote(table)} ({quote(column)})")
+        except sqlite3.Error as error:
+            raise VakraError(f"Cannot write {target}: {error}.", "Check the free disk space.") from error
 
 
 def readable_names(source: Path) -> dict[tuple[str, str], str]:

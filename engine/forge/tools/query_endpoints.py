@@ -82,14 +82,15 @@ class QueryEndpoints:
 
     def add_near_misses(self, size: int, rng: Random) -> None:
         """Grow the catalog to `size` with endpoints that differ in one respect from those in use."""
-        neighbours = [list(_neighbours(query)) for query in self._queries.values()]
-        for options in neighbours:
-            rng.shuffle(options)
-        while neighbours := [options for options in neighbours if options]:
-            for options in rng.sample(neighbours, len(neighbours)):
-                if len(self._catalog) >= size:
-                    return
-                self.call(options.pop())
+        seen = 0
+        while seen < len(self._queries):
+            neighbours = [list(_neighbours(query)) for query in list(self._queries.values())[seen:]]
+            seen = len(self._queries)
+            while neighbours := [options for options in neighbours if options]:
+                for options in rng.sample(neighbours, len(neighbours)):
+                    if len(self._catalog) >= size:
+                        return
+                    self.call(options.pop(rng.randrange(len(options))))
 
     def _endpoint(self, query: Query) -> Endpoint:
         parameters: dict[tuple[Field, int], Parameter] = {}
