@@ -1,3 +1,4 @@
+import sys
 from typing import Annotated, Literal
 
 from typer import Option
@@ -48,6 +49,8 @@ def command(
 
         server = ToolServer(open_session, stateful=capability_id == 1)
         if transport == "stdio":
+            if sys.stdin.isatty():
+                note("Waiting for an MCP client on stdin. For a URL, add --transport http.")
             serve_stdio(server)
         else:
             serve_http(server, host, port, lambda url: note(f"Serving {domain} at {url} (Ctrl-C stops it)"))

@@ -3,6 +3,7 @@
 import ipaddress
 import logging
 import os
+import signal
 import socket
 from collections.abc import Callable
 
@@ -24,6 +25,8 @@ def serve_stdio(server: ToolServer) -> None:
         async with stdio_server() as (incoming, outgoing):
             await server.run(incoming, outgoing, server.create_initialization_options())
 
+    # The SDK reads stdin on a thread that cannot be cancelled, so Ctrl-C would wait for another line.
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
     anyio.run(run)
 
 

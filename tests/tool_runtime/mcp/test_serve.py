@@ -1,7 +1,9 @@
 import gc
 import json
 import os
+import signal
 import socket
+import subprocess
 import urllib.error
 import urllib.request
 import weakref
@@ -157,3 +159,14 @@ def test_reports_a_port_in_use(suite):
         http = ["--transport", "http", "--port", taken.getsockname()[1]]
         done = vakra("serve", "--suite", suite, "--capability_id", 2, "--domain", DOMAIN, *http, expect=2)
     assert "Cannot listen on 127.0.0.1" in done.stderr
+
+
+def test_ctrl_c_stops_a_server_that_is_waiting_on_stdin(suite):
+    server = over_stdio(suite, 2)
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen([server.command, *server.args], env=server.env, **pipes) as process:
+        process.stdin.write(b'{"jsonrpc": "2.0", "id": 1, "method": "ping"}\n')
+        process.stdin.flush()
+        assert json.loads(process.stdout.readline())["id"] == 1
+        process.send_signal(signal.SIGINT)
+        assert process.wait(20) == -signal.SIGINT
