@@ -89,8 +89,9 @@ class Connections:
         """Fetches in growing batches, so that a runaway join is stopped before it fills memory."""
         batch_size = 16
         rows = batch = cursor.fetchmany(batch_size)
-        estimate = 0
+        estimate, waited = 0, None
         while len(batch) == batch_size:
+            waited = self._excuse_waiting(cursor.connection, waited)
             estimate += batch_size * _weight(batch[-1])
             if estimate > self._max_characters:
                 estimate = sum(map(_weight, rows))
@@ -100,6 +101,14 @@ class Connections:
             batch = cursor.fetchmany(batch_size)
             rows += batch
         return rows
+
+    def _excuse_waiting(self, connection: sqlite3.Connection, waited_before: float | None) -> float:
+        """Each row retakes the GIL, so a busy event loop could time a long reply out. That wait is free."""
+        waited = time.monotonic() - time.thread_time()
+        if waited_before is not None:
+            with self._lock:
+                self._busy[connection] += waited - waited_before
+        return waited
 
     def _borrow(self, file: FileState) -> sqlite3.Connection:
         with self._lock:

@@ -1,6 +1,7 @@
 import asyncio
 import sqlite3
 import threading
+import time
 from contextlib import closing
 
 import psutil
@@ -39,6 +40,12 @@ def test_a_runaway_result_is_refused(tools_of, sql):
     reply = session.call("get", {})
     assert reply.failed
     assert "over the limit" in reply.text
+
+
+def test_time_lost_to_other_threads_does_not_count_against_a_long_reply(tools_of, monkeypatch):
+    monkeypatch.setattr(connections, "_weight", lambda _: time.sleep(0.05) or 1)  # once for each batch
+    numbers = endpoint(FOREVER + "SELECT i FROM n LIMIT 50000", reply=column_list("all"))
+    assert not tools_of(numbers, deadline_s=0.8).session(DOMAIN).call("get", {}).failed
 
 
 def test_one_long_row_does_not_condemn_a_result_within_the_limit(tools_of):
