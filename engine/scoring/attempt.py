@@ -5,8 +5,9 @@ from collections.abc import Sequence
 from msgspec import Struct
 
 from vakra_engine.data.records import Call, Task
-from vakra_engine.scoring.gold import modernised, tools_by_name
+from vakra_engine.scoring.gold import tools_by_name
 from vakra_engine.store.records import Step, Trajectory
+from vakra_engine.tool_runtime.coercion import coerce_arguments
 from vakra_engine.tool_runtime.faults import FaultSettings, settled, with_faults
 from vakra_engine.tool_runtime.protocol import Reply
 from vakra_engine.tool_runtime.toolbox import Toolbox
@@ -48,11 +49,9 @@ async def replay_steps(
         if not _reached_a_tool(step, trajectory, faulty=faults is not None):
             replies.append(None)
             continue
-        call = Call(step.name, step.arguments)
-        # Upstream's files hold a model's raw arguments, which its runner converted before the call.
-        if trajectory.offered is None or not step.failed:
-            call = Call(step.name, modernised(call, tools, None).arguments)
-        replies.append(await session.acall(call.name, call.arguments))
+        # A step holds the model's raw arguments, which the harness converted before the call.
+        schema = tools[step.name].input_schema if step.name in tools else None
+        replies.append(await session.acall(step.name, coerce_arguments(step.arguments, schema)))
     return replies
 
 

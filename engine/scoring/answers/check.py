@@ -1,7 +1,7 @@
 """Step 4 of the corrected rules: does the answer state the gold values, and nothing against them?"""
 
 from collections.abc import Callable, Collection, Mapping
-from itertools import chain
+from itertools import chain, takewhile
 
 from msgspec import Struct
 
@@ -10,7 +10,7 @@ from vakra_engine.scoring.answers.doubts import DOUBTS, Doubt
 from vakra_engine.scoring.answers.expected import Expected
 from vakra_engine.scoring.answers.extras import Extras
 from vakra_engine.scoring.answers.reading import Known, Reading, read_question
-from vakra_engine.scoring.answers.refusals import gives_up, says_nothing_is_there
+from vakra_engine.scoring.answers.refusals import declines, gives_up, says_nothing_is_there
 from vakra_engine.scoring.answers.tokens import Key, Phrase, Token, tokenize
 from vakra_engine.scoring.answers.verbatim import is_verbatim
 from vakra_engine.store.records import Outcome
@@ -61,8 +61,9 @@ def check_answer(answer: str, expected: Expected, setting: Setting) -> Finding:
 
 def read(answer: str, expected: Expected, setting: Setting) -> Reading:
     tokens = _split_lists(tokenize(answer), expected)
+    ending = "".join(takewhile(lambda letter: not letter.isalnum(), reversed(answer)))[::-1]
     known = setting.known({token.key for token in tokens}) if setting.known else {}
-    return Reading(tokens, read_question(setting.question), expected, known)
+    return Reading(tokens, ending, read_question(setting.question), expected, known)
 
 
 def _split_lists(tokens: list[Token], expected: Expected) -> list[Token]:
@@ -115,7 +116,7 @@ def _check_nothing(answer: str, reading: Reading, setting: Setting) -> Finding:
     has_claim = any(token.key != 0 for token in reading.figures) or any(
         m.role != "echo" for m in reading.mentions
     )
-    if has_claim or not (symbols or has_zero or reading.loose_keys & {"not", "no"}):
+    if has_claim or declines(answer) or not (symbols or has_zero or reading.loose_keys & {"not", "no"}):
         return Finding("fail", "Gold is empty, null or 0, and the answer gives something else.")
     return Finding("undecided", "Gold is empty, null or 0, and the answer does not plainly say so.")
 

@@ -92,7 +92,12 @@ def _wording(reading: Reading) -> Iterator[Doubt]:
         yield Doubt("undecided", f"The answer qualifies itself with {min(map(str, found))!r}.")
     if opposite := opposite_word(asked, words):
         yield Doubt("undecided", f"The answer says {opposite!r}, and the question the opposite.")
-    if reading.gold and "?" in reading.gap_before(reading.gold[-1].end)[:4]:
+    last = reading.gold[-1] if reading.gold else None
+    if (
+        last
+        and "?" in reading.gap_before(last.end)[:4]
+        and "?" not in str(reading.expected.values[last.value])
+    ):
         yield Doubt("undecided", "The answer is itself a question.")
 
 
@@ -131,9 +136,12 @@ def _choice(reading: Reading) -> Iterator[Doubt]:
             for token in question.tokens[1:]
             if token.kind == kind and token.key not in FRAMING_WORDS and not token.text[0].islower()
         }
-        offered |= {token.key for token in question.tokens[max(0, place - 2) : place + 3]} - FRAMING_WORDS
+        keys = [token.key for token in question.tokens]
+        offered |= {
+            keys[at + step] for at, key in enumerate(keys[:-1]) if key in ("or", "and") for step in (-1, 1)
+        }
         is_choice = question.keys & {"or", "between", "versus", "vs"}
-        if is_choice and (offered & reading.loose_keys) - {"or", "versus", "vs"}:
+        if is_choice and (offered & reading.loose_keys) - FRAMING_WORDS:
             yield Doubt("undecided", "The answer names several of the question's candidates.")
 
 

@@ -68,7 +68,9 @@ class Extras:
             return token.key not in times and token.key not in {f"{time[:5]}:00" for time in times}
         is_item = self._is_beside_gold(index, numbers=True)
         if token.key in reading.question.keys or token.key in self._arguments:
-            return is_item and not self._is_introduced(index)
+            return (is_item and not self._is_introduced(index)) or self._is_given_as_the_answer(index)
+        if previous == "step":
+            return False
         if self._is_count(token) and not is_item:
             return False
         if previous == "of" and reading.key_at(index - 2) == "units":
@@ -83,10 +85,21 @@ class Extras:
         """How many values there are, how many are given, or how many more."""
         reading = self._reading
         expected = reading.expected
-        if expected.row_count == 1 and expected.numbers and not expected.has_text:
+        if token.value <= 0 or (expected.row_count == 1 and expected.numbers and not expected.has_text):
             return False
         given = max(sum(value in reading.stated for value in set(column)) for column in expected.columns)
         return token.key == given or token.key in expected.counts or token.value + given in expected.counts
+
+    def _is_given_as_the_answer(self, index: int) -> bool:
+        """Whether a number of the question's is asserted anew, as in "The count is 180"."""
+        reading, token = self._reading, self._reading.tokens[index]
+        if not reading.expected.numbers or reading.key_at(index - 1) not in ("is", "are", "was", "were"):
+            return False
+        asked = reading.question.tokens
+        near = {
+            each.key for at in reading.question.places_of((token.key,)) for each in asked[max(0, at - 3) : at]
+        }
+        return not self._is_count(token) and reading.key_at(index - 2) not in near - FUNCTION_WORDS
 
     def _is_introduced(self, index: int) -> bool:
         """As the year is in "In 2012, 5 games", which is no list."""
@@ -125,7 +138,7 @@ class Extras:
         return not word.endswith(_NOT_A_NAME) and self._is_beside_gold(index, numbers=False)
 
     def _is_name(self, token: Token) -> bool:
-        if token.text.islower() and token.text.isalpha():
+        if token.text.islower() and not any(map(str.isdecimal, token.text)):
             return False
         return not (token.starts_sentence and token.text.istitle() and token.text.endswith(_NOT_A_NAME))
 
@@ -178,13 +191,13 @@ class Extras:
                 yield from range(mention.end, end)
 
     def _labels(self) -> Iterator[int]:
-        """The words of a table's head, and of a short label before a colon."""
+        """The words of a table's head, and of the labels that tell a row's cells apart."""
         reading = self._reading
         start = 0
         for index in range(1, len(reading.tokens)):
             gap = reading.tokens[index].gap
             is_label = ":" in gap and index - start <= _MAX_LABEL_WORDS and reading.is_gold(index)
-            if is_label or ("|" in gap and "--" in gap):
+            if (is_label and len(reading.expected.columns) > 1) or ("|" in gap and "--" in gap):
                 yield from (each for each in range(start, index) if reading.tokens[each].is_word)
             if "\n" in gap or ":" in gap or "," in gap:
                 start = index

@@ -50,10 +50,17 @@ def read_question(text: str) -> Question:
 
 class Reading:
     def __init__(
-        self, tokens: Sequence[Token], question: Question, expected: Expected, known: Mapping[Phrase, Known]
+        self,
+        tokens: Sequence[Token],
+        ending: str,
+        question: Question,
+        expected: Expected,
+        known: Mapping[Phrase, Known],
     ) -> None:
+        """`ending` is what follows the last token."""
         self.all_tokens = tokens
         self.tokens = _without_numbering(tokens)
+        self._ending = f"{ending}\n"
         self.question = question
         self.expected = expected
         self.stated: dict[Phrase, None] = {}  # in the order of their first mention
@@ -86,7 +93,7 @@ class Reading:
         return self.tokens[index].key if 0 <= index < len(self.tokens) else ""
 
     def gap_before(self, index: int) -> str:
-        return self.tokens[index].gap if 0 <= index < len(self.tokens) else "\n"
+        return self.tokens[index].gap if 0 <= index < len(self.tokens) else self._ending
 
     def is_gold(self, index: int) -> bool:
         mention = self.mention_at[index] if 0 <= index < len(self.tokens) else None
@@ -125,7 +132,7 @@ class Reading:
         """Whether a value that is also an everyday word, such as `A` or `Other`, is meant as the value."""
         token = self.tokens[index]
         if len(value) > 1 or not token.is_word:
-            return True
+            return len(value) > 1 or self.key_at(index - 1) != "step"
         if token.key not in FRAMING_WORDS and token.key not in ("no", 1) and len(token.text) > 1:
             return True
         if token.idle or (token.gap.endswith(("'", "’")) and not token.gap.endswith((" '", "\n'"))):

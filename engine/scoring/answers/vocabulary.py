@@ -11,7 +11,7 @@ FUNCTION_WORDS = _words("""
     having he her here hers him his how i if in including into is it its just let ll m me my namely now of
     on once only or our out over overall per please plus re respectively s she so some such than that the
     their them then there therefore these they this those through thus hence to together under us ve via was
-    we were what when where whereas which while who whom whose will with within would you your
+    we were what when where whereas which while who whom whose other will with within would you your
 """)
 # Words with which models frame an answer. They name nothing, even with a capital letter.
 FRAMING_WORDS = FUNCTION_WORDS | _words("""

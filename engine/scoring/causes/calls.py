@@ -15,7 +15,7 @@ from vakra_engine.store.records import Cause, Evidence
 from vakra_engine.tool_runtime.chaining import handles_used
 
 _MAX_STEPS_READ = 500
-_COMMUTING = ("filter_data", "select_data_", "sort_data")
+_FILTERS = ("filter_data", "select_data_")
 
 
 def diagnose_calls(
@@ -42,8 +42,9 @@ class _Alignment:
         lacking = [index for index, source in matches.items() if source is None]
         if not replay.is_chain:
             return self._without_a_step(lacking[0])
-        for index in range(len(self._gold)):
-            self._pair(index, self._equal_step(index))
+        for carried in (True, False):
+            for index in sorted(set(range(len(self._gold))) - self._pairs.keys()):
+                self._pair(index, self._equal_step(index, carried=carried))
         wanted = {at for index in lacking for at in self._reference.lineage(index)}
         wanted = (
             set(range(len(self._gold))) if any(call.name == "Calculator" for call in self._gold) else wanted
@@ -51,17 +52,21 @@ class _Alignment:
         for index in sorted(wanted - self._pairs.keys()):
             if not self._is_done_another_way(index):
                 return self._without_a_step(index)
-        return self._misordered() or self._misconnected(sorted(wanted)) or self._without_a_step(lacking[0])
+        found = self._interposed() or self._misordered() or self._misconnected(sorted(wanted))
+        return found or self._without_a_step(lacking[0])
 
     def _pair(self, index: int, step: Played | None) -> None:
         if step:
             self._pairs[index] = step
             self._spare = [each for each in self._spare if each is not step]
 
-    def _equal_step(self, index: int) -> Played | None:
-        gold = self._gold[index]
+    def _equal_step(self, index: int, *, carried: bool) -> Played | None:
+        gold, reference = self._gold[index], self._reference
         named = (step for step in self._spare if step.call.name == gold.name and not step.is_malformed)
-        equal = [step for step in named if not difference(gold, step.call, self._reference).size]
+        equal = [step for step in named if not difference(gold, step.call, reference, carried=carried).size]
+        # A handle's name says nothing of its table, so only a list can show that an input is gold's.
+        if carried and handles_used(gold.arguments):
+            return None
         wanted = _shown(self._reference.replay.replies[index].text)
         return min(
             equal, key=lambda step: (_shown(step.reply.text) != wanted, step.reply.failed), default=None
@@ -77,7 +82,7 @@ class _Alignment:
         self._pair(index, step)
         before = [*(replay.replies[at] for at in self._reference.lineage(index)), replay.opening][1]
         is_idle = before is not None and len(before.value) == len(replay.replies[index].value)
-        is_idle = is_idle and self._gold[index].name.startswith(_COMMUTING[:2])
+        is_idle = is_idle and self._gold[index].name.startswith(_FILTERS)
         return step is not None or (is_idle and not self._spare)
 
     def _without_a_step(self, index: int) -> Diagnosis:
@@ -154,31 +159,31 @@ class _Alignment:
         )
 
     def _too_early(self, index: int, step: Played, needs: int) -> Diagnosis:
-        summary = (
-            f"The agent called {self._gold[index].name} before {self._gold[needs].name}, which it depends on."
-        )
+        summary = f"The agent called {self._gold[index].name} before {self._gold[needs].name}, unlike gold."
         return self._found("call_order", summary, index, step)
 
-    def _misordered(self) -> Diagnosis | None:
-        for index, step in sorted(self._pairs.items(), key=lambda pair: pair[1].position):
-            for earlier in list(self._reference.lineage(index))[1:]:
-                commute = all(self._gold[at].name.startswith(_COMMUTING) for at in (index, earlier))
-                is_late = earlier in self._pairs and self._pairs[earlier].position > step.position
-                if is_late and (step.reply.failed or not commute):
-                    return self._too_early(index, step, earlier)
-        return None
-
-    def _misconnected(self, wanted: Sequence[int]) -> Diagnosis | None:
-        """Every call is gold's, so one of them was given the wrong input, or another call came between."""
+    def _interposed(self) -> Diagnosis | None:
+        """A call that gold does not make, whose table the agent went on with."""
         made_by = {step.reply.handle: step for step in self._spare if step.reply.handle}
-        steps = [(index, self._pairs[index]) for index in wanted if index in self._pairs]
-        for index, step in steps:
+        for index, step in sorted(self._pairs.items()):
             for handle in handles_used(step.call.arguments):
-                if handle in made_by:
+                if handle in made_by and made_by[handle].position < step.position:
                     summary = (
                         f"The agent's call to {made_by[handle].call.name} is one that gold does not make."
                     )
                     return self._found("tool_selection", summary, index, made_by[handle])
+        return None
+
+    def _misordered(self) -> Diagnosis | None:
+        for index, step in sorted(self._pairs.items(), key=lambda pair: pair[1].position):
+            for earlier in list(self._reference.lineage(index))[1:]:
+                if earlier in self._pairs and self._pairs[earlier].position > step.position:
+                    return self._too_early(index, step, earlier)
+        return None
+
+    def _misconnected(self, wanted: Sequence[int]) -> Diagnosis | None:
+        """Every call is gold's, and in order, so one of them was given the wrong input."""
+        steps = [(index, self._pairs[index]) for index in wanted if index in self._pairs]
         astray = [pair for pair in steps if not self._has_gold_result(*pair)]
         for index, step in [pair for pair in astray if pair[1].reply.failed] or astray:
             if changed := difference(self._gold[index], step.call, self._reference, carried=True).changed:

@@ -1,0 +1,45 @@
+"""Each answer follows gold's own call, so the verdict rests on its wording alone."""
+
+import pytest
+
+from tests.engine.scoring.answers.styles import STYLES
+from tests.support.scoring import DOMAIN, call, open_toolbox, played, score_all, task, write_tasks
+from vakra_engine.data.catalog import Catalog, Endpoint, row_arrays, write_catalog
+from vakra_engine.data.records import TaskKey
+
+OUTCOMES = {"right": {"pass"}, "wrong": {"fail"}, "open": {"undecided"}, "never": {"fail", "undecided"}}
+
+
+@pytest.fixture(scope="module")
+def toolbox(tmp_path_factory):
+    root = tmp_path_factory.mktemp("styles")
+    tasks = [
+        task(2, name, style.question, [call(f"get_{name}")], style.rows) for name, style in STYLES.items()
+    ]
+    widths = {name: len(style.rows[0]) if style.rows else 1 for name, style in STYLES.items()}
+    script = "".join(f"CREATE TABLE t_{name} ({', '.join('ab'[:width])});" for name, width in widths.items())
+    write_tasks(root, tasks, script, {f"t_{name}": style.rows for name, style in STYLES.items()})
+    endpoints = tuple(
+        Endpoint(name=f"get_{name}", description="", sql=f"SELECT * FROM t_{name}", reply=row_arrays("rows"))
+        for name in STYLES
+    )
+    write_catalog(root / "catalog" / f"{DOMAIN}.json", Catalog(endpoints=endpoints))
+    with open_toolbox(root) as opened:
+        yield opened
+
+
+@pytest.mark.parametrize(
+    ("name", "kind"),
+    [(name, kind) for name, style in STYLES.items() for kind in OUTCOMES if getattr(style, kind)],
+)
+def test_an_answer_gets_the_verdict_of_its_kind(toolbox, name, kind):
+    answers = getattr(STYLES[name], kind)
+    trajectories = [played(TaskKey(2, DOMAIN, name), [call(f"get_{name}")], answer) for answer in answers]
+    verdicts = dict(zip(answers, score_all(toolbox, trajectories), strict=True))
+    assert all(verdict.matched for verdict in verdicts.values())
+    astray = [
+        f"{answer!r}: {verdict.outcome} {verdict.checks[-1].detail}"
+        for answer, verdict in verdicts.items()
+        if verdict.outcome not in OUTCOMES[kind]
+    ]
+    assert not astray, "\n".join(astray)
