@@ -14,8 +14,9 @@ def shown(response: str) -> Any:
         value = json.loads(response)
     except ValueError:
         return response
-    if isinstance(value, dict) and "handle" in value and "key_details" in value:
-        return [list(row) for row in zip(*(c["first_3_values"] for c in value["key_details"]), strict=True)]
+    match value:
+        case {"handle": str(), "num_records": int(), "key_details": columns}:
+            return [list(row) for row in zip(*(column["first_3_values"] for column in columns), strict=True)]
     return value
 
 

@@ -45,10 +45,17 @@ async def _call_nearest_tool(episode: Episode) -> str:
         if step.failed:
             break
         value = shown(step.response)
-        if tool.kind == "retriever" and isinstance(value, dict):
-            value = [passage["text"] for passage in value["results"][:1]]
-        return state([value])
+        return state([_first_passage(value) if tool.kind == "retriever" else value])
     return REFUSAL
+
+
+def _first_passage(value: Any) -> Any:
+    match value:
+        case {"results": [{"text": text}, *_]}:
+            return text
+        case {"data": part}:  # one page, or a partial result
+            return _first_passage(part)
+    return value
 
 
 def _overlaps(tools: tuple[Tool, ...], question: str) -> dict[Tool, float]:

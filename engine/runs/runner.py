@@ -7,12 +7,14 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import anyio
 import msgspec
-from anyio import to_thread
+from anyio import from_thread, to_thread
 from msgspec import Struct, structs
 
 from vakra_engine.data.errors import VakraError
 from vakra_engine.models import Model, load_environment, open_model
+from vakra_engine.reports.wording import counted
 from vakra_engine.runs.feeder import Feeder
 from vakra_engine.runs.ledger import Ledger, Stop
 from vakra_engine.runs.loop import run_to_end
@@ -77,10 +79,7 @@ async def carry_out(
         ledger = Ledger(plan, await writer.finished(), await _cost_so_far(writer))
         await writer.update_info(planned=ledger.planned)
         keys = plan.order[:until]
-        if ledger.stop is None and (count := sum(len(ledger.pending_trials(key)) for key in keys)):
-            kept = ledger.planned - ledger.pending
-            resumed = f", keeping {kept:,} already there" if kept else ""
-            display.say(f"{writer.info.label}: playing {count:,} tasks into {folder}{resumed}")
+        if ledger.stop is None and any(map(ledger.pending_trials, keys)):
             await _play(structs.replace(plan, order=keys), writer, ledger, display)
         await writer.update_info(stopped=ledger.reason)
         outcomes = [outcome for _, outcome in (await writer.finished()).values()]
@@ -148,10 +147,22 @@ async def _play(plan: Plan, writer: RunWriter, ledger: Ledger, display: Display)
         )
         if model:
             await _record_server(model, writer)
-        await _prepare_documents(plan, writer)
+        await _prepare_documents(plan, writer, display)
         executor = await stack.enter_async_context(_open_executor(plan, model))
-        async with display.following(writer.info.label, ledger):
-            await Feeder(plan, ledger, executor, keep).play_pending()
+        _announce(plan, writer, ledger, display)
+        try:
+            async with display.following(writer.info.label, ledger):
+                await Feeder(plan, ledger, executor, keep).play_pending()
+        finally:
+            with anyio.CancelScope(shield=True):
+                await writer.add_unfinished(executor.abandoned)
+
+
+def _announce(plan: Plan, writer: RunWriter, ledger: Ledger, display: Display) -> None:
+    count = counted(sum(len(ledger.pending_trials(key)) for key in plan.order), "task")
+    kept = ledger.planned - ledger.pending
+    resumed = f", which has {kept:,} already" if kept else ""
+    display.say(f"{writer.info.label}: playing {count} into {writer.path.parent}{resumed}")
 
 
 async def _record_server(model: Model, writer: RunWriter) -> None:
@@ -165,13 +176,22 @@ async def _record_server(model: Model, writer: RunWriter) -> None:
     await writer.update_info(details={**writer.info.details, "server": msgspec.to_builtins(model.info)})
 
 
-async def _prepare_documents(plan: Plan, writer: RunWriter) -> None:
+async def _prepare_documents(plan: Plan, writer: RunWriter, display: Display) -> None:
     """Indexes are built before any task starts, so that no task's deadline pays for them."""
     if not (domains := [domain for number, domain in plan.domains if number == 4]):
         return
     from vakra_engine.tool_runtime.retrievers import prepare_retrievers
 
-    if bare := await to_thread.run_sync(prepare_retrievers, plan.suite, plan.suite.upstream, domains):
+    begun: set[str] = set()
+
+    def on_progress(collection: str, _passages: int) -> None:
+        from_thread.check_cancelled()
+        if collection not in begun:
+            begun.add(collection)
+            display.say(f"Indexing the documents of {collection}. Later runs use the same index.")
+
+    suite = plan.suite
+    if bare := await to_thread.run_sync(prepare_retrievers, suite, suite.upstream, domains, on_progress):
         note = f"Capability 4 ran without retrievers where the suite has no documents: {', '.join(bare)}."
         await writer.update_info(notes=(*writer.info.notes, note))
 

@@ -132,8 +132,9 @@ def _connect(address: str) -> int:
                 _check_reachable(address)
                 ray.init(address=address, log_to_driver=False, logging_level=logging.ERROR)
         except (OSError, ValueError, RuntimeError) as error:
-            where = "on this machine" if address == "auto" else f"at {address} ({error})"
-            raise VakraError(f"No Ray cluster answers {where}.", _START_ONE) from error
+            where = "on this machine" if address == "auto" else f"at {address}"
+            reason = str(error).strip().partition("\n")[0].rstrip(".")
+            raise VakraError(f"Cannot join a Ray cluster {where}: {reason}.", _START_ONE) from error
     if not (cpus := int(ray.cluster_resources().get("CPU", 0))):
         raise VakraError("The Ray cluster has no CPUs for workers.", "Add a node with `ray start --address`.")
     return cpus

@@ -1,0 +1,80 @@
+"""A real Ray cluster of two nodes, kept to this machine's loopback."""
+
+import os
+import secrets
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+
+import psutil
+
+_SMALL_NODE = ("--num-cpus=1", "--object-store-memory=80000000", "--node-ip-address=127.0.0.1", "--block")
+
+
+@contextmanager
+def ray_cluster():
+    """Yields the cluster's address, the environment for its clients, and the nodes' processes."""
+    # Not under pytest's folder: the path of a Unix socket must be short.
+    with tempfile.TemporaryDirectory(prefix="ray") as folder, ExitStack() as stack:
+        environment = _private_environment(Path(folder))
+        address = f"127.0.0.1:{_free_port()}"
+        head = (
+            "--head",
+            f"--port={address.partition(':')[2]}",
+            "--include-dashboard=false",
+            f"--temp-dir={folder}",
+        )
+        nodes = [
+            stack.enter_context(_node(arguments, environment, Path(folder, f"{name}.log")))
+            for name, arguments in (("head", head), ("second", (f"--address={address}",)))
+        ]
+        yield address, environment, nodes
+
+
+def _private_environment(home):
+    # Without this file Ray asks the cloud metadata services where it runs, even with usage stats off.
+    (home / "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")
+    return {
+        "HOME": str(home),
+        "RAY_AUTH_MODE": "token",
+        "RAY_AUTH_TOKEN": secrets.token_hex(32),
+        "RAY_USAGE_STATS_ENABLED": "0",
+        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # take loopback for this node's address, without a probe
+    }
+
+
+@contextmanager
+def _node(arguments, environment, log):
+    command = [
+        Path(sys.executable).with_name("ray"),
+        "start",
+        *arguments,
+        *_SMALL_NODE,
+        "--disable-usage-stats",
+    ]
+    command += ["--min-worker-port=0", "--max-worker-port=0", "--dashboard-agent-listen-port=0"]
+    with log.open("w") as output:
+        everything = {**os.environ, **environment, "PYTHONUNBUFFERED": "1"}
+        node = psutil.Popen(command, env=everything, stdout=output, stderr=subprocess.STDOUT)
+    try:
+        deadline = time.monotonic() + 180
+        while "Ray runtime started" not in log.read_text():
+            assert node.poll() is None and time.monotonic() < deadline, log.read_text()
+            time.sleep(0.2)
+        yield node
+    finally:
+        with suppress(psutil.NoSuchProcess):
+            for process in (*node.children(recursive=True), node):
+                with suppress(psutil.NoSuchProcess):
+                    process.kill()
+        node.wait()
+
+
+def _free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
