@@ -1,6 +1,8 @@
 """Compares runs on the tasks that they share."""
 
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
 from pathlib import Path
 from statistics import fmean
 from typing import NamedTuple
@@ -110,48 +112,68 @@ def mismatches(baseline: RunInfo, other: RunInfo, folder: Path | str) -> Iterato
 
 
 def _difference(baseline: Side, other: Side) -> Difference:
-    pairs = list(_paired_shares(baseline, other))
-    if not pairs:
-        raise VakraError(
-            f"{baseline.folder} and {other.folder} share no task.", "Run both on the same tasks."
-        )
-    changes = [Change(*task, before, after) for task, before, after in pairs if before != after]
-    changes.sort(key=lambda change: change.after - change.before)
-    differences = [after - before for _, before, after in pairs]
-    better = sum(change.after > change.before for change in changes)
-    p_value = sign_test(better, len(changes) - better)
+    tasks_by_shares = _paired(baseline, other)
+    befores, afters = zip(*tasks_by_shares, strict=True)
+    counts = [len(tasks) for tasks in tasks_by_shares.values()]
+    differences: Counter[float] = Counter()
+    for before, after, count in zip(befores, afters, counts, strict=True):
+        differences[after - before] += count
+    better = sum(count for difference, count in differences.items() if difference > 0)
+    worse = sum(count for difference, count in differences.items() if difference < 0)
     low, high = difference_interval(differences)
     return Difference(
         run=str(other.folder),
         title=identity.title_of(other.info),
         rules=identity.rules_of(other.info),
-        paired_tasks=len(pairs),
-        only_in_baseline=len(baseline.marks) - len(pairs),
-        only_in_run=len(other.marks) - len(pairs),
-        baseline_accuracy=fmean([before for _, before, _ in pairs]),
-        accuracy=fmean([after for _, _, after in pairs]),
-        difference=fmean(differences),
+        paired_tasks=sum(counts),
+        only_in_baseline=len(baseline.marks) - sum(counts),
+        only_in_run=len(other.marks) - sum(counts),
+        baseline_accuracy=fmean(befores, counts),
+        accuracy=fmean(afters, counts),
+        difference=round(fmean(differences, list(differences.values())), 12) or 0.0,
         low=low,
         high=high,
         better=better,
-        worse=len(changes) - better,
-        p_value=p_value,
-        adjusted_p_value=p_value,
+        worse=worse,
+        p_value=sign_test(better, worse),
+        adjusted_p_value=1.0,
         finding=UNCLEAR,
-        changes=tuple(changes),
+        changes=_changes(tasks_by_shares),
     )
 
 
-def _paired_shares(baseline: Side, other: Side) -> Iterator[tuple[queries.TaskId, float, float]]:
-    """The share of each shared task's trials that passed, on either side.
-
-    Both sides use as many trials as the shorter has. With unequal numbers, "better" and "worse"
-    would not be equally likely between equal agents, and the test would find differences in noise.
-    """
+def _paired(baseline: Side, other: Side) -> dict[tuple[float, float], list[queries.TaskId]]:
+    """The shared tasks, by the share of their trials that passed on either side."""
+    tasks_by_shares = defaultdict(list)
     for task, before in baseline.marks.items():
         if after := other.marks.get(task):
-            trials = min(len(before), len(after))
-            yield task, before.count("1", 0, trials) / trials, after.count("1", 0, trials) / trials
+            tasks_by_shares[_passing_shares(before, after)].append(task)
+    if not tasks_by_shares:
+        raise VakraError(
+            f"{baseline.folder} and {other.folder} share no task.", "Run both on the same tasks."
+        )
+    return tasks_by_shares
+
+
+@lru_cache(maxsize=4096)
+def _passing_shares(before: str, after: str) -> tuple[float, float]:
+    """Both sides use as many trials as the shorter has.
+
+    With unequal numbers, "better" and "worse" would not be equally likely between equal agents,
+    and the test would find differences in noise.
+    """
+    trials = min(len(before), len(after))
+    return before.count("1", 0, trials) / trials, after.count("1", 0, trials) / trials
+
+
+def _changes(tasks_by_shares: dict[tuple[float, float], list[queries.TaskId]]) -> tuple[Change, ...]:
+    """The greatest losses come first."""
+    return tuple(
+        Change(capability_id, domain, uuid, before, after)
+        for before, after in sorted(tasks_by_shares, key=lambda shares: (shares[1] - shares[0], shares))
+        if before != after
+        for capability_id, domain, uuid in queries.task_keys(sorted(tasks_by_shares[before, after]))
+    )
 
 
 def _finding(found: Difference, significant: bool) -> str:

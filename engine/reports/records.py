@@ -132,7 +132,7 @@ class Report(Struct, frozen=True, kw_only=True):
         return next((found.groups for found in self.breakdowns if found.name == breakdown), ())
 
 
-class Change(Struct, frozen=True):
+class Change(Struct, frozen=True, gc=False):
     """A task that passed in a different share of its trials."""
 
     capability_id: int

@@ -49,15 +49,15 @@ def accuracy_interval(tasks: Mapping[Tally, int]) -> Interval:
     return wilson_interval(share, share * (1 - share) / max(clustered_variance, independent_variance))
 
 
-def difference_interval(differences: Sequence[float]) -> Interval:
-    """Agresti and Min's 95% interval for the mean of paired differences between -1 and 1.
+def difference_interval(differences: Mapping[float, int]) -> Interval:
+    """Agresti and Min's 95% interval for the mean, given how many tasks have each paired difference.
 
     Half a task is added to each cell of the paired table, so that runs which agree on a few
     tasks do not get an interval of no width.
     """
-    size = len(differences) + 2
-    mean = sum(differences) / size
-    variance = (sum(difference * difference for difference in differences) + 1) / size - mean**2
+    size = sum(differences.values()) + 2
+    mean = sum(difference * count for difference, count in differences.items()) / size
+    variance = (sum(difference**2 * count for difference, count in differences.items()) + 1) / size - mean**2
     half = Z_95 * math.sqrt(variance / size)
     return Interval(max(-1.0, mean - half), min(1.0, mean + half))
 

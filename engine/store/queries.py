@@ -1,7 +1,11 @@
 """Totals and listings from a run's narrow `results` table. None of them reads a trajectory."""
 
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from functools import lru_cache
 from typing import Any, NamedTuple
+
+import msgspec
 
 from vakra_engine.data.records import TaskKey
 from vakra_engine.store.reader import RunReader
@@ -12,6 +16,7 @@ ERROR_ENDINGS = ("context_overflow", "timeout", "server_error", "agent_error", "
 _OUTCOME = f"coalesce(outcome, CASE WHEN ending IN {ERROR_ENDINGS} THEN 'error' ELSE 'undecided' END)"
 _DECIDED = "outcome <> 'undecided'"  # an undecided task's cause only says where it would fail
 _TASK = "capability_id, domain, uuid"
+_TASK_ID = f"json_array({_TASK})"
 _TRAITS = ("hops", "chain_length", "family", "source_mix", "policy_form", "should_refuse")
 
 FILTERS = {
@@ -31,7 +36,7 @@ ORDERS = {
 }
 
 
-class TaskGroup(NamedTuple):
+class TaskGroup(msgspec.Struct, frozen=True, gc=False):
     """Tasks of one kind and domain whose trials went the same way. The counts are for one of them."""
 
     capability: int
@@ -84,7 +89,7 @@ class Listing(NamedTuple):
     rows: list[Listed]
 
 
-TaskId = tuple[int, str, str]  # a `TaskKey` as SQLite returns it, which is cheaper by the thousand
+TaskId = str  # a `TaskKey` as a JSON array, which is much cheaper by the thousand
 
 
 def outcome_of(trajectory: Trajectory, verdict: Verdict | None) -> Outcome:
@@ -95,29 +100,33 @@ def outcome_of(trajectory: Trajectory, verdict: Verdict | None) -> Outcome:
 
 def task_groups(reader: RunReader, shared_with: RunReader | None = None) -> list[TaskGroup]:
     """With `shared_with`, only the tasks which that run has too."""
-    condition = "1"
-    if shared_with:
-        theirs = trial_marks(shared_with)
-        reader.connection.create_function("is_shared", 3, lambda *task: task in theirs)
-        condition = f"is_shared({_TASK})"
-    # A trial that ended in an error may lack its task's traits, so they are taken from any that has them.
-    traits = ", ".join(f"max({trait}) AS {trait}" for trait in _TRAITS)
-    columns = ", ".join(("capability_id", "domain", *_TRAITS, "trials", "passed", "undecided", "errors"))
-    rows = reader.connection.execute(
-        f"""SELECT {columns}, count(*) FROM (
-            SELECT capability_id, domain, {traits}, count(*) AS trials, sum(outcome IS 'pass') AS passed,
-                sum({_OUTCOME} = 'undecided') AS undecided, sum({_OUTCOME} = 'error') AS errors
-            FROM results WHERE {condition} GROUP BY {_TASK}
-        ) GROUP BY {columns}"""
-    )
-    return list(map(TaskGroup._make, rows))
+    kind = f"json_array(capability_id, domain, {', '.join(_TRAITS)})"
+    initial = f"substr({_OUTCOME}, 1, 1)"
+    if reader.info.trials == 1 and shared_with is None:
+        counts = Counter(zip(*_columns(reader, kind, initial), strict=True))
+    else:
+        tasks, kinds, initials = _columns(reader, _TASK_ID, kind, initial)
+        kind_of, outcomes = dict(zip(tasks, kinds, strict=True)), _joined(tasks, initials)
+        wanted = outcomes.keys() & _columns(shared_with, _TASK_ID)[0] if shared_with else outcomes
+        counts = Counter((kind_of[task], outcomes[task]) for task in wanted)
+    fields = msgspec.json.decode(f"[{','.join(kind for kind, _ in counts)}]")
+    return [
+        TaskGroup(*values, *_verdict_counts(trials), count)
+        for values, ((_, trials), count) in zip(fields, counts.items(), strict=True)
+    ]
 
 
 def trial_marks(reader: RunReader) -> dict[TaskId, str]:
-    """For each task, a character for each trial: "1" if it passed, else "0"."""
-    marks = "group_concat(outcome IS 'pass', '')"
-    rows = reader.connection.execute(f"SELECT {_TASK}, {marks} FROM results GROUP BY {_TASK}")
-    return {row[:3]: row[3] for row in rows}
+    """For each task, a character for each of its trials in order: "1" if it passed, else "0"."""
+    if reader.info.trials == 1:
+        return dict(zip(*_columns(reader, _TASK_ID, "outcome IS 'pass'"), strict=True))
+    by_trial = "(SELECT capability_id, domain, uuid, outcome FROM results NOT INDEXED ORDER BY trial)"
+    return _joined(*_columns(reader, _TASK_ID, "outcome IS 'pass'", source=by_trial))
+
+
+def task_keys(tasks: Iterable[TaskId]) -> list[tuple[int, str, str]]:
+    """The capability, domain and uuid of each."""
+    return msgspec.json.decode(f"[{','.join(tasks)}]", type=list[tuple[int, str, str]])
 
 
 def outcome_counts(reader: RunReader) -> dict[Outcome, int]:
@@ -157,10 +166,8 @@ def totals(reader: RunReader) -> Totals:
 
 def durations(reader: RunReader) -> list[float]:
     """Of the trajectories that were played, shortest first."""
-    rows = reader.connection.execute(
-        "SELECT duration_s FROM results WHERE ending NOT IN ('missing', 'not_run')"
-    )
-    return sorted([duration for (duration,) in rows])
+    query = "SELECT json_group_array(duration_s) FROM results WHERE ending NOT IN ('missing', 'not_run')"
+    return sorted(msgspec.json.decode(reader.connection.execute(query).fetchone()[0], type=list[float]))
 
 
 def domains(reader: RunReader) -> list[tuple[int, str]]:
@@ -185,7 +192,9 @@ def list_results(
         columns = ("query", "answer", "uuid") if word.isascii() else ("casefold(query)", "casefold(answer)")
         conditions.append("(" + " OR ".join(f"{column} LIKE ? ESCAPE '!'" for column in columns) + ")")
         values += ["%" + word.replace("!", "!!").replace("%", "!%").replace("_", "!_") + "%"] * len(columns)
-    source = f"results{' JOIN texts USING (id)' if text else ''} WHERE {' AND '.join(conditions) or 1}"
+    # Texts are read several times faster in the order stored than in the order of an index.
+    tables = "results NOT INDEXED CROSS JOIN texts USING (id)" if text else "results"
+    source = f"{tables} WHERE {' AND '.join(conditions) or 1}"
     [total] = reader.connection.execute(f"SELECT count(*) FROM {source}", values).fetchone()
     if not total:
         return Listing(0, [])
@@ -205,3 +214,25 @@ def _listed(reader: RunReader, condition: str, values: list[Any], order: str) ->
         values,
     )
     return list(map(Listed._make, rows))
+
+
+def _columns(reader: RunReader, *expressions: str, source: str = "results NOT INDEXED") -> list[list[str]]:
+    """The text of each expression, which must hold no line break, for every row.
+
+    One scan that returns one string a column is several times faster than fetching rows or GROUP BY.
+    """
+    joined = ", ".join(f"group_concat({expression}, char(10))" for expression in expressions)
+    row = reader.connection.execute(f"SELECT {joined} FROM {source}").fetchone()
+    return [text.split("\n") if text else [] for text in row]
+
+
+@lru_cache(maxsize=1024)
+def _verdict_counts(initials: str) -> tuple[int, int, int, int]:
+    return len(initials), initials.count("p"), initials.count("u"), initials.count("e")
+
+
+def _joined(tasks: list[TaskId], marks: list[str]) -> dict[TaskId, str]:
+    joined = dict.fromkeys(tasks, "")
+    for task, mark in zip(tasks, marks, strict=True):
+        joined[task] += mark
+    return joined

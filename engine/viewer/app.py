@@ -16,7 +16,7 @@ from vakra_engine.data.upstream import find_upstream
 from vakra_engine.viewer import compare_pages, explorer, guard, run_pages, trajectory_pages
 from vakra_engine.viewer.library import Library
 from vakra_engine.viewer.query import NotFound, Query, url
-from vakra_engine.viewer.rendering import STATIC, render
+from vakra_engine.viewer.rendering import STATIC, compile_templates, render
 from vakra_engine.viewer.site import Site
 from vakra_engine.viewer.suites import Suites
 
@@ -65,6 +65,7 @@ def open_site(runs: Sequence[Path], suite: Path | None, split: str, upstream: Pa
 
 
 def create_app(site: Site) -> web.Application:
+    compile_templates()
     app = web.Application(middlewares=[guard.refuse_foreign, _explain_errors])
     app.on_response_prepare.append(guard.add_headers)
     for path, (page, wrap) in ROUTES.items():

@@ -103,7 +103,8 @@ def change_chain(site: Site, query: Query) -> str:
     tool = next((tool for tool in _session(site, place).tools if tool.name == name), None)
     if tool is None:
         raise NotFound(f"There is no tool called '{name}' here.", "Go back, and choose one from the list.")
-    calls[at : at + 1] = [Call(name, read_arguments(tool.input_schema, query))]
+    before = calls[at].arguments if at < len(calls) else {}
+    calls[at : at + 1] = [Call(name, read_arguments(tool.input_schema, query, before))]
     return f"{_address(place.state, calls, q=query.get('q'))}#step-{at + 1}"
 
 

@@ -55,14 +55,18 @@ def form_fields(
     return fields
 
 
-def read_arguments(schema: Mapping[str, Any], form: Mapping[str, str]) -> dict[str, Any]:
-    """A blank field leaves its argument out."""
+def read_arguments(
+    schema: Mapping[str, Any], form: Mapping[str, str], before: Mapping[str, Any]
+) -> dict[str, Any]:
+    """A blank field is left out. An untouched one keeps its value from `before`, even of a wrong type."""
     parameters = _parameters(schema)
     arguments = {}
     for key, text in form.items():
         if key.startswith(FIELD_PREFIX) and text:
             name = key.removeprefix(FIELD_PREFIX)
-            arguments[name] = _read(text, _types(_variants(parameters.get(name, {}), schema)))
+            types = _types(_variants(parameters.get(name, {}), schema))
+            untouched = name in before and text == _written(before[name], types)
+            arguments[name] = before[name] if untouched else _read(text, types)
     return arguments
 
 

@@ -59,5 +59,10 @@ _templates.globals |= {
 }
 
 
+def compile_templates() -> None:
+    for name in _templates.list_templates():
+        _templates.get_template(name)
+
+
 def render(template: str, **context: Any) -> str:
     return printable(_templates.get_template(f"{template}.html").render(context))

@@ -34,7 +34,7 @@ def show_result(response: str) -> ShownResult:
         table = _preview(value) or _table(value)
     except (ValueError, RecursionError):
         table = None
-    if table:
+    if table and table.columns:
         return table
     is_cut = len(response) > MAX_TEXT
     caption = f"The first {MAX_TEXT:,} of {len(response):,} characters" if is_cut else ""

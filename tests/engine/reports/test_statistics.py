@@ -80,7 +80,7 @@ def test_holms_correction_is_that_of_statsmodels():
 def test_the_paired_interval_is_walds_with_half_a_task_added_to_each_cell(differences):
     padded = DescrStatsW([*differences, 1, -1, 0, 0], weights=[1] * len(differences) + [0.5] * 4)
     expected = stats.norm.interval(0.95, padded.mean, padded.std / np.sqrt(padded.sum_weights))
-    assert difference_interval(differences) == pytest.approx(expected)
+    assert difference_interval(Counter(differences)) == pytest.approx(expected)
 
 
 @pytest.mark.parametrize("passed", range(6))

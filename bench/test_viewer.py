@@ -1,0 +1,71 @@
+"""How fast the viewer's pages answer with 50,000 trajectories in a run."""
+
+import json
+import os
+import time
+
+import psutil
+import pytest
+
+from bench.measure import figure, size
+from tests.support.stored_runs import result, store_run, varied_results
+from tests.support.viewer import viewing
+from vakra_engine.store.records import Step
+from vakra_engine.viewer.query import task_state, url
+
+TRAJECTORIES = size(50_000, 300)
+TASK = task_state(next(varied_results(1, domains=62))[0].key)
+PAGES = {
+    "leaderboard": "/",
+    "run": "/run?run=one",
+    "tasks": "/tasks?run=one",
+    "last page of tasks": "/tasks?run=one&order=slowest&page=99999",
+    "filtered tasks": "/tasks?run=one&verdict=fail&cause=argument_value&domain=domain_7",
+    "search": "/tasks?run=one&q=customer+4999",
+    "trajectory": url("/trajectory", TASK, run="one"),
+    "5 MB result": "/trajectory?run=huge&capability=2&domain=books&uuid=0",
+    "compare": "/compare?baseline=one&run=other",
+    "flipped task": url("/compare/task", TASK, baseline="one", run="other"),
+}
+
+
+@pytest.fixture(scope="module")
+def runs(tmp_path_factory):
+    """Every trajectory is a task of its own, which is the most work for grouping and pairing."""
+    folder = tmp_path_factory.mktemp("runs")
+    store_run(folder / "one", varied_results(TRAJECTORIES, domains=62))
+    store_run(folder / "other", varied_results(TRAJECTORIES, domains=62, skill=0.5, seed=1))
+    rows = json.dumps({"rows": [[number, "x" * 40] for number in range(100_000)]})
+    store_run(folder / "huge", [result(0, steps=(Step("many_rows", {}, rows),))])
+    return folder
+
+
+@pytest.fixture(scope="module")
+def viewer(runs):
+    with viewing(runs) as started:
+        yield started
+
+
+def timed(viewer, path):
+    """Milliseconds of waiting, and of the server's CPU."""
+    process = psutil.Process(viewer.pid)
+    cpu, started = sum(process.cpu_times()[:2]), time.perf_counter()
+    assert viewer.get(path).status == 200
+    return (time.perf_counter() - started) * 1000, (sum(process.cpu_times()[:2]) - cpu) * 1000
+
+
+@pytest.mark.parametrize("name", PAGES)
+def test_page(benchmark, viewer, runs, name):
+    def after_a_change():
+        os.utime(runs / "one" / "run.sqlite")  # drops all that the viewer remembers of this run
+        return timed(viewer, PAGES[name])
+
+    first = timed(viewer, PAGES[name])
+    changed = benchmark.pedantic(after_a_change, rounds=size(5, 1))
+    again = timed(viewer, PAGES[name])
+    costs = {"first": first, "after a change": changed, "unchanged": again}
+    figure(
+        f"Viewer, {name}, {TRAJECTORIES:,} trajectories a run",
+        "; ".join(f"{when} {wall:.0f} ms ({cpu:.0f} CPU)" for when, (wall, cpu) in costs.items()),
+        "300 ms",
+    )
