@@ -24,27 +24,36 @@ class _Model(Struct, frozen=True):
     fields: dict[str, str]
 
 
+class _Tool(Struct, frozen=True):
+    description: str
+    model: str = ""
+
+
 class ChainingWording(Struct, frozen=True):
-    _tools: dict[str, str]
+    _tools: dict[str, _Tool]
     _getter: str
     _handle: str
-    _models: dict[str, _Model]  # by class name, which is each schema's `title`
+    _models: dict[str, _Model]  # by class name
 
     def description(self, tool: str) -> str:
         """Empty for most tools of the selection family, as upstream's are."""
-        return self._tools.get(tool, "")
+        return self._tools[tool].description if tool in self._tools else ""
 
     def getter_description(self, column: str, dtype: str) -> str:
         return self._getter.format(column=column, dtype=repr(dtype)).strip()
 
-    def described(self, schema: dict[str, Any], model: str | None = None) -> dict[str, Any]:
-        """A copy of an input schema with upstream's descriptions, found by `model` or else its title."""
-        wording = self._models.get(model or schema.get("title", ""))
+    def described(self, schema: dict[str, Any], tool: str = "") -> dict[str, Any]:
+        """A copy of a tool's input schema with upstream's descriptions. A getter's is found by its title."""
+        model = self._tools[tool].model if tool in self._tools else ""
+        return self._described(schema, model or schema.get("title", ""))
+
+    def _described(self, schema: dict[str, Any], model: str) -> dict[str, Any]:
+        wording = self._models.get(model)
         if wording is None:
             return schema
         described = dict(schema)
         if "$defs" in schema:
-            described["$defs"] = {name: self.described(each, name) for name, each in schema["$defs"].items()}
+            described["$defs"] = {name: self._described(each, name) for name, each in schema["$defs"].items()}
         if "properties" in schema:
             described["properties"] = {
                 name: each | {"description": self._handle}
@@ -60,8 +69,8 @@ def _with_description(schema: dict[str, Any], description: str | None) -> dict[s
     return dict(sorted((schema | {"description": description}).items())) if description else schema
 
 
-def read_tool_descriptions(registry: ast.Module) -> dict[str, str]:
-    descriptions = {}
+def read_tools(registry: ast.Module) -> dict[str, _Tool]:
+    tools = {}
     # Upstream's router merges both lists, so a selection entry blanks a shared tool's description.
     for listing in (assigned(registry, "SLOT_FILLING_TOOLS"), assigned(registry, "SELECTION_TOOLS")):
         if not isinstance(listing, ast.List):
@@ -70,10 +79,13 @@ def read_tool_descriptions(registry: ast.Module) -> dict[str, str]:
             name = _entry(entry, "name")
             if name is None:
                 raise Unsupported(entry, "a tool has no name")
-            docstring = _entry(entry, "docstring")
+            docstring, model = _entry(entry, "docstring"), _entry(entry, "input_model")
             name = assigned(registry, name.id) if isinstance(name, ast.Name) else name
-            descriptions[text(name, "a name")] = text(docstring, "a description") if docstring else ""
-    return descriptions
+            tools[text(name, "a name")] = _Tool(
+                text(docstring, "a description") if docstring else "",
+                model.id if isinstance(model, ast.Name) else "",
+            )
+    return tools
 
 
 def read_models(module: ast.Module) -> dict[str, _Model]:
@@ -129,10 +141,10 @@ def read_getter_template(getters: ast.Module, column_description: str) -> str:
 
 
 def combine(
-    tools: dict[str, str], models: dict[str, _Model], server: ServerWording, getter: str
+    tools: dict[str, _Tool], models: dict[str, _Model], server: ServerWording, getter: str
 ) -> ChainingWording:
     return ChainingWording(
-        tools | {"get_data": server.get_data}, getter, server.handle, models | server.models
+        tools | {"get_data": _Tool(server.get_data)}, getter, server.handle, models | server.models
     )
 
 

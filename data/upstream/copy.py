@@ -24,7 +24,7 @@ from vakra_engine.data.upstream.routes import Translation, mounted_modules, tran
 from vakra_engine.data.upstream.syntax import Unsupported, parse
 
 _T = TypeVar("_T")
-_READERS_VERSION = "2"  # part of each cache key: raise it when any reader's output changes
+_READERS_VERSION = "3"  # part of each cache key: raise it when any reader's output changes
 
 
 class LeaderboardEntry(Struct, frozen=True):
@@ -117,7 +117,7 @@ class Upstream:
     def _read_chaining_wording(self) -> chaining.ChainingWording:
         server = self._read(layout.CHAINING_SERVER, chaining.read_server_wording)
         return chaining.combine(
-            self._read(layout.TOOL_REGISTRY, chaining.read_tool_descriptions),
+            self._read(layout.TOOL_REGISTRY, chaining.read_tools),
             self._read(layout.TOOL_MODELS, chaining.read_models),
             server,
             self._read(layout.GETTERS, lambda module: chaining.read_getter_template(module, server.column)),

@@ -11,7 +11,7 @@ FILES = {
     layout.TOOL_REGISTRY: """
 SIFT = "sift"
 SLOT_FILLING_TOOLS = [{"name": SIFT, "docstring": "Keeps rows."}, {"name": "add", "docstring": "Adds."}]
-SELECTION_TOOLS = [{"name": "add"}]
+SELECTION_TOOLS = [{"name": "add"}, {"name": "sift_equal", "input_model": SiftEqualInput}]
 """,
     layout.TOOL_MODELS: '''
 class Test(str, Enum):
@@ -77,7 +77,8 @@ def test_describes_the_chaining_tools(copy):
     ]
     assert wording.getter_description("{rig}", "int64") == "Reads {rig}, the {rig} {as} list['int64']"
     schema = {"$defs": {"Test": {}}, "properties": {"data_label": {}, "key": {}, "test": {}}}
-    assert wording.described(schema, "SiftEqualInput") == {
+    assert wording.described(schema | {"title": "SiftInput"}, "sift_equal") == {
+        "title": "SiftInput",
         "$defs": {"Test": {"description": "How to compare."}},
         "description": "Sifts.",
         "properties": {
