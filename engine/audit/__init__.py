@@ -1,5 +1,5 @@
 """Finds the tasks of a suite that no agent could pass."""
 
-from vakra_engine.audit.findings import Audit, Finding, audit
+from vakra_engine.audit.findings import Audit, Finding, audit_suite
 
-__all__ = ["Audit", "Finding", "audit"]
+__all__ = ["Audit", "Finding", "audit_suite"]

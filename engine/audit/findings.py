@@ -39,7 +39,7 @@ class Audit(Struct, frozen=True):
     unchecked: tuple[Finding, ...]  # tasks whose tools cannot run here
 
 
-def audit(
+def audit_suite(
     suite: Path | str | None = None,
     *,
     upstream: Path | str | None = None,

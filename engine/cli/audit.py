@@ -38,11 +38,11 @@ def command(
     """
     from rich.progress import Progress
 
-    from vakra_engine.audit import audit
+    from vakra_engine.audit import audit_suite
 
     with Progress(console=stderr(), transient=True, disable=not stderr().is_terminal) as progress:
         bar = progress.add_task("Replaying gold", total=None)
-        result = audit(
+        result = audit_suite(
             suite,
             upstream=upstream,
             split=split,

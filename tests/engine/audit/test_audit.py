@@ -5,7 +5,7 @@ import pytest
 from tests.support import suites
 from tests.support.command import vakra
 from tests.support.suites import count_chain, gold_record, input_record, write_records
-from vakra_engine.audit import audit
+from vakra_engine.audit import audit_suite
 from vakra_engine.data.catalog import Endpoint, first_row
 from vakra_engine.data.errors import VakraError
 
@@ -48,7 +48,7 @@ def test_each_kind_of_planted_defect_is_found(root):
     ]
     write_records(root, 2, "output", gold)
     write_records(root, 2, "input", [input_record(record["uuid"]) for record in [*gold, {"uuid": "bare"}]])
-    result = audit(root, capabilities=[2])
+    result = audit_suite(root, capabilities=[2])
     assert kinds(result.unpassable) == {
         "absent": "missing_tool",
         "failing": "error",
@@ -64,10 +64,10 @@ def test_a_chain_on_a_missing_table_is_a_finding_but_a_missing_database_is_an_er
     write_records(
         root, 1, "output", [gold_record("sloops", lost, 3), gold_record("ketches", count_chain(), 1)]
     )
-    assert kinds(audit(root).unpassable) == {"sloops": "error", "ketches": "contradicted"}
+    assert kinds(audit_suite(root).unpassable) == {"sloops": "error", "ketches": "contradicted"}
     (root / "databases" / "harbour" / "harbour.sqlite").unlink()
     with pytest.raises(VakraError, match="is missing"):
-        audit(root)
+        audit_suite(root)
 
 
 def test_the_command_exits_with_1_only_when_something_is_wrong(root):
@@ -80,7 +80,7 @@ def test_the_command_exits_with_1_only_when_something_is_wrong(root):
 
 @pytest.mark.upstream
 def test_the_shared_suite_has_one_earlier_turn_that_does_not_hold(shared, upstream_dir):
-    result = audit(shared / "suite", upstream=upstream_dir)
+    result = audit_suite(shared / "suite", upstream=upstream_dir)
     assert (result.tasks, result.unpassable, result.unchecked) == (1635, (), ())
     contradicted = [(found.uuid, found.turn_id) for found in result.warnings if found.kind == "contradicted"]
     assert contradicted == [("5661cd917583-d811b7af7eb8", 0)]
