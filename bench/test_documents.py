@@ -117,7 +117,7 @@ def test_a_million_vectors(tmp_path, monkeypatch):
         "0.95, 1 GB",
     )
     figure(
-        "... against a tenth as many",
+        "... against a tenth as many, which need no codes",
         f"{build_s / tenth_build_s:.1f} times the CPU to build ({build_s:.0f} s), "
         f"{search_s / tenth_search_s:.1f} to search",
         "12 times",

@@ -65,6 +65,8 @@ def _load(name: str) -> Model:
 
 def _folder_digests(folder: Path) -> list[str]:
     """A model in a folder can change under the same name."""
+    if not any((folder / name).is_file() for name in ("modules.json", "config.json")):
+        return []
     return [file_digest(path) for path in sorted(folder.rglob("*")) if path.is_file()]
 
 

@@ -54,6 +54,14 @@ def test_a_damaged_cache_is_rebuilt(cache, damage):
     assert np.array_equal(embed(TEXTS[:2]), expected)
 
 
+def test_a_changed_model_folder_gets_a_cache_of_its_own(cache):
+    (folder := cache / "model").mkdir()
+    (folder / "config.json").write_text("{}")
+    before = Embedder(str(folder)).key
+    (folder / "model.safetensors").write_bytes(b"new weights")
+    assert Embedder(str(folder)).key != before
+
+
 def test_two_processes_fill_one_cache(cache):
     code = (
         "from vakra_engine.retrieval.embedders import Embedder; e = Embedder();"
