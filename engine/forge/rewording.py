@@ -50,7 +50,9 @@ def _reworded(draft: Draft, text: str) -> Draft:
     ]
     literals = [value for value in arguments if isinstance(value, str) and mentions(original, value)]
     literals += re.findall(r'"([^"]+)"', original)
-    keeps_literals = all(literal in text for literal in literals if literal in original)
+    keeps_literals = all(
+        literal in text and mentions(text, literal) for literal in literals if literal in original
+    )
     keeps_numbers = set(_NUMBER.findall(text)) == set(_NUMBER.findall(original))
     is_a_question = text.isprintable() and len(original) / 3 < len(text) < 3 * len(original)
     if not (keeps_literals and keeps_numbers and is_a_question):

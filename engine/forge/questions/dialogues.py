@@ -76,26 +76,13 @@ class Dialogues:
 
     def draw(self, plan: Plan) -> Draft:
         if plan.needs == "endpoints":
-            subject = self._any_subject()
-            turns, phrase = self._lead_in(subject, plan)
-            turns.append(self._endpoint_turn(subject, phrase))
+            turns = self._endpoint_last(plan)
+        elif plan.needs == "documents":
+            turns = self._document_last(plan)
+        elif self._library.leading_on and self._rng.random() < 0.4:
+            turns = self._document_then_endpoint(plan)
         else:
-            fact = self._library.draw_fact()
-            subject = _Subject(fact.subject, fact.entity)
-            onward = (
-                self._library.names.get(str(fact.value).lower())
-                if plan.needs == "both" and fact.noun
-                else None
-            )
-            if plan.needs == "both" and not (onward and self._rng.random() < 0.7):
-                turns = self._endpoint_then_document(fact, plan)
-            else:
-                turns, phrase = self._lead_in(subject, plan, fact)
-                turns.append(
-                    self._document_then_endpoint(fact, phrase, *onward)
-                    if onward
-                    else self._fact_turn(fact, phrase)
-                )
+            turns = self._endpoint_then_document(plan)
         if len({repr(turn.rows) for turn in turns}) < len(turns):
             raise Rejected("given_away")
         refused = plan.forbidden is not None and plan.needs in ("both", plan.forbidden)
@@ -128,17 +115,20 @@ class Dialogues:
                 found = self._library.hop_to(entity, subject.name)
                 turns.append(Turn(question(found.query, self._rng), found.rows, (self._move(found),)))
                 phrase = f"that {found.noun}"
-        facts = [fact for fact in self._library.facts_about(*subject) if fact != saved]
+        # After an answer that names another ferry, "that ferry" would no longer be clear.
+        facts = [
+            f for f in self._library.facts_about(*subject) if f != saved and f not in self._library.leading_on
+        ]
         for source in self._rng.sample(("documents", "endpoints"), self._rng.choice((0, 1, 1, 2, 2, 2))):
-            if source != plan.forbidden and (facts if source == "documents" else entity):
-                with suppress(Rejected):
-                    is_fact = source == "documents"
-                    turns.append(
-                        self._fact_turn(self._rng.choice(facts), phrase)
-                        if is_fact
-                        else self._endpoint_turn(subject, phrase, lookup=True)
-                    )
-                    phrase = f"that {entity.noun}" if entity and phrase == subject.named else phrase
+            if source == plan.forbidden or not (facts if source == "documents" else entity):
+                continue
+            with suppress(Rejected):
+                if source == "documents":
+                    turns.append(self._fact_turn(self._rng.choice(facts), phrase))
+                else:
+                    turns.append(self._endpoint_turn(subject, phrase, lookup=True))
+                if entity and phrase == subject.named:
+                    phrase = f"that {entity.noun}"
         return turns, phrase
 
     def _move(self, hop: Hop) -> Move:
@@ -153,17 +143,17 @@ class Dialogues:
     def _fact_turn(self, fact: Fact, phrase: str) -> Turn:
         return Turn(fact.wording.replace("{}", phrase), [[fact.value]], (self._search(fact),))
 
-    def _endpoint_turn(self, subject: _Subject, phrase: str, *, lookup: bool = False) -> Turn:
+    def _endpoint_turn(self, subject: _Subject, phrase: str, *, lookup: bool) -> Turn:
+        """A question about the subject. Unless it must be a `lookup`, it may be about things linked to it."""
         entity = subject.entity
         assert entity is not None and entity.label is not None
         queries = queries_from(self._sampler, entity.label, entity.noun, subject.name, final=True)
-        # After "Which is its oldest ferry?", "that ferry" would no longer be clear.
-        queries = [
-            q
-            for q in queries
-            if q.ask == "value"
-            or not (lookup or (phrase.split()[1:2] != entity.noun.split()[:1] and phrase != subject.named))
-        ]
+        if lookup:
+            queries = [
+                q
+                for q in queries
+                if q.ask == "value" and self._sampler.schema.named_by(q.subject) is not entity
+            ]
         if not queries:
             raise Rejected("empty")
         query = self._rng.choice(queries)
@@ -171,7 +161,23 @@ class Dialogues:
         asked = query if phrase == subject.named else describing(query, phrase)
         return Turn(question(asked, self._rng), hop.rows, (self._move(hop),))
 
-    def _endpoint_then_document(self, fact: Fact, plan: Plan) -> list[Turn]:
+    def _endpoint_last(self, plan: Plan) -> list[Turn]:
+        subject = self._any_subject()
+        turns, phrase = self._lead_in(subject, plan)
+        # Under another name, as "that manager" for an employee, a subject fits only a lookup.
+        is_renamed = subject.entity is not None and phrase not in (
+            subject.named,
+            f"that {subject.entity.noun}",
+        )
+        return [*turns, self._endpoint_turn(subject, phrase, lookup=is_renamed)]
+
+    def _document_last(self, plan: Plan) -> list[Turn]:
+        fact = self._library.draw_fact()
+        turns, phrase = self._lead_in(_Subject(fact.subject, fact.entity), plan, fact)
+        return [*turns, self._fact_turn(fact, phrase)]
+
+    def _endpoint_then_document(self, plan: Plan) -> list[Turn]:
+        fact = self._library.draw_fact()
         if fact.entity is None:
             raise Rejected("empty")
         hop = self._library.hop_to(fact.entity, fact.subject)
@@ -180,9 +186,15 @@ class Dialogues:
             start = _Subject(str(query.conditions[0].values[0]), query.entity)
             turns, phrase = self._lead_in(start, plan, hop=False)
             query = describing(query, phrase)
-        asked = fact.wording.replace("{}", phrases.description(query))
+        phrase = phrases.description(query)
+        asked = fact.wording.replace("{}", phrase)
+        if query.ask != "value" and not phrases.superlative(query):
+            asked = f"Take {phrase}. {fact.wording.replace('{}', f'that {hop.noun}')}"
         return [*turns, Turn(asked, [[fact.value]], (self._move(hop), self._search(fact)))]
 
-    def _document_then_endpoint(self, fact: Fact, phrase: str, entity: Entity, name: str) -> Turn:
-        turn = self._endpoint_turn(_Subject(name, entity), f"the {fact.noun} of {phrase}", lookup=True)
-        return Turn(turn.question, turn.rows, (self._search(fact), *turn.moves))
+    def _document_then_endpoint(self, plan: Plan) -> list[Turn]:
+        fact = self._rng.choice(self._library.leading_on)
+        entity, name = self._library.names[str(fact.value).lower()]
+        turns, phrase = self._lead_in(_Subject(fact.subject, fact.entity), plan, fact)
+        last = self._endpoint_turn(_Subject(name, entity), f"the {fact.noun} of {phrase}", lookup=True)
+        return [*turns, Turn(last.question, last.rows, (self._search(fact), *last.moves))]

@@ -125,7 +125,7 @@ def nested_sql(hops: Sequence[Hop]) -> str:
     """One statement for the whole walk, which sees none of the values found on the way."""
     sql = to_sql(hops[0].query)
     for hop in hops[1:]:
-        sql = to_sql(hop.query, lambda *_, inner=sql: f"({inner})")  # type: ignore[misc]
+        sql = to_sql(hop.query, lambda *_, inner=sql: f"({inner})")
     return sql
 
 
@@ -144,7 +144,7 @@ def walk_question(hops: Sequence[Hop], rng: Random) -> str:
         is_lookup = hop.query.ask == "value"
         is_alike = not is_lookup and told.ask == "value" and told.entity is hop.query.entity
         # Sentences end on things where they can: "Take the oldest pub", not "Take its style".
-        if depth == 2 or (is_lookup and told.ask != "value" and hop is not last):
+        if depth == 2 or " among " in phrase or (is_lookup and told.ask != "value" and hop is not last):
             sentences.append(f"{'Then take' if sentences else rng.choice(['Take', 'Consider'])} {phrase}.")
             phrase, depth, is_alike = f"that {before.noun}", 0, False
         elif is_alike:
@@ -152,5 +152,6 @@ def walk_question(hops: Sequence[Hop], rng: Random) -> str:
         told, depth = describing(hop.query, phrase), depth + 1
     sentences.append(question(told, rng))
     if is_alike and last.query.ask not in _ONWARD_ASKS:
-        sentences.append(f"Include that {last.query.entity.noun}.")
+        ending = "in the count" if last.query.ask == "count" else "itself"
+        sentences.append(f"Include that {last.query.entity.noun} {ending}.")
     return " ".join(sentences)

@@ -57,6 +57,11 @@ class Library:
             raise Rejected("empty")
         return rng.choice(facts)
 
+    @cached_property
+    def leading_on(self) -> list[Fact]:
+        """Facts whose values name something in the database, of which an endpoint can then be asked."""
+        return [fact for fact in self.found if fact.noun and str(fact.value).lower() in self.names]
+
     def facts_about(self, subject: str, entity: Entity | None) -> list[Fact]:
         return [
             fact for fact in (*self.found, *self.written) if (fact.subject, fact.entity) == (subject, entity)

@@ -29,16 +29,15 @@ def event(field: Field) -> str:
 
 
 def is_person(field: Field) -> bool:
-    return len(field.columns) == 2 or field.noun.split(" ")[-1] in PEOPLE or field.noun.startswith("head of")
+    return len(field.columns) == 2 or field.head in PEOPLE
 
 
 def preposition(field: Field) -> str:
     if not field.groups:
         return ""
-    head = field.noun.split(" ")[-1]
-    if head == "country" and field.many:
+    if field.head == "country" and field.many:
         return "from"
-    return "in" if head in PLACES else PREPOSITIONS.get(head, "")
+    return "in" if field.head in PLACES else PREPOSITIONS.get(field.head, "for" if field.is_party else "")
 
 
 def named(noun: str, field: Field, value: Value) -> str:
@@ -134,14 +133,16 @@ def group(entity: Entity, conditions: Sequence[Condition]) -> str:
 
 
 def circumstances(conditions: Sequence[Condition]) -> str:
-    """`for the university "Yale" in 2013`: how readings, which have no noun, are narrowed down."""
-    things = [named(c.field.noun, c.field, c.values[0]) for c in conditions if not c.field.ordered]
+    """`of the college "Ash" for the subject "Law" in 2013`: how readings, which have no noun, are picked."""
+    groups = [condition for condition in conditions if not condition.field.ordered]
+    groups.sort(key=lambda condition: (not is_person(condition.field), condition.field.kind != "name"))
+    things = [named(c.field.noun, c.field, c.values[0]) for c in groups]
     times = [
         f" {comparison(c)}" if c.field.noun in ("year", "date") else f" with {condition_phrase(c)}"
         for c in conditions
         if c.field.ordered
     ]
-    return f"for {joined(things)}{''.join(times)}"
+    return f"{'of' if len(things) > 1 else 'recorded for'} {' for '.join(things)}{''.join(times)}"
 
 
 def extreme(field: Field, *, high: bool) -> str:
@@ -154,12 +155,14 @@ def extreme(field: Field, *, high: bool) -> str:
 def end_word(field: Field, *, high: bool) -> str:
     if field.kind != "measure":
         return "latest" if high else "earliest"
-    head = "size" if counted(field) else field.noun.partition(" in ")[0].split(" ")[-1]
+    head = "size" if counted(field) else field.head
     return EXTREMES.get(head, ("highest", "lowest"))[not high]
 
 
 def superlative(query: Query) -> str:
     """`tallest`, where English has one word for the winner."""
+    if query.subject.noun in (f"{query.entity.noun} date", f"{query.entity.noun} year", "date"):
+        return "most recent" if query.ask == "most" else "earliest"
     return SUPERLATIVES.get(query.subject.noun, ("", ""))[query.ask != "most"]
 
 

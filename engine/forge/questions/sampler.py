@@ -34,7 +34,12 @@ def is_plain(value: Any) -> bool:
     if not isinstance(value, str):
         return isinstance(value, int | float) and math.isfinite(value)
     tidy = value == " ".join(value.split()) and value.isprintable() and not set(value) & set('"{}$')
-    return tidy and len(value) <= _LONGEST_LITERAL and value.lower() not in _PLACEHOLDERS
+    return (
+        tidy
+        and not value.endswith("...")
+        and len(value) <= _LONGEST_LITERAL
+        and value.lower() not in _PLACEHOLDERS
+    )
 
 
 def fields_for(entity: Entity, ask: Ask) -> list[Field]:
@@ -46,7 +51,8 @@ def fields_for(entity: Entity, ask: Ask) -> list[Field]:
             return [
                 field
                 for field in fields_for(entity, "average")
-                if field.noun.startswith("number of") or ADDITIVE & set(field.noun.split())
+                if field.noun.startswith("number of")
+                or (ADDITIVE & set(field.noun.split()) and field.head != "total")
             ]
         case "average" | "gap" | "highest" | "lowest":
             return [field for field in entity.fields if field.kind == "measure" and not field.path]

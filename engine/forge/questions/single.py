@@ -1,12 +1,13 @@
 """Draws the queries of capabilities 1 and 2, which one statement answers."""
 
 from collections.abc import Mapping
+from typing import Any
 
+from vakra_engine.forge.questions.phrases import preposition
 from vakra_engine.forge.questions.query import Ask, Condition, Query, to_sql
 from vakra_engine.forge.questions.sampler import Sampler, fields_for, swapped
 from vakra_engine.forge.rejection import Rejected
 from vakra_engine.forge.schema.records import Entity, Field
-from vakra_engine.forge.schema.vocabulary import PLACES
 
 CHAIN_ASKS: dict[Ask, int] = {
     "value": 2, "names": 3, "count": 4, "total": 2, "average": 3, "highest": 1, "lowest": 1, "most": 3,
@@ -67,23 +68,33 @@ def draw_conditions(
     conditions: tuple[Condition, ...] = ()
     for field in free:
         if len(conditions) + len(last) < count and not any(_overlap(field, c.field) for c in conditions):
-            either = field.groups and not field.many and len(field.columns) == 1 and rng.random() < 0.15
-            wider, conditions = (
-                conditions,
-                (*conditions, sampler.condition(entity, field, row, "either" if either else None)),
-            )
-            if not 2 <= sampler.count(entity, conditions) < sampler.count(entity, wider):
-                conditions = wider
+            narrower = (*conditions, sampler.condition(entity, field, row))
+            if 2 <= sampler.count(entity, narrower) < sampler.count(entity, conditions):
+                conditions = narrower
+    if conditions and not last and rng.random() < 0.25:
+        conditions = _with_alternative(sampler, entity, conditions, row)
     if count and not conditions and not last:
         raise Rejected("trivial")
     return (*conditions, *last)
 
 
+def _with_alternative(
+    sampler: Sampler, entity: Entity, conditions: tuple[Condition, ...], row: Any
+) -> tuple[Condition, ...]:
+    """Lets the last condition accept a second value, if that admits more rows but not all."""
+    others, field = conditions[:-1], conditions[-1].field
+    if not field.groups or field.many or len(field.columns) > 1:
+        return conditions
+    wider = (*others, sampler.condition(entity, field, row, "either"))
+    counts = [sampler.count(entity, option) for option in (conditions, wider, others)]
+    return wider if counts[0] < counts[1] < counts[2] else conditions
+
+
 def _overlap(one: Field, other: Field | None) -> bool:
     """Nobody names both a city and its country, and two lists at once would multiply the rows."""
-    return other is not None and (
-        one == other or (one.noun in PLACES and other.noun in PLACES) or (one.many and other.many)
-    )
+    if other is None:
+        return False
+    return one == other or preposition(one) == preposition(other) == "in" or (one.many and other.many)
 
 
 def _circumstances(sampler: Sampler, entity: Entity, *, every: bool) -> tuple[Condition, ...]:

@@ -29,12 +29,12 @@ def choose_withheld(schema: Schema, pair_sql: Sequence[str], rng: Random) -> Wit
     read_by_pairs = [sql.lower() for sql in pair_sql]
     named = [entity for entity in schema.entities.values() if entity.label and entity.label.kind == "name"]
     rng.shuffle(named)
-    for may_take_keys in (False, True):
+    for is_last_resort in (False, True):
         withheld = {}
         for entity in named:
             spare = [
                 f
-                for f in _spare_fields(entity, schema, may_take_keys)
+                for f in _spare_fields(entity, schema, is_last_resort)
                 if not _is_read(entity, f, read_by_pairs)
             ]
             if spare:
@@ -44,7 +44,7 @@ def choose_withheld(schema: Schema, pair_sql: Sequence[str], rng: Random) -> Wit
     return {}
 
 
-def _spare_fields(entity: Entity, schema: Schema, may_take_keys: bool) -> list[Field]:
+def _spare_fields(entity: Entity, schema: Schema, is_last_resort: bool) -> list[Field]:
     elsewhere = {
         (f.table, f.columns)
         for other in schema.entities.values()
@@ -55,10 +55,11 @@ def _spare_fields(entity: Entity, schema: Schema, may_take_keys: bool) -> list[F
         field for field in entity.fields if (field.table, field.columns) not in elsewhere and not field.many
     ]
     spare = [field for field in free if field.kind == "detail" and not field.path]
-    spare += [field for field in free if field.ordered and not field.path][2:]
-    if may_take_keys:
+    spare += [field for field in free if field.ordered and not field.path][1 if is_last_resort else 2 :]
+    if is_last_resort and not spare:
         groups = [field for field in entity.fields if field.groups]
-        spare += [field for field in free if field.groups and len(field.path) < 2 and len(groups) > 1][:1]
+        varied = [f for f in free if schema.tables[f.table].columns[f.columns[0]].distinct > 3]
+        spare += [field for field in varied if field.groups and len(field.path) < 2 and len(groups) > 1][:1]
     return spare
 
 

@@ -42,7 +42,7 @@ def _in_unit(query: Query) -> str:
 
 def _lookup(query: Query) -> list[str]:
     field, thing = query.subject, phrases.thing(query)
-    is_short = not isinstance(query.conditions[0].values[0], Described) or thing.startswith("that ")
+    is_short = not isinstance(query.conditions[0].values[0], Described) or not thing.startswith("the ")
     preposition = phrases.preposition(field)
     if preposition not in ("", "by"):
         if field.many:
@@ -56,7 +56,7 @@ def _lookup(query: Query) -> list[str]:
         return [f"{'In what year' if field.kind == 'year' else 'When'} was {thing} {verb}?"]
     if phrases.is_person(field):
         return [f"Who is the {field.noun} of {thing}?"]
-    if counted(field) and is_short:
+    if counted(field):
         return [f"How many {counted(field)} does {thing} have?"]
     verb = "are" if field.noun == plural(field.noun) and field.noun.endswith("s") else "is"
     wordings = [f"What {verb} the {field.noun} of {thing}{_in_unit(query)}?"] * 2
@@ -117,7 +117,7 @@ def figure(query: Query) -> str:
     field = query.subject
     if query.ask == "value":
         return f"the {field.noun}"
-    word = query.ask if query.ask != "gap" else "average"
+    word: str = query.ask if query.ask != "gap" else "average"
     if word in ("highest", "lowest"):
         word = phrases.end_word(field, high=word == "highest")
     return f"the {word} {field.noun.removeprefix(f'{word} ')}"
@@ -125,9 +125,9 @@ def figure(query: Query) -> str:
 
 def _aggregate(query: Query) -> list[str]:
     things = group(query.entity, query.conditions)
-    link = "among" if query.ask in ("highest", "lowest") else "of"
+    link = "among" if query.ask in ("highest", "lowest") else "of" if query.conditions else "across"
     wordings = [f"What is {figure(query)} {link} {things}{_in_unit(query)}?"]
-    if (what := counted(query.subject)) and query.ask in ("total", "average"):
+    if (what := counted(query.subject)) and query.ask in ("total", "average") and query.conditions:
         opening = "On average" if query.ask == "average" else "In total"
         return [f"{opening}, how many {what} do {things} have?"]
     if query.conditions:

@@ -43,7 +43,9 @@ def name_field(table: Table, keys: Set[str]) -> Field | None:
     names += [column for column in wordy if len(texts) == 1 or not column.name.isascii()]
     names += [column for column in wordy[:1] if column is texts[0] and column.unique]
     best = next((column for column in names if column and column in varied), None)
-    return best and Field("title" if best.words[-1] == "title" else "name", "name", table.name, (best.name,))
+    if best is None:
+        return None
+    return Field("title" if best.words[-1] == "title" else "name", "name", table.name, (best.name,))
 
 
 def _is_about(column: Column, table: Table) -> bool:
@@ -69,7 +71,7 @@ def number_field(table: Table, keys: Set[str]) -> Field | None:
 def entity_noun(table: Table, label: Field) -> str:
     """The table's noun, unless its name column says better what a row is."""
     column = table.columns[label.columns[0]]
-    stem = column.words[:-1] if column.words[-1] in _NAMES else column.words
+    stem = column.words[:-1] if column.words[-1] in (*_NAMES, *KEYS) else column.words
     is_natural_key = label.kind == "name" and column.name in table.primary_key
     # `book_language.language_name` names a language, but a shipping method is not just a method.
     is_qualified = stem == table.words[1:] and not table.words[0].endswith(("ing", "ion"))
@@ -114,7 +116,10 @@ def _kind(column: Column, table: Table) -> Kind | None:
     is_cryptic = (
         len(words) == 1 and re.fullmatch("[a-z]{1,3}", column.words[0]) and not words & (COMMON | ACRONYMS)
     )
-    if is_cryptic:
+    is_initial = (
+        column.storage == "text" and column.distinct > 6 and max(map(len, column.sample), default=0) == 1
+    )
+    if is_cryptic or is_initial:
         return None
     if is_flag or is_sparse or is_numbered or column.distinct < 2 or words & (SECRETS | BOOKKEEPING):
         return None

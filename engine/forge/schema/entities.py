@@ -55,15 +55,17 @@ def _bare_entity(table: Table, schema: Schema) -> Entity:
     is_parent = any(link.parent == table.name for link in schema.links)
     if not label and not is_part and (not is_compound or table.words[-1] == "order"):
         label = number_field(table, keys)
+    referenced = {link.key for link in schema.links if link.parent == table.name}
+    single_key = table.primary_key if len(table.primary_key) == 1 else ()
+    fields = tuple(own_fields(table, {*keys, *referenced, *single_key, *(label.columns if label else ())}))
+    if label and label.kind == "number" and not fields:
+        return Entity(table.name, "", None, ())
     if label:
         noun = entity_noun(table, label)
     else:
         is_plural = not table.name.lower().endswith(table.words[-1])
         noun = noun_of(table.words) if (is_plural or is_parent or not links) and not is_compound else ""
-    referenced = {link.key for link in schema.links if link.parent == table.name}
-    single_key = table.primary_key if len(table.primary_key) == 1 else ()
-    taken = {*keys, *referenced, *single_key, *(label.columns if label else ())}
-    return Entity(table.name, noun, label, tuple(own_fields(table, taken)))
+    return Entity(table.name, noun, label, fields)
 
 
 def _all_fields(connection: sqlite3.Connection, entity: Entity, schema: Schema) -> tuple[Field, ...]:
@@ -107,7 +109,9 @@ def _parent_fields(link: Link, schema: Schema, depth: int = 0) -> Iterator[Field
     is_address = role in ADDRESSES
     is_noun = not role.endswith((" by", " to")) and role not in ("address", "location")
     if is_noun and parent.label and parent.label.kind == "name" and (not depth or role in PLACES):
-        yield replace(parent.label, noun=role, path=(step,))
+        label = schema.entities[link.child].label
+        is_party = bool(parent.fields) and not (label and label.kind == "name")
+        yield replace(parent.label, noun=role, path=(step,), is_party=is_party)
     # A thing is in the city and the country of its address.
     if is_address and depth < 2:
         places = [field for field in parent.fields if field.noun in PLACES]
@@ -135,7 +139,7 @@ def _child_fields(connection: sqlite3.Connection, link: Link, schema: Schema) ->
     for field, column in tags:
         if not _repeats(connection, link.child, link.column, column):
             many = not schema.tables[link.child].columns[link.column].unique
-            yield replace(field, path=(step, *field.path), many=many)
+            yield replace(field, path=(step, *field.path), many=many, is_party=False)
 
 
 def _owns(near: Link, far: Link, schema: Schema) -> bool:
@@ -159,7 +163,11 @@ def _without_rivals(entities: list[Entity], tables: Mapping[str, Table]) -> Iter
     measured = Counter(
         field.noun for entity in entities for field in entity.fields if field.kind == "measure"
     )
-    for entity in entities:
+    # Rows of bare figures make poor questions, and are used only where there is nothing else.
+    meaningful = [
+        entity for entity in entities if entity.label or any(field.groups for field in entity.fields)
+    ]
+    for entity in meaningful or entities:
         fields = [
             field
             for field in entity.fields

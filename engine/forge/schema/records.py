@@ -27,6 +27,12 @@ class Field(Struct, frozen=True):
     path: tuple[Step, ...] = ()
     many: bool = False  # one thing can have several values of it
     unit: str = ""
+    is_party: bool = False  # it names who or what an event, such as an order, was for
+
+    @property
+    def head(self) -> str:
+        """The noun's main word: `head` in `head of state`, `colour` in `eye colour`."""
+        return self.noun.partition(" of ")[0].partition(" in ")[0].split(" ")[-1]
 
     @property
     def groups(self) -> bool:

@@ -27,7 +27,7 @@ NOT_QUANTITIES = KEYS | _words(
     "lng status type flag version isbn ean capital"
 )
 ADDITIVE = _words(
-    "amount budget cost gross population profit quantity revenue sales spend total units weight hours tonnes"
+    "amount budget cost gross population profit quantity revenue sales spend total units hours tonnes"
 )
 PEOPLE = _words(
     "actor artist author captain coach creator designer director driver editor employee founder head hero "

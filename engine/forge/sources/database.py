@@ -66,7 +66,7 @@ def copy_with_indexes(source: Path, target: Path, columns: Iterable[tuple[str, s
 def readable_names(source: Path) -> dict[tuple[str, str], str]:
     """Spelled-out column names from BIRD's `database_description` folder, if the source has one."""
     folder = (source if source.is_dir() else source.parent) / "database_description"
-    names = {}
+    names: dict[tuple[str, str], str] = {}
     for path in _files(folder, (".csv",)) if folder.is_dir() else []:
         # BIRD's descriptions mix encodings within a file; the two columns used here are plain.
         with io.TextIOWrapper(open_binary(path), "utf-8-sig", errors="replace", newline="") as file:

@@ -80,7 +80,7 @@ class _Translator:
         return data
 
     def _values(
-        self, data: Reference, node: exp.Expression, distinct: bool, limit: int | None
+        self, data: Reference, node: exp.Expr, distinct: bool, limit: int | None
     ) -> Reference | float:
         node = _uncast(node)
         if (number := number_of(node)) is not None:
@@ -93,7 +93,7 @@ class _Translator:
         data, key, _ = self._filters.operand(data, node)
         return self._steps.column(data, key.name, distinct=distinct, limit=limit)
 
-    def _figure(self, node: exp.Expression, *, is_result: bool = False) -> Reference | float:
+    def _figure(self, node: exp.Expr, *, is_result: bool = False) -> Reference | float:
         node = _uncast(node)
         if (number := number_of(node)) is not None:
             return number
@@ -116,7 +116,7 @@ class _Translator:
             return self._steps.aggregate(self._rows(select), operation, key.name)
         raise Rejected("not_translatable")
 
-    def _aggregate(self, node: exp.Expression, is_result: bool) -> Reference:
+    def _aggregate(self, node: exp.Expr, is_result: bool) -> Reference:
         operation, data, argument = _AGGREGATES[type(node)], self._rows(node.parent_select), node.this
         distinct = isinstance(argument, exp.Distinct)
         argument = _uncast(argument.expressions[0] if distinct else argument or exp.Star())
@@ -137,17 +137,17 @@ class _Translator:
         return self._steps.aggregate(data, operation, key.name, distinct=distinct)
 
 
-def _uncast(node: exp.Expression) -> exp.Expression:
+def _uncast(node: exp.Expr) -> exp.Expr:
     while isinstance(node, exp.Cast | exp.Paren | exp.Subquery):
         node = node.this
     return node
 
 
-def _aggregates(node: exp.Expression) -> bool:
+def _aggregates(node: exp.Expr) -> bool:
     return any(found.parent_select is node.parent_select for found in node.find_all(exp.AggFunc))
 
 
-def _choice(node: exp.Expression, operation: str) -> tuple[exp.Expression, exp.Expression] | None:
+def _choice(node: exp.Expr, operation: str) -> tuple[exp.Expr, exp.Expr] | None:
     """The test and the value of `CASE WHEN test THEN value END`, if the other rows add nothing."""
     if isinstance(node, exp.Predicate | exp.Connector) and operation == "sum":
         return node, exp.Literal.number(1)

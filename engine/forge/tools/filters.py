@@ -25,12 +25,12 @@ _CONDITIONS: dict[type, tuple[str, str]] = {  # as written, and with the sides e
 class Filters:
     """`figure` computes the other side of a comparison, where that is not a literal."""
 
-    def __init__(self, start: Start, steps: Steps, figure: Callable[[exp.Expression], Any]) -> None:
+    def __init__(self, start: Start, steps: Steps, figure: Callable[[exp.Expr], Any]) -> None:
         self._start = start
         self._steps = steps
         self._figure = figure
 
-    def apply(self, data: Reference, test: exp.Expression) -> Reference:
+    def apply(self, data: Reference, test: exp.Expr) -> Reference:
         test = test.unnest()
         if isinstance(test, exp.And):
             return self.apply(self.apply(data, test.this), test.expression)
@@ -59,7 +59,7 @@ class Filters:
     def without_nulls(self, data: Reference, key: Key) -> Reference:
         return self._steps.filter(data, key.name, "not_equal_to", None) if key.has_nulls else data
 
-    def operand(self, data: Reference, node: exp.Expression) -> tuple[Reference, Key, bool]:
+    def operand(self, data: Reference, node: exp.Expr) -> tuple[Reference, Key, bool]:
         """Transforms a column as `node` does. The flag says that a date has become a number."""
         node = node.unnest()
         if isinstance(node, exp.Cast):
@@ -77,9 +77,7 @@ class Filters:
                 return cut, key, False
         return data, self._start.key(node), False
 
-    def _compare(
-        self, data: Reference, side: exp.Expression, *bounds: tuple[str, exp.Expression]
-    ) -> Reference:
+    def _compare(self, data: Reference, side: exp.Expr, *bounds: tuple[str, exp.Expr]) -> Reference:
         data, key, is_date_part = self.operand(data, side)
         for condition, other in bounds:
             value = literal_of(other.unnest())
@@ -96,7 +94,7 @@ class Filters:
             data = self._steps.filter(data, key.name, condition, value)
         return data
 
-    def _like(self, data: Reference, side: exp.Expression, pattern: str) -> Reference:
+    def _like(self, data: Reference, side: exp.Expr, pattern: str) -> Reference:
         data, key, _ = self.operand(data, side)
         inner = pattern[1:-1]
         if pattern[:1] == pattern[-1:] == "%" and inner and not set(inner) & set("%_"):
@@ -107,5 +105,5 @@ class Filters:
         return self._steps.filter(self.without_nulls(data, key), key.name, "like", pattern)
 
 
-def _is_null_test(node: exp.Expression) -> bool:
+def _is_null_test(node: exp.Expr) -> bool:
     return isinstance(node, exp.Is) and isinstance(node.expression, exp.Null)

@@ -49,7 +49,7 @@ def endpoint_call(
     return Call(catalog.add(meaning, endpoint).name, arguments)
 
 
-def _arguments(tree: exp.Query) -> list[tuple[exp.Expression, Value]]:
+def _arguments(tree: exp.Query) -> list[tuple[exp.Expr, Value]]:
     """The literals that a question supplies: those compared with the data, and limits other than 1."""
     found = []
     for node in tree.dfs():
@@ -61,7 +61,7 @@ def _arguments(tree: exp.Query) -> list[tuple[exp.Expression, Value]]:
     return found
 
 
-def _parameter_wording(node: exp.Expression, wording: Wording) -> tuple[str, str]:
+def _parameter_wording(node: exp.Expr, wording: Wording) -> tuple[str, str]:
     test = node.parent
     assert test is not None
     if isinstance(test, exp.Limit):

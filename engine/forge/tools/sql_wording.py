@@ -51,11 +51,11 @@ class Wording:
             keys.append(free_name(identifier_of(name, "value"), keys))
         return keys
 
-    def column(self, node: exp.Expression) -> Column | None:
+    def column(self, node: exp.Expr) -> Column | None:
         table = self._table_of(node) if isinstance(node, exp.Column) else None
         return table.column(node.name) if table else None
 
-    def short(self, node: exp.Expression) -> str:
+    def short(self, node: exp.Expr) -> str:
         """A few words for an expression, fit for a name."""
         node = node.unalias()
         while isinstance(node, exp.Cast | exp.Paren | exp.Round | exp.Subquery):
@@ -79,7 +79,7 @@ class Wording:
             return f"{words.removesuffix(' date')} {_DATE_PARTS.get(node.args['format'].name, 'time')}"
         return f"{_BEFORE_ARGUMENT.get(type(node), '').removesuffix(' of')} {words}".strip()
 
-    def phrase(self, node: exp.Expression) -> str:
+    def phrase(self, node: exp.Expr) -> str:
         match node:
             case exp.Column() if not node.is_star:
                 return self._column_phrase(node)
@@ -109,13 +109,13 @@ class Wording:
             case _:
                 return self._operation_phrase(node)
 
-    def _operation_phrase(self, node: exp.Expression) -> str:
+    def _operation_phrase(self, node: exp.Expr) -> str:
         if isinstance(node, exp.Not) and isinstance(node.this, exp.Is):
             return f"{self.phrase(node.this.this)} is not {self.phrase(node.this.expression)}"
         if link := _BETWEEN_SIDES.get(type(node)):
             negation = "not " if node.args.get("negate") else ""
             return f"{self.phrase(node.this)} {link} {negation}{self.phrase(node.expression)}"
-        if isinstance(node.this, exp.Expression):
+        if isinstance(node.this, exp.Expr):
             argument = self.phrase(node.this)
             if isinstance(node, exp.Sum) and argument.startswith("1 where "):
                 return f"count where {argument.removeprefix('1 where ')}"
@@ -124,7 +124,7 @@ class Wording:
             node.sql(dialect="sqlite").lower() if isinstance(node, exp.Null) else node.sql(dialect="sqlite")
         )
 
-    def _choice_phrase(self, node: exp.Expression) -> str:
+    def _choice_phrase(self, node: exp.Expr) -> str:
         branches = node.args.get("ifs", [node])
         otherwise = node.args.get("default") or node.args.get("false")
         text = ", ".join(
@@ -157,7 +157,7 @@ class Wording:
             text += f" after skipping {self.phrase(offset.expression)}"
         return text
 
-    def _source_phrase(self, source: exp.Expression) -> str:
+    def _source_phrase(self, source: exp.Expr) -> str:
         return noun_of(words_of(source.name)) if isinstance(source, exp.Table) else self.phrase(source)
 
     def _column_phrase(self, node: exp.Column) -> str:

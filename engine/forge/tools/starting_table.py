@@ -45,17 +45,17 @@ class Start:
         if len(self.joins) != len(self.tables) - 1:
             raise Rejected("not_translatable")
 
-    def key(self, node: exp.Expression) -> Key:
+    def key(self, node: exp.Expr) -> Key:
         alias, column = self._resolve(node)
         source = self._sources[alias]
         name = f"{source.prefix}_{_spelled(column.name)}" if source.alias else _spelled(column.name)
         return Key(name, column, column.filled < self._aliases[alias].rows)
 
-    def filters(self, select: exp.Select) -> list[exp.Expression]:
+    def filters(self, select: exp.Select) -> list[exp.Expr]:
         """The tests of a statement that are not its joins."""
         return [test for test in _tests(select) if not _is_join(test)]
 
-    def _joining(self, select: exp.Select) -> list[exp.Expression]:
+    def _joining(self, select: exp.Select) -> list[exp.Expr]:
         return [test for test in _tests(select) if _is_join(test)]
 
     def _scope(self, select: exp.Select) -> dict[str, Table]:
@@ -68,7 +68,7 @@ class Start:
             raise Rejected("not_translatable")
         return scope
 
-    def _resolve(self, node: exp.Expression) -> tuple[str, Column]:
+    def _resolve(self, node: exp.Expr) -> tuple[str, Column]:
         select = node.parent_select
         if isinstance(node, exp.Column) and select:
             for alias, table in self._scope(select).items():
@@ -78,18 +78,18 @@ class Start:
                         return alias if alias in same else same[0], column
         raise Rejected("not_translatable")
 
-    def _qualified(self, node: exp.Expression) -> str:
+    def _qualified(self, node: exp.Expr) -> str:
         alias, column = self._resolve(node)
         return f"{self._sources[alias].alias}.{column.name}"
 
 
-def _tests(select: exp.Select) -> list[exp.Expression]:
+def _tests(select: exp.Select) -> list[exp.Expr]:
     where = select.args.get("where")
     clauses = [*(join.args.get("on") for join in select.args.get("joins", [])), where and where.this]
     return [test for clause in clauses for test in conjuncts(clause) if not isinstance(test, exp.Boolean)]
 
 
-def _is_join(test: exp.Expression) -> bool:
+def _is_join(test: exp.Expr) -> bool:
     return isinstance(test, exp.EQ) and all(
         isinstance(side, exp.Column) for side in (test.this, test.expression)
     )

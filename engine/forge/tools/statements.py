@@ -1,7 +1,6 @@
 """Parses SQL from pairs into one spelling, and finds out whether its answer hangs on a tie."""
 
 from collections.abc import Mapping
-from typing import cast
 
 import sqlglot
 from sqlglot import exp
@@ -32,20 +31,20 @@ def to_text(tree: exp.Query) -> str:
     return tree.sql(dialect="sqlite", comments=False, unsupported_level=sqlglot.ErrorLevel.IGNORE)
 
 
-def source_tables(select: exp.Select) -> list[exp.Expression]:
+def source_tables(select: exp.Select) -> list[exp.Expr]:
     """What a statement's `FROM` and `JOIN`s name, in order."""
     clauses = [node for node in select.iter_expressions() if isinstance(node, exp.From)]
     return [clause.this for clause in (*clauses, *select.args.get("joins", []))]
 
 
-def conjuncts(condition: exp.Expression | None) -> list[exp.Expression]:
+def conjuncts(condition: exp.Expr | None) -> list[exp.Expr]:
     if condition is None:
         return []
     bare = condition.unnest()
     return [*conjuncts(bare.this), *conjuncts(bare.expression)] if isinstance(bare, exp.And) else [bare]
 
 
-def number_of(node: exp.Expression) -> int | float | None:
+def number_of(node: exp.Expr) -> int | float | None:
     if isinstance(node, exp.Neg) and (positive := number_of(node.this)) is not None:
         return -positive
     if isinstance(node, exp.Literal) and not node.is_string:
@@ -53,7 +52,7 @@ def number_of(node: exp.Expression) -> int | float | None:
     return None
 
 
-def literal_of(node: exp.Expression) -> str | int | float | None:
+def literal_of(node: exp.Expr) -> str | int | float | None:
     return node.name if node.is_string else number_of(node)
 
 
@@ -74,5 +73,5 @@ def check_untied(tree: exp.Query, rows: Rows, reference: Reference) -> None:
                 width = len(rows[0]) if query is variant else len(query.selects)
                 keys = [f"{position + 1}{' DESC' * descending}" for position in range(width)]
                 query.order_by(*keys, dialect="sqlite", copy=False)
-        if not same_rows(reference.rows(to_text(cast(exp.Query, variant))), rows):
+        if not same_rows(reference.rows(to_text(variant)), rows):
             raise Rejected("tied")
