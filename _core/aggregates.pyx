@@ -8,6 +8,7 @@ from vakra_engine._core.buffer cimport Buffer
 from vakra_engine._core.cell cimport (
     NAN_CELL, NULL_CELL, STRING_CELLS, Cell, comparable, compare_cells, kind_name,
 )
+from vakra_engine._core.hints cimport prefetch
 from vakra_engine._core.table cimport Column, Reader, read_code
 from vakra_engine._core.vector cimport CODES, INTS, entry
 
@@ -17,6 +18,7 @@ cdef enum:
     LANES = 8
     LEAF = 128  # numpy adds this many values without splitting them
     CAST_BUFFER = 8192  # and converts integers to floats this many at a time
+    READ_AHEAD_BYTES = 4096
 
 ctypedef fused number:
     int64_t
@@ -47,105 +49,124 @@ def aggregate(Column column not None, str operation):
 cdef double _of_numbers(number* values, Py_ssize_t count, str operation) except? -1:
     cdef bint largest = operation == "max", extreme = largest or operation == "min"
     cdef bint total = operation == "sum", spread = operation == "std"
-    cdef double present = 0, mean
+    cdef Py_ssize_t present = count, unused = 0
+    cdef double mean
     with nogil:
         if extreme:
             return <double>_extreme(values, count, largest)
+        if number is double:
+            mean = _pairwise(values, count, False, 0.0, &present)
+        else:
+            mean = _integer_total(values, count, total)
         if total:
-            return _total(values, count)
-        mean = _float_total(values, count, &present)
+            return mean
         if present == 0:
             return NAN
         mean /= present
-        return sqrt(_pairwise(values, count, True, mean, NULL) / present) if spread else mean
+        return sqrt(_pairwise(values, count, True, mean, &unused) / present) if spread else mean
 
 
-cdef double _total(number* values, Py_ssize_t count) noexcept nogil:
-    cdef uint64_t total = 0
-    cdef Py_ssize_t at
-    if number is double:
-        return _float_total(values, count, NULL)
-    else:
-        for at in range(count):
-            total += <uint64_t>values[at]
-        return <double><int64_t>total
-
-
-cdef double _float_total(number* values, Py_ssize_t count, double* present) noexcept nogil:
-    cdef Py_ssize_t start = 0, step = count if number is double else CAST_BUFFER
-    cdef double total = 0.0
+cdef double _integer_total(int64_t* values, Py_ssize_t count, bint wraps) noexcept nogil:
+    """numpy sums integers with wrap-around, but averages them as floats."""
+    cdef uint64_t total = 0, bits = 0, bias = 1ULL << 52
+    cdef Py_ssize_t start = 0, at, unused = 0
+    while bias > (1ULL << 52) // <uint64_t>max(count, 1):
+        bias >>= 1
     while start < count:
-        total += _pairwise(values + start, min(step, count - start), False, 0.0, present)
-        start += step
-    return total
+        _read_ahead(values + start, LEAF)
+        for at in range(start, min(start + LEAF, count)):
+            total += <uint64_t>values[at]
+            bits |= <uint64_t>values[at] + bias
+        start += LEAF
+    # Values this small add up exactly as floats, so their order does not matter.
+    if wraps or bits < 2 * bias:
+        return <double><int64_t>total
+    cdef double rounded = 0.0
+    start = 0
+    while start < count:
+        rounded += _pairwise(values + start, min(CAST_BUFFER, count - start), False, 0.0, &unused)
+        start += CAST_BUFFER
+    return rounded
 
 
-cdef double _pairwise(number* values, Py_ssize_t count, bint squares, double mean, double* present) noexcept nogil:
-    """The sum of the values, or of their squared distances from `mean`. Counts those that are not NaN."""
+cdef inline void _read_ahead(const void* values, Py_ssize_t count) noexcept nogil:
+    """These loops wait on memory, and the processor's own prefetcher stops at the end of each page."""
+    cdef Py_ssize_t line
+    for line in range(count // LANES):
+        prefetch(values, READ_AHEAD_BYTES + line * 64)
+
+
+cdef double _pairwise(number* values, Py_ssize_t count, bint squares, double mean, Py_ssize_t* present) noexcept nogil:
+    """The sum of the values, or of their squared distances from `mean`. Each NaN lowers `present`."""
     cdef Py_ssize_t half = count // 2 // LANES * LANES, at
     if count > LEAF:
         return (
             _pairwise(values, half, squares, mean, present)
             + _pairwise(values + half, count - half, squares, mean, present)
         )
+    cdef double total = _add_leaf(values, count, True, mean) if squares else _add_leaf(values, count, False, 0.0)
+    if total == total:
+        return total
     cdef double terms[LEAF]
-    cdef double value, term
-    if squares:
-        for at in range(count):
-            value = <double>values[at]
-            term = value if value == value else mean
-            terms[at] = term
-        for at in range(count):
-            terms[at] = (terms[at] - mean) * (terms[at] - mean)
-        return _add_terms(terms, count)
-    if present != NULL:
-        for at in range(count):
-            value = <double>values[at]
-            terms[at] = 1.0 if value == value else 0.0
-        present[0] += _add_terms(terms, count)
+    cdef double value
+    cdef Py_ssize_t missing = 0
     for at in range(count):
         value = <double>values[at]
-        terms[at] = value if value == value else 0.0
-    return _add_terms(terms, count)
+        missing += value != value
+        terms[at] = _term(value, squares, mean) if value == value else 0.0
+    present[0] -= missing
+    return _add_leaf[double](terms, count, False, 0.0)
 
 
-cdef inline double _add_terms(const double* terms, Py_ssize_t count) noexcept nogil:
+cdef inline double _term(double value, bint squares, double mean) noexcept nogil:
+    return (value - mean) * (value - mean) if squares else value
+
+
+cdef inline double _add_leaf(number* values, Py_ssize_t count, bint squares, double mean) noexcept nogil:
     cdef double sums[LANES]
     cdef Py_ssize_t at = 0, lane
     for lane in range(LANES):
         sums[lane] = 0.0
+    _read_ahead(values, count)
     while at + LANES <= count:
         for lane in range(LANES):
-            sums[lane] += terms[at + lane]
+            sums[lane] += _term(<double>values[at + lane], squares, mean)
         at += LANES
     cdef double total = ((sums[0] + sums[1]) + (sums[2] + sums[3])) + ((sums[4] + sums[5]) + (sums[6] + sums[7]))
     for at in range(at, count):
-        total += terms[at]
+        total += _term(<double>values[at], squares, mean)
     return total
 
 
 cdef number _extreme(number* values, Py_ssize_t count, bint largest) noexcept nogil:
-    """Skips NaN, unless there is nothing else. Independent lanes let the compiler vectorise it."""
-    cdef Py_ssize_t at = 0, lane, size
-    while at < count - 1 and values[at] != values[at]:
-        at += 1
-    cdef number best[LEAF]
-    cdef Py_ssize_t lanes = min(LEAF, count - at)
-    for lane in range(lanes):
-        best[lane] = values[at]
-    while at < count:
-        size = min(LEAF, count - at)
-        if largest:
-            for lane in range(size):
-                best[lane] = values[at + lane] if values[at + lane] > best[lane] else best[lane]
-        else:
-            for lane in range(size):
-                best[lane] = values[at + lane] if values[at + lane] < best[lane] else best[lane]
-        at += size
-    for lane in range(lanes):
-        if best[lane] > best[0] if largest else best[lane] < best[0]:
-            best[0] = best[lane]
+    """Skips NaN, unless there is nothing else."""
+    cdef Py_ssize_t at = 0
+    if number is double:
+        while at < count - 1 and values[at] != values[at]:
+            at += 1
+    return _best(values + at, count - at, True) if largest else _best(values + at, count - at, False)
+
+
+cdef inline number _best(number* values, Py_ssize_t count, bint largest) noexcept nogil:
+    # Independent lanes keep one comparison from waiting for the last.
+    cdef number best[LANES]
+    cdef Py_ssize_t at = 0, lane
+    for lane in range(LANES):
+        best[lane] = values[0]
+    while at + LANES <= count:
+        _read_ahead(values + at, LANES)
+        for lane in range(LANES):
+            best[lane] = _better(values[at + lane], best[lane], largest)
+        at += LANES
+    for at in range(at, count):
+        best[0] = _better(values[at], best[0], largest)
+    for lane in range(LANES):
+        best[0] = _better(best[lane], best[0], largest)
     return best[0]
+
+
+cdef inline number _better(number rival, number leader, bint largest) noexcept nogil:
+    return rival if (rival > leader if largest else rival < leader) else leader
 
 
 cdef Py_ssize_t _position_of_extreme(Column column, bint largest) except -1:

@@ -6,6 +6,8 @@ from cpython.buffer cimport PyBUF_SIMPLE, PyBuffer_FillInfo, PyBuffer_Release, P
 from libc.stdlib cimport calloc, free, malloc, realloc
 from libc.string cimport memcpy
 
+from vakra_engine._core.hints cimport prefer_huge_pages
+
 
 @cython.final
 @cython.no_gc
@@ -24,24 +26,14 @@ cdef class Buffer:
     def __getbuffer__(self, Py_buffer* view, int flags):
         PyBuffer_FillInfo(view, self, self.data, self.size, 1, flags)
 
-    cdef char* extend(self, Py_ssize_t extra) except NULL nogil:
-        """Add `extra` unset bytes and return their address. Earlier addresses become invalid."""
-        cdef Py_ssize_t capacity
-        cdef char* moved
-        if self.data == NULL or self.size + extra > self.capacity:
-            capacity = max(self.size + extra, self.capacity * 2, 64)
-            moved = <char*>realloc(self.data, capacity)
-            if moved == NULL:
-                with gil:
-                    raise MemoryError()
-            self.data = moved
-            self.capacity = capacity
-        self.size += extra
-        return self.data + self.size - extra
-
-    cdef int append(self, const void* data, Py_ssize_t size) except -1 nogil:
-        if size:
-            memcpy(self.extend(size), data, size)
+    cdef int reserve(self, Py_ssize_t capacity) except -1 nogil:
+        cdef char* moved = <char*>realloc(self.data, capacity)
+        if moved == NULL:
+            with gil:
+                raise MemoryError()
+        prefer_huge_pages(moved, capacity)
+        self.data = moved
+        self.capacity = capacity
         return 0
 
     cdef void shrink(self, Py_ssize_t size) noexcept nogil:
@@ -60,6 +52,7 @@ cdef class Buffer:
 cdef Buffer _owning(void* data, Py_ssize_t size):
     if data == NULL:
         raise MemoryError()
+    prefer_huge_pages(data, size)
     cdef Buffer buffer = Buffer.__new__(Buffer)
     buffer.data = <char*>data
     buffer.size = buffer.capacity = size

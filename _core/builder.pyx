@@ -8,7 +8,7 @@ from libc.stdint cimport int64_t, uint8_t, uint32_t, uint64_t
 from libc.stdlib cimport qsort
 from libc.string cimport memcmp, memcpy, memset
 
-from vakra_engine._core.buffer cimport Buffer, allocate, zeroed
+from vakra_engine._core.buffer cimport Buffer, allocate, append, extended, zeroed
 from vakra_engine._core.cell cimport (
     BLOB_CELL, FLOAT_CELL, INT_CELL, MISSING_CELLS, NAN_CELL, NULL_CELL, STRING_CELLS, TEXT_CELL,
     Cell, compare_cells, float_cell, int_cell, mix, null_cell, string_cell,
@@ -99,8 +99,8 @@ cdef class Builder:
 
     cdef int _add_word(self, int kind, int64_t word) except -1 nogil:
         self.kinds |= kind
-        self.row_kinds.extend(1)[0] = <char>kind
-        (<int64_t*>self.row_words.extend(8))[0] = word
+        extended(self.row_kinds, 1)[0] = <char>kind
+        (<int64_t*>extended(self.row_words, 8))[0] = word
         return 0
 
     cdef int64_t _intern(self, int kind, const char* data, Py_ssize_t size) except -1 nogil:
@@ -116,15 +116,15 @@ cdef class Builder:
             slot = (slot + 1) & mask
         cdef size_t place = self.entries.size // sizeof(Entry)
         cdef Entry added = Entry(self.heap.size, size, hashed, kind)
-        self.heap.append(data, size)
-        self.entries.append(&added, sizeof(Entry))
+        append(self.heap, data, size)
+        append(self.entries, &added, sizeof(Entry))
         slots[slot] = <uint32_t>place + 1
         if place * 2 > mask:
             self._grow_slots()
         return place
 
     cdef int _grow_slots(self) except -1 nogil:
-        self.slots.extend(self.slots.size)
+        extended(self.slots, self.slots.size)
         memset(self.slots.data, 0, self.slots.size)
         cdef uint32_t* slots = <uint32_t*>self.slots.data
         cdef size_t mask = self.slots.size // 4 - 1, slot, place

@@ -6,19 +6,10 @@ from libc.string cimport memcpy
 
 from vakra_engine._core.buffer cimport Buffer, allocate, zeroed
 from vakra_engine._core.cell cimport NAN_CELL, NUMBER_CELLS, Cell, compare_cells, mix
+from vakra_engine._core.hints cimport prefetch
 from vakra_engine._core.selection cimport selection_of
 from vakra_engine._core.table cimport Column, Reader, read_code
 from vakra_engine._core.vector cimport CODES, FLOATS, INTS, Dictionary, entry
-
-cdef extern from *:
-    """
-    #if defined(__GNUC__)
-    #define VAKRA_PREFETCH(address) __builtin_prefetch(address)
-    #else
-    #define VAKRA_PREFETCH(address) ((void)0)
-    #endif
-    """
-    void prefetch "VAKRA_PREFETCH"(const void* address) noexcept nogil
 
 cdef enum:
     LOOK_AHEAD = 16
@@ -129,7 +120,7 @@ cdef Py_ssize_t _distinct_hashed(Buffer dense, int layout, uint32_t* out) except
                     _insert(slots, mask, key)
             while row < count and kept * 8 < size * 5:
                 if row + LOOK_AHEAD < count:
-                    prefetch(slots + (mix(_key(values, row + LOOK_AHEAD, layout)) & mask))
+                    prefetch(slots, (mix(_key(values, row + LOOK_AHEAD, layout)) & mask) * 8)
                 key = _key(values, row, layout)
                 if key == 0:
                     is_new, seen_zero = not seen_zero, True

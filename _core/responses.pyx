@@ -8,7 +8,7 @@ from libc.math cimport INFINITY, copysign, fabs
 from libc.stdint cimport int32_t, uint64_t
 from libc.string cimport strlen
 
-from vakra_engine._core.buffer cimport Buffer, allocate
+from vakra_engine._core.buffer cimport Buffer, allocate, append
 from vakra_engine._core.cell cimport (
     BLOB_CELL, INT_CELL, NAN_CELL, NULL_CELL, TEXT_CELL,
     Cell, kind_name, next_code_point, string_cell,
@@ -63,7 +63,7 @@ def array_text(Column column not None, bint blob_placeholder):
 
 
 cdef inline int _put(Buffer out, const char* text) except -1 nogil:
-    return out.append(text, strlen(text))
+    return append(out, text, strlen(text))
 
 
 cdef int _put_str(Buffer out, str text) except -1:
@@ -106,7 +106,7 @@ cdef int _put_decimal(Buffer out, bint negative, uint64_t digits, int decimals) 
     if negative:
         at -= 1
         text[at] = c'-'
-    return out.append(text + at, 32 - at)
+    return append(out, text + at, 32 - at)
 
 
 cdef int _put_float(Buffer out, double real) except -1 nogil:
@@ -139,7 +139,7 @@ cdef int _put_text(Buffer out, Cell text) except -1 nogil:
         start = at
         while at < text.size and _is_plain(text.data[at]):
             at += 1
-        out.append(text.data + start, at - start)
+        append(out, text.data + start, at - start)
         if at < text.size:
             _put_escape(out, next_code_point(&text, &at))
     return _put(out, '"')
@@ -160,8 +160,8 @@ cdef int _put_escape(Buffer out, int32_t letter) except -1 nogil:
     _put(out, "\\")
     for at in range(7):
         if letter == special[at]:
-            return out.append(spelled + at, 1)
+            return append(out, spelled + at, 1)
     _put(out, "u")
     for at in range(4):
-        out.append(hexadecimal + (letter >> (12 - 4 * at) & 15), 1)
+        append(out, hexadecimal + (letter >> (12 - 4 * at) & 15), 1)
     return 0

@@ -2,20 +2,23 @@
 """Cell-by-cell transforms. Text is transformed once for each dictionary entry."""
 
 from libc.math cimport fabs
-from libc.stdint cimport INT64_MIN
+from libc.stdint cimport INT64_MIN, int64_t
 
+from vakra_engine._core.buffer cimport Buffer, allocate
 from vakra_engine._core.builder cimport Builder, Transform
 from vakra_engine._core.cell cimport (
     BLOB_CELL, INT_CELL, NAN_CELL, NULL_CELL, STRING_CELLS, TEXT_CELL,
     Cell, cell_value, int_cell, kind_name, next_code_point, null_cell, string_cell,
 )
-from vakra_engine._core.table cimport Column, column_of
-from vakra_engine._core.vector cimport FLOATS
+from vakra_engine._core.table cimport Column, Reader, column_of, read_cell
+from vakra_engine._core.vector cimport CODES, FLOATS, INTS, number_vector
 
 import sys
 from datetime import datetime
 
 from vakra_engine._core.table import ToolFailure
+
+cdef int[12] MONTH_DAYS = [31, 28, 31, 30, 31, 30, 31, 31, 30, 31, 30, 31]
 
 
 cdef struct Options:
@@ -38,7 +41,21 @@ def substring(Column column not None, start, end):
 
 def absolute(Column column not None):
     _require(column, ~(STRING_CELLS | NULL_CELL), "bad operand type for abs(): '{}'")
-    return _apply(column, _absolute, Options(0, 0, 0))
+    if column.vector.layout == CODES:
+        return _apply(column, _absolute, Options(0, 0, 0))
+    cdef Reader reader = column.reader()
+    cdef Buffer result = allocate(reader.count * 8)
+    cdef Py_ssize_t row
+    cdef Cell cell
+    with nogil:
+        for row in range(reader.count):
+            cell = read_cell(&reader, row)
+            _absolute(&cell, NULL)
+            if reader.layout == INTS:
+                (<int64_t*>result.data)[row] = cell.integer
+            else:
+                (<double*>result.data)[row] = cell.real
+    return column_of(number_vector(reader.layout, result), None)
 
 
 def date_part(Column column not None, pattern):
@@ -80,8 +97,8 @@ cdef int _absolute(Cell* cell, const void* options) except -1 nogil:
     elif cell.integer == INT64_MIN:
         with gil:
             raise ToolFailure(f"the absolute value of {cell.integer} does not fit in 64 bits")
-    elif cell.integer < 0:
-        cell.integer = -cell.integer
+    else:
+        cell.integer = max(cell.integer, -cell.integer)
     return 0
 
 
@@ -123,12 +140,12 @@ cdef int _date_part(Cell* cell, const void* options) except -1 nogil:
 
 
 cdef bint _read_plain_date(const Cell* cell, int* date) noexcept nogil:
-    """Reads `2020-01-02` and `2020-01-02 03:04:05.6`, up to the 28th. Python judges all the rest."""
+    """Reads `2020-01-02` and `2020-01-02 03:04:05.6`, and leaves the rest, leap days too, to Python."""
     cdef const char* text = cell.data
     if cell.size < 10 or text[4] != c'-' or text[7] != c'-':
         return False
     date[0], date[1], date[2] = _digits(cell, 0, 4), _digits(cell, 5, 2), _digits(cell, 8, 2)
-    if not (date[0] >= 1 and 1 <= date[1] <= 12 and 1 <= date[2] <= 28):
+    if not (date[0] >= 1 and 1 <= date[1] <= 12 and 1 <= date[2] <= MONTH_DAYS[date[1] - 1]):
         return False
     if cell.size == 10:
         return True

@@ -6,7 +6,8 @@ from libc.stdint cimport int64_t, uint8_t, uint32_t
 
 from vakra_engine._core.buffer cimport Buffer, allocate, borrow
 from vakra_engine._core.cell cimport (
-    BLOB_CELL, FLOAT_CELL, INT_CELL, NAN_CELL, NULL_CELL, STRING_CELLS, TEXT_CELL, Cell, compare_cells,
+    BLOB_CELL, FLOAT_CELL, INT_CELL, NAN_CELL, NULL_CELL, STRING_CELLS, TEXT_CELL,
+    Cell, compare_cells, null_cell,
 )
 
 
@@ -128,7 +129,7 @@ cdef bint _is_sound(const Dictionary* dictionary, Py_ssize_t heap_size) noexcept
     cdef Py_ssize_t code
     cdef int64_t start, end
     cdef int kind
-    cdef Cell cell, previous
+    cdef Cell cell, previous = null_cell()
     for code in range(dictionary.count):
         start, end, kind = dictionary.offsets[code], dictionary.offsets[code + 1], dictionary.kinds[code]
         if kind not in (NULL_CELL, NAN_CELL, INT_CELL, FLOAT_CELL, TEXT_CELL, BLOB_CELL):
@@ -136,7 +137,7 @@ cdef bint _is_sound(const Dictionary* dictionary, Py_ssize_t heap_size) noexcept
         if not 0 <= start <= end <= heap_size or (not kind & STRING_CELLS and end - start != 8):
             return False
         cell = entry(dictionary, code)
-        if cell.kind != kind or (code and compare_cells(&previous, &cell) > 0):
+        if cell.kind != kind or compare_cells(&previous, &cell) > 0:
             return False
         previous = cell
     return True

@@ -48,11 +48,4 @@ def unique(unique_array: list[Any]) -> list[Any]:
 def truncate(truncate_array: list[Any] | dict[str, Any], n: int) -> list[Any]:
     if isinstance(truncate_array, dict):
         raise ToolFailure("unhashable type: 'slice'")
-    return truncate_array[: whole_number(n)]
-
-
-def whole_number(value: float) -> int:
-    """JSON Schema lets `3.0` pass as an integer, and pydantic takes it if it fits in 64 bits."""
-    if isinstance(value, float) and abs(value) >= 2**63:
-        raise ToolFailure(f"{value!r} is too large to be read as an integer")
-    return int(value)
+    return truncate_array[:n]

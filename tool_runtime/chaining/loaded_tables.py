@@ -16,6 +16,10 @@ from vakra_engine.tool_runtime.chaining.queries import TooLarge
 from vakra_engine.tool_runtime.chaining.starting_tables import Built, StoredTable, TableBuilder
 
 
+class BadStartingTable(VakraError):
+    """It does not fit its database, or is past a limit."""
+
+
 class LoadedTables:
     def __init__(self, suite: Suite) -> None:
         self._suite = suite
@@ -49,15 +53,15 @@ class LoadedTables:
         subject = f"The starting table of {start.universe_id!r} in {database}"
         next_step = "Check the task's tables and join conditions."
         if not start.tables:
-            raise VakraError(f"{subject} names no table.", next_step)
+            raise BadStartingTable(f"{subject} names no table.", next_step)
         if key not in self._too_large:
             try:
                 return TableBuilder(database, self._shared_base, self._closed).build(start)
             except TooLarge as error:
                 self._too_large[key] = str(error)
             except (sqlite3.Error, ValueError) as error:
-                raise VakraError(f"{subject} cannot be read: {error}.", next_step) from error
-        raise VakraError(f"{subject} {self._too_large[key]}.", next_step)
+                raise BadStartingTable(f"{subject} cannot be read: {error}.", next_step) from error
+        raise BadStartingTable(f"{subject} {self._too_large[key]}.", next_step)
 
     def _shared_base(self, key: Hashable, load: Callable[[], StoredTable]) -> StoredTable:
         with self._turn_to_load(key):

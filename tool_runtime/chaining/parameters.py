@@ -5,6 +5,8 @@ from typing import Any
 
 from msgspec import UNSET, Struct
 
+from vakra_engine._core.table import ToolFailure
+
 _SCHEMA_TYPES: dict[str, tuple[type, ...]] = {
     "string": (str,),
     "integer": (int,),
@@ -27,15 +29,17 @@ class Parameter(Struct, frozen=True):
 class Signature:
     def __init__(self, title: str, *parameters: Parameter, open_ended: bool = False) -> None:
         self.title = title
-        self.parameters = {parameter.name: parameter for parameter in parameters}
-        self.defaults = {each.name: each.default for each in parameters if each.default is not UNSET}
-        self._required = dict.fromkeys(name for name in self.parameters if name not in self.defaults).keys()
+        self._parameters = {parameter.name: parameter for parameter in parameters}
+        self._defaults = {each.name: each.default for each in parameters if each.default is not UNSET}
+        self._required = dict.fromkeys(name for name in self._parameters if name not in self._defaults).keys()
         self._open_ended = open_ended
+        self._integers = [each.name for each in parameters if each.schema.get("type") == "integer"]
+        self._choices = {each.name: each.schema["enum"] for each in parameters if "enum" in each.schema}
         self._plain_types = {each.name: _plain_types(each.schema) for each in parameters}
 
     def schema(self) -> dict[str, Any]:
         """Laid out as pydantic lays it out, since models are shown it as text."""
-        listed = self.parameters.values()
+        listed = self._parameters.values()
         enums = {
             each.enum_name: _sorted(each.schema, title=each.enum_name) for each in listed if each.enum_name
         }
@@ -48,14 +52,26 @@ class Signature:
             "type": "object",
         }
 
+    def bind(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
+        """Arguments that fit, with defaults added."""
+        bound = {**self._defaults, **arguments}
+        for name in self._integers:
+            # JSON Schema lets `3.0` pass as an integer, and pydantic takes it if it fits in 64 bits.
+            if isinstance(bound[name], float) and abs(bound[name]) >= 2**63:
+                raise ToolFailure(f"{name} is too large to be read as an integer")
+            bound[name] = int(bound[name])
+        return bound
+
     def violation(self, arguments: Mapping[str, Any]) -> str | None:
         """Why the arguments do not fit, in the words of the `jsonschema` package."""
         doubtful = [
-            name for name, value in arguments.items() if type(value) not in self._plain_types.get(name, ())
+            name
+            for name, value in arguments.items()
+            if type(value) not in self._plain_types.get(name, ()) and value not in self._choices.get(name, ())
         ]
         if not doubtful and self._required <= arguments.keys():
             return None
-        unknown = sorted(str(name) for name in doubtful if name not in self.parameters)
+        unknown = sorted(str(name) for name in doubtful if name not in self._parameters)
         if unknown and not self._open_ended:
             verb = "was" if len(unknown) == 1 else "were"
             names = ", ".join(map(_quoted, unknown))
@@ -63,8 +79,8 @@ class Signature:
         for name in self._required:
             if name not in arguments:
                 return f"{name!r} is a required property"
-        for name in sorted(self.parameters.keys() & doubtful, reverse=True):
-            if problem := _problem(arguments[name], self.parameters[name].schema):
+        for name in sorted(self._parameters.keys() & doubtful, reverse=True):
+            if problem := _problem(arguments[name], self._parameters[name].schema):
                 return f"{_quoted(arguments[name])} {problem}" if problem.startswith("is ") else problem
         return None
 

@@ -39,9 +39,12 @@ def limited_connection(path: Path, closed: threading.Event) -> Iterator[sqlite3.
         connection.set_progress_handler(should_stop, _STEPS_PER_CHECK)
         try:
             yield connection
-        except sqlite3.OperationalError:
+        except sqlite3.OperationalError as error:
             if checks * _STEPS_PER_CHECK > limits.MAX_QUERY_STEPS:
                 raise TooLarge(f"takes SQLite more than {limits.MAX_QUERY_STEPS:,} steps") from None
+            # `sqlite3` swallows an exception in the handler, and Ctrl-C is the only one that it can raise.
+            if str(error) == "interrupted" and not closed.is_set():
+                raise KeyboardInterrupt from None
             raise
 
 

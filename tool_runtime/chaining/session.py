@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 
 from vakra_engine._core.responses import BlobInResponse, array_text, preview
 from vakra_engine._core.table import Column, Table, ToolFailure
-from vakra_engine.data.errors import VakraError
 from vakra_engine.data.records import StartingTable
 from vakra_engine.data.rules import Rules
 from vakra_engine.data.suite import Suite
@@ -15,8 +14,8 @@ from vakra_engine.tool_runtime.chaining.definitions import FAMILIES, GET_DATA, D
 from vakra_engine.tool_runtime.chaining.gold import HANDLE_ARGUMENTS, handles_used
 from vakra_engine.tool_runtime.chaining.handles import Handles
 from vakra_engine.tool_runtime.chaining.listing import Listing
-from vakra_engine.tool_runtime.chaining.loaded_tables import LoadedTables
-from vakra_engine.tool_runtime.chaining.text_filters import is_plain_text
+from vakra_engine.tool_runtime.chaining.loaded_tables import BadStartingTable, LoadedTables
+from vakra_engine.tool_runtime.chaining.regular_expressions import fixed_length_pattern
 from vakra_engine.tool_runtime.protocol import Reply, Tool
 
 _INVALID = "Input validation error: "
@@ -46,6 +45,9 @@ class ChainingSession:
         self._handles = Handles()
         self._getter_tables: list[Table] = []
         self._lists_getters = table is not None or shared.rules.offers_getters
+        # Upstream goes on listing the getters of its start-up universe after it has left it.
+        leaks = not self._lists_getters and universe.family == "selection"
+        self._leaked_universe = universe if leaks else None
         if table is not None:
             self._enter(table)
 
@@ -84,6 +86,9 @@ class ChainingSession:
     def _getters(self) -> tuple[tuple[str, str], ...]:
         """Getters outlive their universe. The newest come first, but keep their first description."""
         self._starting_table()
+        if leaked := self._leaked_universe:
+            self._getter_tables.insert(0, self._shared.tables.table(self._domain, leaked))
+            self._leaked_universe = None
         dtypes: dict[str, str] = {}
         for table in self._getter_tables:
             dtypes = {
@@ -105,7 +110,7 @@ class ChainingSession:
                     )
                 self._switch(universe)
             return self._stored("retrieved", self._starting_table())
-        except VakraError as error:
+        except BadStartingTable as error:
             return _error(f"Error switching to universe: {error.problem}")
 
     def _switch(self, universe: StartingTable) -> None:
@@ -113,7 +118,7 @@ class ChainingSession:
         self._handles = Handles()
         try:
             self._enter(self._shared.tables.table(self._domain, universe))
-        except VakraError:
+        except BadStartingTable:
             # As upstream does, keep the new id and family, with the old table.
             if self._table is None:
                 self._table = self._shared.tables.table(self._domain, previous)
@@ -126,7 +131,7 @@ class ChainingSession:
             return _refusal(f"Unknown tool: {name}")
         if problem := definition.signature.violation(arguments):
             return _refusal(_INVALID + problem)
-        bound = {**definition.signature.defaults, **arguments}
+        bound = definition.signature.bind(arguments)
         for each in HANDLE_ARGUMENTS:
             if each in bound:
                 bound[each] = self._handles.table(bound[each])
@@ -150,7 +155,7 @@ class ChainingSession:
             return None
         try:
             self._starting_table()
-        except VakraError as error:
+        except BadStartingTable as error:
             raise ToolFailure(error.problem) from error
         column = name[len("get_") : -1]
         return getter(column) if any(column in table.names for table in self._getter_tables) else None
@@ -181,7 +186,7 @@ class ChainingSession:
         )
         if condition in ("contains", "like") and isinstance(pattern, str):
             simple = len(pattern) <= _INLINE_PATTERN_LENGTH and (
-                condition == "like" or is_plain_text(pattern)
+                condition == "like" or bool(fixed_length_pattern(pattern))
             )
             return simple and rows <= _INLINE_TEXT_ROWS
         if name == "concatenate_data":

@@ -8,11 +8,12 @@ from vakra_engine._core.builder import column_from_values
 from vakra_engine._core.concatenation import concatenate
 from vakra_engine._core.distinct import distinct_rows
 from vakra_engine._core.filters import select_compared
+from vakra_engine._core.like import select_like
+from vakra_engine._core.selection import Selection
 from vakra_engine._core.sorting import sorted_rows
 from vakra_engine._core.table import Column, Table, ToolFailure
 from vakra_engine.tool_runtime.chaining import limits
-from vakra_engine.tool_runtime.chaining.list_operations import whole_number
-from vakra_engine.tool_runtime.chaining.text_filters import rows_containing, rows_like
+from vakra_engine.tool_runtime.chaining.regular_expressions import rows_matching
 
 _Value = str | float | None
 
@@ -24,9 +25,9 @@ def filter_rows(data_label: Table, key_name: str, value: _Value, condition: str)
     column = table.column(key_name)
     value = _comparable(value, column)
     if condition == "contains":
-        return table.take(rows_containing(column, value))
+        return table.take(_rows_containing(column, value))
     if condition == "like":
-        return table.take(rows_like(column, value))
+        return table.take(_rows_like(column, value))
     return table.take(select_compared(column, condition, value))
 
 
@@ -39,6 +40,28 @@ def _comparable(value: _Value, column: Column) -> _Value:
         return int(value) if column.dtype == "int64" else float(value)
     except ValueError as error:
         raise ToolFailure(str(error)) from None
+
+
+def _rows_like(column: Column, pattern: _Value) -> Selection:
+    if not isinstance(pattern, str):
+        raise ToolFailure(f"'{type(pattern).__name__}' object has no attribute 'replace'")
+    return select_like(column, _short_enough(pattern))
+
+
+def _rows_containing(column: Column, pattern: _Value) -> Selection:
+    if column.dtype != "object":
+        raise ToolFailure("Can only use .str accessor with string values!")
+    if column.holds_only_blobs:
+        raise ToolFailure("Cannot use .str.contains with values of inferred dtype 'bytes'.")
+    if not isinstance(pattern, str):
+        raise ToolFailure("first argument must be string or compiled pattern")
+    return rows_matching(column, _short_enough(pattern))
+
+
+def _short_enough(pattern: str) -> str:
+    if len(pattern) > limits.MAX_PATTERN_LENGTH:
+        raise ToolFailure(f"the pattern is longer than {limits.MAX_PATTERN_LENGTH:,} characters")
+    return pattern
 
 
 def sort_rows(data_label: Table, key_name: str, ascending: bool, ranking_array: list[float] | None) -> Table:
@@ -89,7 +112,6 @@ def retrieve_columns(data_label: Table, key_name: str | list[str], distinct: boo
 def _narrowed(column: Column, distinct: bool, limit: int) -> Column:
     if distinct:
         column = column.take(distinct_rows(column))
-    limit = whole_number(limit)
     return column.head(limit) if 0 <= limit < len(column) else column
 
 
@@ -111,14 +133,15 @@ def transform_column(
         return to_absolute(data_label, key_name)
     if operation_type == "substring":
         given = operation_args or {}
-        return _sliced(data_label, key_name, given.get("start_index", 0), given.get("end_index", -1))
+        return to_substring(data_label, key_name, given.get("start_index", 0), given.get("end_index", -1))
     if operation_args is not None and "pattern" not in operation_args:
         raise ToolFailure("'pattern'")
     return to_date_part(data_label, key_name, "%Y" if operation_args is None else operation_args["pattern"])
 
 
-def to_substring(data_label: Table, key_name: str, start_index: int, end_index: int) -> Table:
-    return _sliced(data_label, key_name, whole_number(start_index), whole_number(end_index))
+def to_substring(data_label: Table, key_name: str, start_index: object, end_index: object) -> Table:
+    sliced = transforms.substring(data_label.column(key_name), start_index, end_index)
+    return _replaced(data_label, key_name, sliced)
 
 
 def to_absolute(data_label: Table, key_name: str) -> Table:
@@ -129,10 +152,6 @@ def to_date_part(data_label: Table, key_name: str, datetime_pattern: object) -> 
     return _replaced(
         data_label, key_name, transforms.date_part(data_label.column(key_name), datetime_pattern)
     )
-
-
-def _sliced(table: Table, name: str, start: object, end: object) -> Table:
-    return _replaced(table, name, transforms.substring(table.column(name), start, end))
 
 
 def _replaced(table: Table, name: str, column: Column) -> Table:

@@ -1,0 +1,172 @@
+"""Each kernel against its plain Python twin, on seeded random columns."""
+
+import json
+import re
+import warnings
+
+import pytest
+
+from tests.core import reference
+from tests.support.chains import PATTERNS, TEXTS
+from tests.support.columns import FAILS, ids, outcome, random_column, random_values, seeds
+from vakra_engine._core import transforms
+from vakra_engine._core.aggregates import aggregate
+from vakra_engine._core.builder import column_from_values, table_from_columns
+from vakra_engine._core.concatenation import concatenate
+from vakra_engine._core.distinct import distinct_rows
+from vakra_engine._core.filters import select_compared
+from vakra_engine._core.like import select_like
+from vakra_engine._core.responses import BlobInResponse, array_text, preview
+from vakra_engine._core.row_ids import locate_rows
+from vakra_engine._core.selection import Selection
+from vakra_engine._core.sorting import sorted_rows
+from vakra_engine._core.table import Column, Table, ToolFailure
+from vakra_engine.tool_runtime.chaining.definitions import AGGREGATIONS
+from vakra_engine.tool_runtime.chaining.regular_expressions import rows_matching
+
+TEXT_MIXES = ["text", "text", "text nan", "text null", "text int", "text blob", "nan"]
+NUMBER_MIXES = ["int", "float", "float nan", "int float"]
+
+
+def expected(twin, *arguments):
+    return outcome(twin, *arguments, failure=(TypeError, ValueError, OverflowError, re.error))
+
+
+def actual(kernel, *arguments):
+    def plain():
+        result = kernel(*arguments)
+        if isinstance(result, Selection):
+            return ids(result)
+        return result.to_list() if isinstance(result, Column) else result
+
+    return outcome(plain, failure=(ToolFailure, OverflowError))
+
+
+def test_columns_hold_their_values_and_infer_their_type():
+    for rng in seeds(300):
+        column, values = random_column(rng)
+        assert repr([column[row] for row in range(len(column))]) == repr(values)
+        assert repr(column.to_list()) == repr(values)
+        assert repr(column.head(3).to_list()) == repr(values[:3])
+        assert repr((column.inferred().dtype, column.inferred().to_list())) == repr(
+            reference.inferred(values)
+        )
+
+
+def test_comparisons():
+    for rng in seeds(500):
+        column, values = random_column(rng)
+        value = rng.choice([*values[:3], *random_values(rng, length=2), None, 2**64, -(2**70)])
+        if isinstance(value, bytes):
+            continue
+        if type(value) is int and all(cell is None or type(cell) is float for cell in values):
+            value = float(value)
+        for condition in reference.COMPARISONS:
+            arguments = (condition, value)
+            assert actual(select_compared, column, *arguments) == expected(
+                reference.compared, values, *arguments
+            )
+
+
+def test_contains_gives_the_answer_of_pythons_re():
+    pieces = [*PATTERNS, *TEXTS, *"^$|.]}-", "\\.", "\\s", "\\W", "[^a]", "[]a]", "[z-a]", "\\n", "{"]
+    for rng in seeds(1200):
+        column, values = random_column(rng, TEXT_MIXES)
+        pattern = "".join(rng.choices(pieces, k=rng.randrange(4)))
+        with warnings.catch_warnings(action="ignore"):
+            assert actual(rows_matching, column, pattern) == expected(
+                reference.containing, values, pattern
+            ), pattern
+
+
+def test_like():
+    for rng in seeds(800):
+        column, values = random_column(rng, TEXT_MIXES)
+        pattern = "".join(rng.choices([*TEXTS, *"%%%%%%___.*\\\n" * 3], k=rng.randrange(6)))
+        assert actual(select_like, column, pattern) == expected(reference.like, values, pattern), pattern
+
+
+@pytest.mark.parametrize("ascending", [True, False])
+def test_sort(ascending):
+    for rng in seeds(400):
+        column, values = random_column(rng)
+        assert actual(sorted_rows, column, ascending) == expected(reference.sorted_rows, values, ascending)
+
+
+def test_distinct():
+    for rng in seeds(500):
+        column, values = random_column(rng)
+        assert ids(distinct_rows(column)) == reference.distinct_rows(values)
+
+
+@pytest.mark.parametrize("mixes", [NUMBER_MIXES, None], ids=["numbers", "anything"])
+def test_aggregates_agree_with_numpy_to_the_last_digit(mixes):
+    for rng in seeds(250):
+        column, values = random_column(rng, mixes) if mixes else random_column(rng)
+        for operation in AGGREGATIONS:
+            got, want = actual(aggregate, column, operation), expected(reference.aggregate, values, operation)
+            # numpy leaves open which zero is the smaller.
+            assert got == want or (operation in ("min", "max") and {got, want} == {"0.0", "-0.0"}), operation
+
+
+def test_transforms():
+    indexes = [0, 1, 2, 5, -1, -3, 99, -99, 2**70, -(2**70), None, True, 1.0]
+    for rng in seeds(500):
+        column, values = random_column(rng)
+        calls = {
+            "substring": rng.choices(indexes, k=2),
+            "absolute": [],
+            "date_part": [rng.choice(["%Y", "%m", "%d", "%H"])],
+            "nan_as_null": [],
+        }
+        for name, arguments in calls.items():
+            want = expected(getattr(reference, name), values, *arguments)
+            assert actual(getattr(transforms, name), column, *arguments) == want, name
+
+
+def test_concatenation():
+    for rng in seeds(500):
+        top, top_values = random_column(rng)
+        bottom, bottom_values = (top.head(2), top_values[:2]) if rng.random() < 0.3 else random_column(rng)
+        joined = concatenate(Table(("a",), (top,)), Table(("a",), (bottom,))).column("a")
+        assert repr((joined.dtype, joined.to_list())) == repr(
+            reference.concatenate(top_values, bottom_values)
+        )
+
+
+def test_a_null_column_stays_object_when_its_neighbour_holds_text():
+    floats = table_from_columns({"a": [1.5], "b": [2.5]})
+    objects = table_from_columns({"a": [None], "b": ["x"]})
+    assert concatenate(floats, objects).to_dict() == {"a": [1.5, None], "b": [2.5, "x"]}
+
+
+def test_responses_are_spelled_as_json_dumps_spells_them():
+    for rng in seeds(500):
+        column, values = random_column(rng)
+        name = rng.choice(TEXTS)
+        detail = {"name": name, "dtype": type(values[0]).__name__ if values else "unknown"}
+        whole = {
+            "handle": name,
+            "num_records": len(values),
+            "key_details": [detail | {"first_3_values": values[:3]}],
+        }
+        table = Table((name,), (column,))
+        assert outcome(preview, table, name, False, failure=BlobInResponse) == expected(json.dumps, whole)
+        assert outcome(array_text, column, False, failure=BlobInResponse) == expected(json.dumps, values)
+        assert array_text(column, True) == json.dumps(
+            values, default=lambda blob: f"<blob of {len(blob)} bytes>"
+        )
+
+
+def test_row_ids_are_located_or_refused():
+    for rng in seeds(300):
+        known = list(dict.fromkeys(random_values(rng, ["int"]))) or [1]
+        wanted = [
+            *rng.choices(known, k=rng.randrange(20)),
+            *random_values(rng, ["int"], rng.choice([0, 0, 1])),
+        ]
+        listed = ",".join(map(str, wanted)).encode()
+        got = outcome(
+            lambda *given: ids(locate_rows(*given)), listed, column_from_values(known), failure=ValueError
+        )
+        assert got == (repr([known.index(each) for each in wanted]) if set(wanted) <= set(known) else FAILS)

@@ -1,0 +1,130 @@
+"""A model's regular expression, on the fastest engine that gives `re`'s answer and cannot hang."""
+
+import re
+import time
+import warnings
+from functools import lru_cache
+from typing import Any
+
+from vakra_engine._core.patterns import MAX_PLACES, AsciiPattern, select_matching
+from vakra_engine._core.selection import Selection
+from vakra_engine._core.table import Column, ToolFailure
+from vakra_engine.tool_runtime.chaining import limits
+
+_SET = r"\[\^?+\]?+(?:\\.|[^\]\\])*+\]"
+# What matches one character: a plain one, a dot, an escaped one, a class or a set.
+_PLACE = re.compile(rf"[^\\^$*+?{{[|()]|\\[^0-9A-Za-z]|\\[dDsSwWnt]|{_SET}", re.DOTALL)
+_ALTERNATIVE = re.compile(rf"(\^?)((?:{_PLACE.pattern})++)(\$?)(\||\Z)", re.DOTALL)
+_ASCII = "".join(map(chr, range(128)))
+_COUNTED_REPEAT = re.compile(r"(\))?\{(\d+)")
+_VERBOSE_FLAG = re.compile(r"\(\?[a-zA-Z]*x")
+# An escape, a set, or a brace that opens no count.
+_TOKEN = re.compile(rf"\\N\{{[^}}]*\}}|\\.|{_SET}|\{{(?!(?:\d+,?\d*|,\d*)\}})", re.DOTALL)
+
+# `re` warns that sets such as `[[a]]` may change their meaning, which is no concern of the user's.
+warnings.filterwarnings("ignore", category=FutureWarning, module=re.escape(__name__))
+
+
+def rows_matching(column: Column, pattern: str) -> Selection:
+    """The rows in whose text `re.search` finds the pattern, ignoring case."""
+    # Folding the case of a wide set takes `re` many milliseconds.
+    if pattern.count("[") > limits.MAX_PATTERN_SETS:
+        raise ToolFailure(f"the pattern has more than {limits.MAX_PATTERN_SETS} character sets")
+    if shortcut := fixed_length_pattern(pattern):
+        # `re` cannot be interrupted, so it gets only these patterns, which never backtrack.
+        return select_matching(column, lambda texts: map(_compiled(pattern).search, texts), shortcut)
+    _compiled(pattern)  # `re` decides what is valid
+    return select_matching(column, _TimedSearch(pattern))
+
+
+@lru_cache(maxsize=256)
+def fixed_length_pattern(pattern: str) -> AsciiPattern | None:
+    """For patterns such as `Smith`, `^a.c` and `x|[0-9]$`: alternatives without groups or repeats."""
+    alternatives, at, more = [], 0, True
+    while more:
+        found = _ALTERNATIVE.match(pattern, at)
+        if found is None:
+            return None
+        alternatives.append((bool(found[1]), _PLACE.findall(found[2]), bool(found[3])))
+        at, more = found.end(), bool(found[4])
+    if sum(len(places) for _, places, _ in alternatives) > MAX_PLACES:
+        return None
+    try:
+        return AsciiPattern(
+            (opens, map(_ascii_matches, places), closes) for opens, places, closes in alternatives
+        )
+    except ToolFailure:
+        return None
+
+
+@lru_cache(maxsize=1024)
+def _ascii_matches(place: str) -> bytes:
+    if place.isascii() and place.isalnum():
+        return (place.lower() + place.upper()).encode()
+    return "".join(_compiled(place).findall(_ASCII)).encode()
+
+
+def _compiled(pattern: str) -> re.Pattern[str]:
+    try:
+        return re.compile(pattern, re.IGNORECASE)
+    except (re.error, RecursionError, ValueError) as error:
+        raise ToolFailure(str(error)) from None
+
+
+class _TimedSearch:
+    """Runs on the `regex` package, which releases the GIL and takes a time limit."""
+
+    def __init__(self, pattern: str) -> None:
+        import regex
+
+        if _unrolled_size(pattern) > limits.MAX_PATTERN_REPEATS:
+            raise ToolFailure(f"the pattern repeats more than {limits.MAX_PATTERN_REPEATS:,} times")
+        try:
+            flags = regex.IGNORECASE | regex.VERSION0
+            self._search = regex.compile(
+                _TOKEN.sub(_as_re_reads_it, pattern), flags, cache_pattern=False
+            ).search
+        except (regex.error, RecursionError, ValueError) as error:
+            raise ToolFailure(str(error)) from None
+        self._seconds_left = limits.PATTERN_SECONDS
+
+    def __call__(self, texts: list[str]) -> list[Any]:
+        self._seconds_left += (sum(map(len, texts)) + 20 * len(texts)) * limits.PATTERN_SECONDS_PER_CHARACTER
+        # This thread's own time is counted, so that a busy machine does not change a reply.
+        deadline = time.thread_time() + self._seconds_left
+        found = [self._find(text, deadline) for text in texts]
+        self._seconds_left = deadline - time.thread_time()
+        return found
+
+    def _find(self, text: str, deadline: float) -> Any:
+        # The first try keeps the GIL: handing it over costs more than most searches.
+        timeout, concurrent = 0.005, False
+        while (left := deadline - time.thread_time()) > 0:
+            try:
+                return self._search(text, concurrent=concurrent, timeout=timeout)
+            except TimeoutError:
+                timeout, concurrent = max(left, timeout), True
+            except MemoryError:
+                break
+        raise ToolFailure("the pattern takes too long on this column; use a simpler one")
+
+
+def _unrolled_size(pattern: str) -> int:
+    """An upper bound: `regex` writes out each counted repeat when it compiles."""
+    of_groups, of_letters, verbose = 1, len(pattern), _VERBOSE_FLAG.search(pattern)
+    for group, digits in _COUNTED_REPEAT.findall(pattern):
+        count = int(digits.lstrip("0")[:12] or 1)
+        # In a verbose pattern, white space and comments can hide what a count applies to.
+        if group or verbose:
+            of_groups *= count
+        else:
+            of_letters += count
+    return of_groups * of_letters
+
+
+def _as_re_reads_it(token: re.Match[str]) -> str:
+    """Disarm syntax that only `regex` has: POSIX classes and fuzzy matching."""
+    text = token[0]
+    if text[0] == "[":
+        return "[" + re.sub(r"(\\.)|\[", lambda inner: inner[1] or r"\[", text[1:], flags=re.DOTALL)
+    return r"\{" if text == "{" else text
