@@ -41,7 +41,10 @@ class Listing:
 
     def _tool(self, name: str, signature: Signature) -> Tool:
         return Tool(
-            name, self._wording.description(name), self._wording.described(signature.schema()), "chaining"
+            name,
+            self._wording.description(name),
+            self._wording.described(signature.schema(), name),
+            "chaining",
         )
 
     def _getter_tool(self, column: str, dtype: str) -> Tool:

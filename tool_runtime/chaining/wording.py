@@ -74,7 +74,7 @@ class OwnWording:
     def getter_description(self, column: str, dtype: str) -> str:
         return f"List every value of a table's column {column} ({dtype})."
 
-    def described(self, schema: dict[str, Any]) -> dict[str, Any]:
+    def described(self, schema: dict[str, Any], tool: str = "") -> dict[str, Any]:
         properties = {
             name: each | {"description": _PARAMETERS[name]}
             if name in _PARAMETERS and "const" not in each

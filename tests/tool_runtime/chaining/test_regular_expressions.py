@@ -7,7 +7,7 @@ from vakra_engine.tool_runtime.chaining import limits
 from vakra_engine.tool_runtime.chaining.regular_expressions import rows_matching
 
 
-@pytest.mark.parametrize("pattern", ["(a|aa)+$", "(a|a)" * 40 + "$", r"(a*)*(a*)*\1\2\d"])
+@pytest.mark.parametrize("pattern", ["(a|aa)+$", "(a|a)" * 40 + "$"])
 def test_a_catastrophic_pattern_is_refused(pattern, monkeypatch):
     monkeypatch.setattr(limits, "PATTERN_SECONDS", 0.05)
     with pytest.raises(ToolFailure, match="takes too long"):

@@ -5,7 +5,9 @@ import pytest
 
 from tests.support.chains import DOMAIN
 from vakra_engine.data.rules import CORRECTED, OFFICIAL
+from vakra_engine.data.upstream import find_upstream
 from vakra_engine.tool_runtime.chaining import ChainingTools, limits
+from vakra_engine.tool_runtime.chaining.definitions import CONDITIONS
 
 
 def keep(handle, value, condition="equal_to", key="name"):
@@ -129,3 +131,16 @@ async def test_cheap_calls_stay_on_the_loop_and_open_ended_ones_leave_it(open_se
     assert len((await session.acall(*keep(start, "(A|B)+", "contains"))).value) == 2
     await session.acall("get_data", {"tool_universe_id": "cells:selection"})
     assert [thread == threading.get_ident() for thread in threads] == [True, False, False]
+
+
+@pytest.mark.upstream
+def test_descriptions_come_from_the_users_copy_of_upstream(awkward, upstream_dir):
+    start = awkward.universes["covered:selection"]
+    sources = (ChainingTools(awkward, OFFICIAL, copy) for copy in (None, find_upstream(upstream_dir)))
+    own, theirs = ({tool.name: tool for tool in each.session(DOMAIN, start).tools} for each in sources)
+    assert list(own) == list(theirs)
+    assert all(own[name].description != theirs[name].description for name in own)
+    conditions = [
+        theirs[f"select_data_{each}"].input_schema["properties"]["condition"] for each in CONDITIONS
+    ]
+    assert len({each["description"] for each in conditions}) == len(CONDITIONS)
