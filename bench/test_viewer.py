@@ -9,6 +9,7 @@ import pytest
 
 from bench.measure import figure, size
 from tests.support.stored_runs import result, store_run, varied_results
+from tests.support.suites import write_chaining_suite
 from tests.support.viewer import viewing
 from vakra_engine.store.records import Step
 from vakra_engine.viewer.query import task_state, url
@@ -25,6 +26,7 @@ PAGES = {
     "trajectory": url("/trajectory", TASK, run="one"),
     "5 MB result": "/trajectory?run=huge&capability=2&domain=books&uuid=0",
     "compare": "/compare?baseline=one&run=other",
+    "explorer": "/explorer?tool=filter_data",
     "flipped task": url("/compare/task", TASK, baseline="one", run="other"),
 }
 
@@ -41,8 +43,8 @@ def runs(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def viewer(runs):
-    with viewing(runs) as started:
+def viewer(runs, tmp_path_factory):
+    with viewing(runs, "--suite", write_chaining_suite(tmp_path_factory.mktemp("suite"))) as started:
         yield started
 
 

@@ -197,6 +197,6 @@ def _left_out(sides: Sequence[Side], differences: Sequence[Difference]) -> Itera
 def _caveats(side: Side) -> Iterator[str]:
     if progress := identity.progress_warning(side.info, sum(side.outcomes.values())):
         yield f"{side.folder}: {progress}"
-    errors, undecided = side.outcomes["error"], side.outcomes["undecided"]
-    if errors or undecided:
-        yield f"{side.folder}: {counted(errors, 'error')} and {undecided:,} undecided count as not passed."
+    open_ended = {"error": side.outcomes["error"], "undecided task": side.outcomes["undecided"]}
+    if counts := [counted(count, noun) for noun, count in open_ended.items() if count]:
+        yield f"{side.folder} has {' and '.join(counts)}, counted as not passed."

@@ -26,7 +26,7 @@ def fault_report(
     struck = recovered = calls = wasted = partial = unapproved = 0
     for trajectory in reader.trajectories():
         found = tally(trajectory.steps)
-        answered = trajectory.ending == "answered"
+        answered = trajectory.ending == "answered" and bool(trajectory.answer.strip())
         struck += found.struck
         recovered += found.recovered
         calls += len(trajectory.steps)

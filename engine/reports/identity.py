@@ -1,5 +1,7 @@
 """How a run is named, and what a reader must know before trusting its score."""
 
+from pathlib import PureWindowsPath
+
 from vakra_engine.reports.wording import counted
 from vakra_engine.store.info import RunInfo
 
@@ -11,13 +13,19 @@ def title_of(info: RunInfo) -> str:
     if what := BASELINES.get(info.agent):
         title += f" ({what})" if info.agent in info.label else f" ({info.agent}: {what})"
     if info.faults and info.faults not in info.label:
-        title += f" with faults: {info.faults}"
+        title += f" with faults: {info.faults.replace(',', ', ')}"
     return title
 
 
 def rules_of(info: RunInfo) -> str:
     """The rules that gave the verdicts."""
     return info.scored_under or info.rules
+
+
+def suite_name(root: str) -> str:
+    """Its folder's name, with the parent's where that alone says nothing."""
+    parts = PureWindowsPath(root).parts  # which splits at either kind of slash
+    return "/".join(parts[-2:] if parts[-1:] == ("suite",) and len(parts) > 2 else parts[-1:])
 
 
 def progress_warning(info: RunInfo, stored: int) -> str | None:

@@ -12,7 +12,7 @@ from vakra_engine.reports.identity import rules_of
 from vakra_engine.store.reader import RunReader
 from vakra_engine.store.records import Trajectory, Verdict
 
-_STAGES = {"answer": "answer", "exactmatch": "match", "groundedness": "grounding"}
+_STAGES = {"exactmatch": "match", "answer": "answer", "groundedness": "grounding"}
 _CHECK_SCORES = {"pass": 1.0, "fail": 0.0}
 
 

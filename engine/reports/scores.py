@@ -109,7 +109,7 @@ def reliability(groups: Sequence[TaskGroup]) -> Reliability | None:
 
 def _split(groups: Iterable[TaskGroup], *fields: str) -> dict[Any, list[TaskGroup]]:
     """Groups by the value of their fields, in order, without those to which it does not apply."""
-    parts = defaultdict(list)
+    parts: dict[Any, list[TaskGroup]] = defaultdict(list)
     value_of = attrgetter(*fields)
     for group in groups:
         parts[value_of(group)].append(group)

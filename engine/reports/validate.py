@@ -108,7 +108,7 @@ def _check(file: _File, suite: Suite | None) -> CheckedFile:
         if len(problems) >= MAX_PROBLEMS:
             break
         problems += (f"Record {index}: {problem}." for problem in _add_record(item, file.name.stem, records))
-    warnings = []
+    warnings: list[str] = []
     if suite is not None and not problems:
         problems, warnings = _check_against(suite, file.name, records)
     return CheckedFile(str(file.name), len(items), tuple(problems[:MAX_PROBLEMS]), tuple(warnings))

@@ -63,6 +63,8 @@ def dollars(cost: float | None) -> str:
 
 
 def seconds(duration: float) -> str:
+    if duration < 0.001:
+        return "<1 ms"
     return f"{duration * 1000:.0f} ms" if duration < 1 else f"{duration:,.1f} s"
 
 

@@ -111,7 +111,7 @@ def task_groups(reader: RunReader, shared_with: RunReader | None = None) -> list
         counts = Counter((kind_of[task], outcomes[task]) for task in wanted)
     fields = msgspec.json.decode(f"[{','.join(kind for kind, _ in counts)}]")
     return [
-        TaskGroup(*values, *_verdict_counts(trials), count)
+        TaskGroup(*values, *_verdict_counts(trials, count))
         for values, ((_, trials), count) in zip(fields, counts.items(), strict=True)
     ]
 
@@ -166,7 +166,9 @@ def totals(reader: RunReader) -> Totals:
 
 def durations(reader: RunReader) -> list[float]:
     """Of the trajectories that were played, shortest first."""
-    query = "SELECT json_group_array(duration_s) FROM results WHERE ending NOT IN ('missing', 'not_run')"
+    # Imported predictions state their own durations, which need not be finite.
+    query = """SELECT json_group_array(duration_s) FROM results
+        WHERE ending NOT IN ('missing', 'not_run') AND duration_s BETWEEN 0 AND 1e12"""
     return sorted(msgspec.json.decode(reader.connection.execute(query).fetchone()[0], type=list[float]))
 
 
@@ -227,8 +229,8 @@ def _columns(reader: RunReader, *expressions: str, source: str = "results NOT IN
 
 
 @lru_cache(maxsize=1024)
-def _verdict_counts(initials: str) -> tuple[int, int, int, int]:
-    return len(initials), initials.count("p"), initials.count("u"), initials.count("e")
+def _verdict_counts(initials: str, tasks: int) -> tuple[int, ...]:
+    return len(initials), initials.count("p"), initials.count("u"), initials.count("e"), tasks
 
 
 def _joined(tasks: list[TaskId], marks: list[str]) -> dict[TaskId, str]:

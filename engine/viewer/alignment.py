@@ -55,7 +55,9 @@ def compared_arguments(step: Step, other: Step | None = None) -> list[Argument]:
             shortened(as_json(mine[name]), MAX_CELL) if name in mine else None,
             name not in mine or name not in theirs or not _agree(name, mine[name], theirs[name]),
         )
-        for name in list(mine | theirs)[:MAX_ARGUMENTS]
+        for name in sorted(mine | theirs, key=lambda name: (name not in HANDLE_ARGUMENTS, name))[
+            :MAX_ARGUMENTS
+        ]
     ]
 
 

@@ -127,20 +127,17 @@ def open_trajectory(site: Site, query: Query) -> str:
 
 def _place(site: Site, query: Query) -> tuple[Place, Suite]:
     """With `choosing`, a choice that does not fit the one before it gives way to the first that does."""
-    sources = site.suites.sources()
 
     def pick(name: str, choices: Sequence[str]) -> str:
-        asked = query.get(name)
+        asked = query.get(name, "")
         if asked in choices:
             return asked
         if choices and (not asked or query.get("choosing")):
             return choices[0]
-        raise NotFound(
-            f"There is no {name} '{asked or ''}' here.", "Open the explorer from the top of the page."
-        )
+        raise NotFound(f"There is no {name} '{asked}' here.", "Open the explorer from the top of the page.")
 
-    suite_name = pick("suite", list(sources))
-    suite = site.suites.toolbox(sources[suite_name]).suite
+    suite_name = pick("suite", list(site.suites.sources()))
+    suite = site.suites.toolbox(suite_name).suite
     capability_id = int(pick("capability", [str(found) for found in suite.capabilities()]))
     domain = pick("domain", suite.domains(capability_id))
     task = None
@@ -151,7 +148,7 @@ def _place(site: Site, query: Query) -> tuple[Place, Suite]:
 
 
 def _session(site: Site, place: Place) -> ToolSession:
-    toolbox = site.suites.toolbox(site.suites.sources()[place.suite_name])
+    toolbox = site.suites.toolbox(place.suite_name)
     return toolbox.session(place.capability_id, place.domain, place.task.start if place.task else None)
 
 

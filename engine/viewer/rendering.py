@@ -1,7 +1,7 @@
 """Fills the templates. Everything is escaped: suites and models write most of what is shown."""
 
 from collections.abc import Iterable
-from pathlib import Path, PureWindowsPath
+from pathlib import Path
 from typing import Any
 
 import jinja2
@@ -44,7 +44,8 @@ _templates.filters |= {
     "thousands": "{:,}".format,
     "width": "{:.2%}".format,
     "shortened": results.shortened,
-    "folder_name": lambda path: PureWindowsPath(path).name,  # it splits at either kind of slash
+    "folder_name": lambda path: Path(path).name,
+    "suite_name": identity.suite_name,
 }
 _templates.globals |= {
     "CAPABILITIES": CAPABILITIES,

@@ -3,8 +3,6 @@
 from pathlib import Path
 from typing import NamedTuple
 
-from markupsafe import Markup
-
 from vakra_engine.data.files import replace_atomically
 from vakra_engine.reports.records import CauseCount, Report
 from vakra_engine.store import queries
@@ -26,7 +24,7 @@ class Failure(NamedTuple):
 def write_html(report: Report, path: Path) -> None:
     with RunReader(Path(report.run)) as reader:
         failures = [(cause, _failures(reader, cause, limit)) for cause, limit in _allowances(report)]
-    style = Markup("\n".join((STATIC / name).read_text("utf-8") for name in STYLE_SHEETS))
+    style = "\n".join((STATIC / name).read_text("utf-8") for name in STYLE_SHEETS)
     page = render("standalone", report=report, failures=failures, style=style)
     with replace_atomically(path) as partial:
         partial.write_text(page, "utf-8")

@@ -8,6 +8,7 @@ from vakra_engine.data.errors import VakraError
 from vakra_engine.data.rules import CORRECTED
 from vakra_engine.data.suite import Suite, default_suite_root
 from vakra_engine.data.upstream import Upstream, find_upstream
+from vakra_engine.reports.identity import suite_name
 from vakra_engine.store.info import RunInfo
 from vakra_engine.tool_runtime.toolbox import Toolbox
 from vakra_engine.viewer.library import Library
@@ -34,7 +35,9 @@ class Suites:
         named: dict[str, Source] = {}
         for source in dict.fromkeys([self._given, *of_runs]):
             if source.root.is_dir():
-                name = source.root.name + ("" if source.split == "train" else f" ({source.split})")
+                name = suite_name(str(source.root)) + (
+                    "" if source.split == "train" else f" ({source.split})"
+                )
                 named[f"{name} #{len(named) + 1}" if name in named else name] = source
         return named
 
@@ -48,7 +51,8 @@ class Suites:
             "Start the viewer with --suite and its new place.",
         )
 
-    def toolbox(self, source: Source) -> Toolbox:
+    def toolbox(self, name: str) -> Toolbox:
+        source = self.sources()[name]
         with self._lock:
             if source not in self._toolboxes:
                 self._toolboxes[source] = Toolbox(Suite(*source), CORRECTED)

@@ -2,6 +2,8 @@
 
 from typing import NamedTuple
 
+from vakra_engine.data.errors import VakraError
+from vakra_engine.data.records import Task
 from vakra_engine.store import queries
 from vakra_engine.store.reader import RunReader
 from vakra_engine.store.records import Outcome, Trajectory, Verdict
@@ -56,8 +58,24 @@ def trajectory(site: Site, query: Query) -> str:
     pairs = played.beside_gold()
     shown = pages(query, CALLS_ON_A_PAGE, len(pairs), played.row_of_failure(pairs) // CALLS_ON_A_PAGE + 1)
     return render(
-        "trajectory", run=run, query=query, played=played, trials=trials, pairs=pairs[shown.rows], pages=shown
+        "trajectory",
+        run=run,
+        query=query,
+        played=played,
+        trials=trials,
+        dialogue=_dialogue(site, run, played.trajectory) if query.get("dialogue") else None,
+        pairs=pairs[shown.rows],
+        pages=shown,
     )
+
+
+def _dialogue(site: Site, run: Run, trajectory: Trajectory) -> Task | str:
+    """The task with its history and policy, which only the suite holds; or why it cannot be had."""
+    try:
+        task = site.suites.toolbox(site.suites.name_of(run.info)).suite.task(trajectory.key)
+    except VakraError as problem:
+        return str(problem)
+    return task if task.query == trajectory.query else "The suite's question has changed since this run."
 
 
 def whole_response(site: Site, query: Query) -> str:

@@ -1,6 +1,7 @@
 """Starts `vakra view` in its own process, and makes plain requests to it."""
 
 import http.client
+import os
 import re
 import subprocess
 from contextlib import closing, contextmanager
@@ -33,7 +34,8 @@ class Viewer(NamedTuple):
 @contextmanager
 def viewing(*arguments):
     command = [*VAKRA, "view", *map(str, arguments), "--port", "0", "--no-open"]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
+    without_pulled_suite = {**os.environ, "VAKRA_SUITE": os.devnull}
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=without_pulled_suite) as process:
         try:
             announced = re.search(r"http://127\.0\.0\.1:(\d+)/", process.stdout.readline())
             assert announced, "the viewer did not start"

@@ -97,7 +97,7 @@ addEventListener("DOMContentLoaded", () => {
   setTimeout(poll, POLL_MS);
   const slowPart = document.querySelector("a[data-deferred]");
   if (slowPart) {
-    history.replaceState(null, "", slowPart.href);
+    history.replaceState(null, "", slowPart.href + location.hash);
     refresh(slowPart.href);
   }
 });

@@ -16,8 +16,8 @@ CUT = Step("count", {}, fault=Partial.name)
 def faulty(tmp_path):
     results = [
         result("retried", steps=(CUT, Step("count", {}))),
-        result("made do", "fail", steps=(CUT,)),
-        result("insisted", "fail", steps=(BLOCKED, BLOCKED, BLOCKED)),
+        result("made do", "fail", steps=(CUT,), answer="2"),
+        result("insisted", "fail", steps=(BLOCKED, BLOCKED, BLOCKED), answer="7"),
         result("never answered", "fail", steps=(CUT,), ending="step_limit"),
     ]
     return store_run(tmp_path / "faulty", results, faults="approval,partial", settings={"top_k_tools": 8})

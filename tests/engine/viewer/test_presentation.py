@@ -36,9 +36,9 @@ def test_arguments_differ_by_value_or_absence_but_not_by_handle():
     mine = Step("f", {"data_label": "kept_2", "same": 1, "value": "a", "extra": 0})
     gold = Step("f", {"data_label": "kept_1", "same": 1.0, "value": "A", "omitted": 0})
     assert [found.name for found in compared_arguments(mine, gold) if found.differs] == [
-        "value",
         "extra",
         "omitted",
+        "value",
     ]
 
 

@@ -6,6 +6,7 @@ import pytest
 
 from tests.support.command import vakra
 from tests.support.stored_runs import result, store_run
+from tests.support.suites import DOMAIN, input_record, write_records
 from tests.support.viewer import viewing
 from vakra_engine.store.records import Evidence, Step
 from vakra_engine.viewer.query import url
@@ -112,6 +113,22 @@ def test_a_long_trajectory_opens_at_the_page_of_its_failure(viewer, runs):
     store_run(runs / "long", [result(0, "fail", steps=steps, verdict={"evidence": Evidence("Wrong.", 333)})])
     page = viewer.get("/trajectory?run=long&capability=2&domain=books&uuid=0").text
     assert "call_333" in page and 'id="failure"' in page and "call_100" not in page
+
+
+def test_a_dialogues_earlier_turns_and_policy_come_from_its_suite(viewer, runs):
+    turns = [
+        {"turn_id": 0, "query": "Longest boat?", "answer": "Gannet"},
+        {"turn_id": 1, "query": "Its port?"},
+    ]
+    record = input_record("0", dialogue={"turns": turns}, additional_instructions="No retrievers.")
+    write_records(runs.parent / "talks", 4, "input", [record])
+    talk = result(0, capability=4, domain=DOMAIN, query="Its port?")
+    store_run(runs / "talk", [talk], suite=str(runs.parent / "talks"))
+    store_run(runs / "talk-moved", [talk], suite=str(runs.parent / "moved"))
+    state = {"capability": 4, "domain": DOMAIN, "uuid": 0, "dialogue": 1}
+    page = viewer.get(url("/trajectory", state, run="talk")).text
+    assert "Gannet" in page and "No retrievers." in page
+    assert "cannot be shown" in viewer.get(url("/trajectory", state, run="talk-moved")).text
 
 
 def test_a_missing_folder_and_a_busy_port_each_give_one_message(viewer, runs):
