@@ -3,14 +3,10 @@
 import dataclasses
 from typing import TYPE_CHECKING, Annotated, Any
 
-import typer
+from typer import Option
 
 if TYPE_CHECKING:
     from vakra_engine.models.settings import ModelSettings
-
-
-def _flag(text: str, *names: str, metavar: str | None = None) -> Any:
-    return typer.Option(*names, help=text, metavar=metavar, show_default=False)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -19,34 +15,54 @@ class ModelFlags:
 
     provider: Annotated[
         str | None,
-        _flag("ollama (default), openai, anthropic, watsonx, litellm, or any provider that LiteLLM knows."),
+        Option(
+            metavar="NAME",
+            help="ollama, openai, anthropic, watsonx, litellm or any of LiteLLM's. [default: ollama]",
+        ),
     ] = None
-    model: Annotated[str | None, _flag("The model's name at the provider.")] = None
+    model: Annotated[str | None, Option(metavar="NAME", help="The model's name at the provider.")] = None
     base_url: Annotated[
         list[str] | None,
-        _flag("The server's address. Repeat it for several servers of one model.", metavar="URL"),
+        Option(metavar="URL", help="The server's address; repeat for several servers of one model."),
     ] = None
-    temperature: Annotated[float | None, _flag("Sampling temperature (default 0).")] = None
-    context_size: Annotated[int | None, _flag("Context in tokens (Ollama's default: 65536).")] = None
-    max_output_tokens: Annotated[int | None, _flag("The most tokens in one reply.")] = None
-    reasoning: Annotated[str | None, _flag("off, on, low, medium or high.", metavar="LEVEL")] = None
-    model_seed: Annotated[int | None, _flag("Sampling seed. Each trial adds its number.")] = None
+    temperature: Annotated[float | None, Option(metavar="T", help="Sampling temperature. [default: 0]")] = (
+        None
+    )
+    context_size: Annotated[
+        int | None, Option(metavar="TOKENS", help="The model's context. [default: 65536 for Ollama]")
+    ] = None
+    max_output_tokens: Annotated[int | None, Option(metavar="TOKENS", help="The most in one reply.")] = None
+    reasoning: Annotated[str | None, Option(metavar="LEVEL", help="off, on, low, medium or high.")] = None
+    model_seed: Annotated[
+        int | None, Option(metavar="N", help="Sampling seed. Each trial adds its number.")
+    ] = None
     recover_text_calls: Annotated[
-        bool, _flag("Run tool calls that the model writes as text.", "--recover-text-calls")
+        bool, Option("--recover-text-calls", help="Run tool calls that the model writes as text.")
     ] = False
-    no_cache: Annotated[bool, _flag("Neither read nor write the reply cache.", "--no-cache")] = False
+    no_cache: Annotated[bool, Option("--no-cache", help="Neither read nor write the reply cache.")] = False
     key_variable: Annotated[
-        str | None, _flag("The environment variable that holds the key.", metavar="NAME")
+        str | None, Option(metavar="NAME", help="The environment variable that holds the key.")
     ] = None
-    concurrency: Annotated[int | None, _flag("How many at once (default: adapts to the server).")] = None
-    requests_per_minute: Annotated[float | None, _flag("Stay under this request rate.")] = None
-    tokens_per_minute: Annotated[float | None, _flag("Stay under this token rate.")] = None
+    concurrency: Annotated[
+        int | None, Option(metavar="N", help="The most tasks at once. [default: adapts to the server]")
+    ] = None
+    requests_per_minute: Annotated[
+        float | None, Option(metavar="N", help="Stay under this request rate.")
+    ] = None
+    tokens_per_minute: Annotated[float | None, Option(metavar="N", help="Stay under this token rate.")] = None
     request_timeout: Annotated[
-        float | None, _flag("Ask again after this long (default: adapts).", metavar="SECONDS")
+        float | None,
+        Option(metavar="SECONDS", help="Ask again after this long. [default: adapts to the server]"),
     ] = None
-    retries: Annotated[int | None, _flag("Retries of a request that the server fails (default 14).")] = None
-    input_price: Annotated[float | None, _flag("US dollars for a million input tokens.")] = None
-    output_price: Annotated[float | None, _flag("US dollars for a million output tokens.")] = None
+    retries: Annotated[
+        int | None, Option(metavar="N", help="Retries of a request that the server fails. [default: 14]")
+    ] = None
+    input_price: Annotated[
+        float | None, Option(metavar="USD", help="The price of a million input tokens.")
+    ] = None
+    output_price: Annotated[
+        float | None, Option(metavar="USD", help="The price of a million output tokens.")
+    ] = None
 
     @property
     def chosen(self) -> bool:

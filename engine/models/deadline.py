@@ -1,6 +1,8 @@
 """A task's time limit, which stands still while the task waits its turn."""
 
+import asyncio
 import math
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from types import TracebackType
@@ -18,6 +20,8 @@ class Deadline:
         self._used = 0.0
         self._running_since = 0.0
         self._pauses = 1
+        self._timer: asyncio.TimerHandle | None = None
+        self._next_check = math.inf
 
     def __enter__(self) -> Self:
         self._scope.__enter__()
@@ -28,6 +32,7 @@ class Deadline:
         self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
     ) -> bool:
         self.pause()
+        self._stop_timer()
         return self._scope.__exit__(kind, error, traceback)
 
     @property
@@ -36,7 +41,7 @@ class Deadline:
 
     @property
     def elapsed_s(self) -> float:
-        return self._used + (0.0 if self._pauses else anyio.current_time() - self._running_since)
+        return self._used + (0.0 if self._pauses else time.monotonic() - self._running_since)
 
     @property
     def remaining_s(self) -> float:
@@ -45,15 +50,31 @@ class Deadline:
     def pause(self) -> None:
         self._used = self.elapsed_s
         self._pauses += 1
-        self._scope.deadline = math.inf
 
     def resume(self, charge_s: float = 0.0) -> None:
         """End a pause, of which `charge_s` was the task's own time after all."""
         self._used += charge_s
         self._pauses -= 1
         if not self._pauses:
-            self._running_since = anyio.current_time()
-            self._scope.deadline = self._running_since + self._seconds - self._used
+            self._running_since = time.monotonic()
+            if self._running_since + self._seconds - self._used < self._next_check:
+                self._check()
+
+    def _check(self) -> None:
+        """Pauses only put the end off, so one timer that looks again is cheaper than moving it each time."""
+        self._stop_timer()
+        if self._pauses:
+            return
+        if (left := self.remaining_s) <= 0:
+            self._scope.cancel()
+        else:
+            self._next_check = time.monotonic() + left
+            self._timer = asyncio.get_running_loop().call_later(max(left, 0.001), self._check)
+
+    def _stop_timer(self) -> None:
+        self._next_check = math.inf
+        if self._timer:
+            self._timer.cancel()
 
     @contextmanager
     def paused(self) -> Iterator[None]:

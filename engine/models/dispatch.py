@@ -155,7 +155,7 @@ class Dispatcher:
             self._count(request, Completion(None))
             problem = f"The server's reply went past the limit of {MAX_REPLY_BYTES // 2**20} MiB."
             raise self._failure(request, "server_error", problem) from None
-        return self._judge(request, endpoint, response, patience.sent)
+        return self._judge(request, endpoint, response, patience)
 
     async def _wait_until_ready(self, request: Request, endpoint: Endpoint) -> None:
         self._check_usable()
@@ -180,9 +180,9 @@ class Dispatcher:
         raise self._failure(request, "timeout", f"The task ran out of time waiting for the model: {words}.")
 
     def _judge(
-        self, request: Request, endpoint: Endpoint, response: Response, sent: float
+        self, request: Request, endpoint: Endpoint, response: Response, patience: Patience
     ) -> Answer | Setback:
-        now = time.monotonic()
+        sent, now = patience.sent, time.monotonic()
         body = self._scrubber.reply(response.body)
         raw = body.decode(errors="replace")
         completion = self._completion(body) if response.status == 200 else None
@@ -208,7 +208,7 @@ class Dispatcher:
             raise self._failure(request, "server_error", f"The server refused the request ({words}).", raw)
         self._honour_pause(endpoint, response.retry_after_s, words)
         if kind == "busy":
-            endpoint.limit.rejected(sent, now, endpoint.active, response.retry_after_s or 0.0)
+            endpoint.limit.rejected(sent, now, patience.in_flight, response.retry_after_s or 0.0)
             return Setback("busy", words, raw, response.retry_after_s is not None)
         if response.retry_after_s is None:
             self.pool.failed(endpoint)

@@ -110,7 +110,8 @@ class HttpClient:
 async def _read_limited(stream: aiohttp.StreamReader) -> bytes:
     chunks: list[bytes] = []
     size = 0
-    while chunk := await stream.readany():
+    while not stream.at_eof():
+        chunk = await stream.readany()
         size += len(chunk)
         if size > MAX_REPLY_BYTES:
             raise Oversized

@@ -39,9 +39,8 @@ class AdaptiveLimit:
             self._set(self._adjusted(now), now)
 
     def rejected(self, sent: float, now: float, in_flight: int, pause_s: float) -> None:
-        """The server turned a request away. `in_flight` includes it."""
+        """The server turned a request away. `in_flight` is as it was sent, and includes it."""
         if self._wall.is_real(sent, now, self.value):
-            # What the server still holds is what it accepts.
             self._cut(min(self.value, max(in_flight - 1, self.value // 2)), now, pause_s)
         elif self._wall.remove():
             self._opening = True

@@ -20,6 +20,7 @@ class Patience:
         self, pool: Pool, endpoint: Endpoint, request_timeout_s: float | None, budget_s: float, hangs: int
     ) -> None:
         self.sent = 0.0
+        self.in_flight = endpoint.active  # as it is sent
         self.hung = False
         self._overdue = False
         self._pool = pool

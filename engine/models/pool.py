@@ -44,10 +44,13 @@ class Endpoint:
         """A wait far longer than for any reply so far."""
         return 10 * self._slowest_s if self._replies >= _REPLIES_TO_JUDGE_BY else math.inf
 
+    def is_free(self, now: float) -> bool:
+        return self.active < self.limit.value and self.paused_until <= now
+
     def kept_waiting(self, sent: float, now: float) -> bool:
-        """Whether the server was still answering earlier requests, late in this one's time."""
+        """Whether the server was still answering requests about as old as this one, late in its time."""
         other_sent, other_came = self._last_reply
-        return other_sent <= sent and other_came > (sent + now) / 2
+        return other_sent <= sent + (now - sent) / 4 and other_came > now - (now - sent) / 3
 
 
 class Pool:
@@ -111,12 +114,10 @@ class Pool:
         if self._in_flight >= self._most:
             return None
         now = time.monotonic()
-        free = [
-            each for each in self.endpoints if each.active < each.limit.value and each.paused_until <= now
-        ]
-        if not free:
-            return None
-        if preferred is None or preferred not in free:
+        if not (preferred and preferred.is_free(now)):
+            free = [each for each in self.endpoints if each.is_free(now)]
+            if not free:
+                return None
             preferred = min(free, key=lambda each: each.active / each.limit.value)
         preferred.in_flight += 1
         self._in_flight += 1

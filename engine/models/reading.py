@@ -11,7 +11,6 @@ from vakra_engine.models.tool_block import ToolBlock, safe_name
 from vakra_engine.models.wire import mapping
 
 _REASONING_TAG = re.compile(r"<(/?)(?:think|thinking|reasoning|thought)>|\[(/?)THINK\]")
-_REASONING_FIELDS = ("thinking", "reasoning_content", "reasoning")
 _CONTROL_TOKEN = re.compile(
     r"<[|｜][^<>]{0,40}[|｜]>|</?(?:tool_call|s|end_of_turn)>|\[(?:TOOL_CALLS|ARGS)\]"
 )
@@ -40,8 +39,8 @@ class Reading:
         self.repairs: list[str] = []
         self.unclosed = False
         self.text_calls: tuple[ToolCall, ...] = ()
-        self.reasoning = next(
-            filter(None, (wire.text(message.get(field)) for field in _REASONING_FIELDS)), ""
+        self.reasoning = wire.text(
+            message.get("thinking") or message.get("reasoning_content") or message.get("reasoning")
         )
         self.text = self._without_reasoning(_content(message))
         listed = message.get("tool_calls") or message.get("function_call") or []
@@ -173,6 +172,8 @@ def _as_text(value: Any) -> str:
 
 
 def _extras(fields: dict[str, Any], known: frozenset[str]) -> dict[str, Any]:
+    if known.issuperset(fields):
+        return {}
     return {
         name: value
         for name, value in fields.items()

@@ -46,7 +46,7 @@ def too_deep(value: Any, levels: int = MAX_NESTING) -> bool:
         value = value.values()
     elif not isinstance(value, list):
         return False
-    return levels == 0 or any(too_deep(item, levels - 1) for item in value)
+    return levels == 0 or any(too_deep(item, levels - 1) for item in value if not isinstance(item, str))
 
 
 def mapping(value: Any) -> dict[str, Any]:
@@ -58,4 +58,4 @@ def text(value: Any) -> str:
 
 
 def count(value: Any) -> int:
-    return int(value) if isinstance(value, int | float) and 0 < value < 1e15 else 0
+    return int(value) if isinstance(value, (int, float)) and 0 < value < 1e15 else 0

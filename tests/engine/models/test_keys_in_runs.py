@@ -23,7 +23,7 @@ def test_no_key_reaches_a_store_cache_log_or_export(tmp_path, workers):
         flags = ["--suite", suite, "--provider", "openai", "--base-url", url, "--workers", workers]
         done = vakra("run", *flags, "--output", kept / "run", "--json", env=environment, expect=1)
     vakra("export", kept / "run", "--output", kept / "export", env=environment)
-    vakra("report", kept / "run", "--html", kept / "report.html", env=environment)
+    vakra("report", kept / "run", "--html", kept / "report.html", env=environment, expect=1)
     with RunReader(kept / "run") as run:  # decoded too, since the store may compress
         records = repr([run.info, *run.records()])
     files = b"".join(path.read_bytes() for path in kept.rglob("*") if path.is_file()).decode("latin-1")

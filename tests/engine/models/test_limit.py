@@ -29,7 +29,7 @@ def simulate(
         while in_flight < limit.value and now >= paused_until:
             in_flight += 1
             if rng.random() < noise or (rejects and working + len(queue) >= capacity):
-                heapq.heappush(events, (now + 0.01, next(order), now, None))
+                heapq.heappush(events, (now + 0.01, next(order), now, -in_flight))
             else:
                 queue.append(now)
         while queue and working < capacity:
@@ -40,8 +40,8 @@ def simulate(
         busy, now = busy + working * (later - now), later
         if sent is None:
             continue
-        if took is None:
-            limit.rejected(sent, now, in_flight, pause)
+        if took < 0:  # a refusal, which carries the number in flight when it was sent
+            limit.rejected(sent, now, -took, pause)
             rejected += 1
             paused_until = now + pause
             heapq.heappush(events, (paused_until, next(order), None, None))

@@ -60,11 +60,11 @@ async def test_waiting_for_the_one_slot_is_not_a_tasks_time(concurrency):
     used = []
 
     async def task(model):
-        with Deadline(0.6) as deadline:
+        with Deadline(1.5) as deadline:
             await start(model, deadline=deadline).reply()
             used.append(deadline.elapsed_s)
 
-    with ModelServer(Script(capacity=1, latency_s=0.05)) as server:
+    with ModelServer(Script(capacity=1, latency_s=0.1)) as server:
         async with (
             open_model(server.settings("ollama", concurrency=concurrency)) as model,
             anyio.create_task_group() as group,
@@ -72,7 +72,7 @@ async def test_waiting_for_the_one_slot_is_not_a_tasks_time(concurrency):
             for _ in range(24):
                 group.start_soon(task, model)
     assert len(used) == 24
-    assert sum(used) / 24 < 0.2
+    assert sum(used) / 24 < 0.4
 
 
 async def test_a_cold_model_loads_once_outside_any_deadline():
