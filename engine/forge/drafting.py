@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cache, partial
-from itertools import cycle, islice, pairwise, product
+from itertools import cycle, pairwise, product
 from random import Random
 
 from sqlglot import exp
@@ -38,6 +38,9 @@ CATALOG_SIZE = 130  # the mean of the published domains
 _PREVIEWED_VALUES = 3
 _WALK_LENGTHS = (2, 3, 2, 4, 3, 5)
 _TRIES = 8
+_PATIENCE = 24  # recipes that may fail in a row before the data counts as used up
+
+Recipe = Callable[[], tuple[Draft, object]]  # gives a draft, and what it means apart from its wording
 
 
 @contextmanager
@@ -137,18 +140,21 @@ class Drafter:
         self._meanings.add(meaning)
         self.drafts.append(draft)
 
-    def _fill(
-        self, capability: int, wanted: int, recipes: Sequence[Callable[[], tuple[Draft, object]]]
-    ) -> None:
+    def _fill(self, capability: int, wanted: int, recipes: Sequence[Recipe]) -> None:
         """Takes the recipes in turn. It drafts a few too many, since the proof rejects some."""
-        enough = wanted and wanted + wanted // 5 + 2
-        target = len(self.drafts) + enough
-        for recipe in islice(cycle(recipes), 2 * enough):
-            before = len(self.drafts)
-            for _ in range(_TRIES):
-                if before == len(self.drafts) < target:
-                    with counting(self.report.generated[capability]):
-                        self._keep(*recipe())
+        missing, fruitless, turns = wanted and wanted + wanted // 5 + 2, 0, cycle(recipes)
+        while missing and fruitless < _PATIENCE:
+            recipe = next(turns)
+            if any(self._attempt(capability, recipe) for _ in range(_TRIES)):
+                missing, fruitless = missing - 1, 0
+            else:
+                fruitless += 1
+
+    def _attempt(self, capability: int, recipe: Recipe) -> bool:
+        with counting(self.report.generated[capability]):
+            self._keep(*recipe())
+            return True
+        return False
 
     def _chain_draft(self, sampler: Sampler) -> tuple[Draft, object]:
         query = draw_query(sampler, CHAIN_ASKS, most_conditions=3)

@@ -89,6 +89,14 @@ def next_hop(sampler: Sampler, hops: Sequence[Hop], *, final: bool) -> Hop | Non
     used |= {(hop.query.entity.table, c.field) for hop in hops for c in hop.query.conditions}
     queries = queries_from(sampler, source, hops[-1].noun, hops[-1].value, final=final)
     fresh = [query for query in queries if (query.entity.table, query.field) not in used or not query.field]
+    if hops[-1].query.ask == "value":
+        # Nobody asks for the country of a customer's city where a customer has a country.
+        direct = {(field.table, field.columns, field.noun) for field in hops[-1].query.entity.fields}
+        fresh = [
+            q
+            for q in fresh
+            if q.ask != "value" or (q.subject.table, q.subject.columns, q.subject.noun) not in direct
+        ]
     if hops[-1].query.ask == "commonest":
         fresh = [query for query in fresh if query.ask not in ("count", "names")]
     for query in sampler.rng.sample(fresh, min(len(fresh), _TRIES_FOR_A_HOP)):
@@ -152,6 +160,6 @@ def walk_question(hops: Sequence[Hop], rng: Random) -> str:
         told, depth = describing(hop.query, phrase), depth + 1
     sentences.append(question(told, rng))
     if is_alike and last.query.ask not in _ONWARD_ASKS:
-        ending = "in the count" if last.query.ask == "count" else "itself"
+        ending = "in the count" if last.query.ask == "count" else "too"
         sentences.append(f"Include that {last.query.entity.noun} {ending}.")
     return " ".join(sentences)

@@ -5,7 +5,14 @@ from collections.abc import Sequence
 
 from vakra_engine.forge.questions.query import Condition, Query, Value
 from vakra_engine.forge.schema.records import Entity, Field
-from vakra_engine.forge.schema.vocabulary import EXTREMES, PEOPLE, PLACES, PREPOSITIONS, SUPERLATIVES
+from vakra_engine.forge.schema.vocabulary import (
+    EXTREMES,
+    PEOPLE,
+    PLACES,
+    PREPOSITIONS,
+    SUPERLATIVES,
+    UNCOUNTED,
+)
 from vakra_engine.forge.schema.words import plural, with_article
 
 _TAKES_THE = re.compile(r"United [\w ]+|[\w ]+ (Republic|Islands|Federation)|Netherlands|Philippines|USA?|UK")
@@ -52,6 +59,8 @@ def named(noun: str, field: Field, value: Value) -> str:
         return str(value)
     if noun in PLACES - {"country", "continent"}:
         return f"the {noun} of {value}"
+    if noun in UNCOUNTED:
+        return f'"{value}" {noun}'
     if noun == "person":
         return str(value)
     return f"the {noun} {value}" if len(field.columns) == 2 else f'the {noun} "{value}"'
@@ -90,7 +99,8 @@ def condition_phrase(condition: Condition) -> str:
     if condition.test == "either":
         other = named(field.noun, field, condition.values[1])
         shared = f"the {field.noun} of " if field.noun in PLACES else f"the {field.noun} "
-        group = f"either {group} or {other.removeprefix(shared)}".replace("either the", "the", 1)
+        first = group.removesuffix(f" {field.noun}") if field.noun in UNCOUNTED else group
+        group = f"{first} or {other.removeprefix(shared)}"
     return f"{preposition(field)} {group}".lstrip()
 
 

@@ -23,6 +23,7 @@ from vakra_engine.forge.reference import Reference, Rows
 from vakra_engine.forge.rejection import Rejected
 from vakra_engine.forge.schema.records import Entity, Field, Schema
 from vakra_engine.forge.schema.vocabulary import ADDITIVE
+from vakra_engine.forge.schema.words import singular
 
 MAX_LISTED = 8
 _LONGEST_LITERAL = 70
@@ -55,11 +56,17 @@ def fields_for(entity: Entity, ask: Ask) -> list[Field]:
                 or (ADDITIVE & set(field.noun.split()) and field.head != "total")
             ]
         case "average" | "gap" | "highest" | "lowest":
-            return [field for field in entity.fields if field.kind == "measure" and not field.path]
+            measures = [field for field in entity.fields if field.kind == "measure" and not field.path]
+            # A bare percentage or value means nothing apart from all that it was recorded for.
+            return [f for f in measures if entity.noun or (f.noun != "percentage" and f.head != "value")]
         case "most" | "least":
             return [field for field in entity.fields if field.ordered and entity.label]
         case "variety" | "commonest":
-            return [field for field in entity.fields if field.groups and entity.noun]
+            return [
+                field
+                for field in entity.fields
+                if field.groups and entity.noun and field.head == singular(field.head)
+            ]
         case _:
             return []
 

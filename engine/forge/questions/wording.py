@@ -9,6 +9,8 @@ from vakra_engine.forge.questions.phrases import Described, condition_phrase, co
 from vakra_engine.forge.questions.query import Query
 from vakra_engine.forge.schema.words import plural
 
+_SPREAD_ENDINGS = {"from": "do {} come from", "in": "are {} spread over", "for": "account for {}"}
+
 
 def question(query: Query, rng: Random) -> str:
     return rng.choice(_wordings(query))
@@ -44,7 +46,7 @@ def _lookup(query: Query) -> list[str]:
     field, thing = query.subject, phrases.thing(query)
     is_short = not isinstance(query.conditions[0].values[0], Described) or not thing.startswith("the ")
     preposition = phrases.preposition(field)
-    if preposition not in ("", "by"):
+    if preposition not in ("", "by") and (is_short or preposition != "for"):
         if field.many:
             return [f"Which {plural(field.noun)} is {thing} {preposition}?"]
         if is_short:
@@ -142,6 +144,9 @@ def _reading(query: Query) -> list[str]:
 def _spread(query: Query) -> list[str]:
     field, things = query.subject, group(query.entity, query.conditions)
     if query.ask == "variety":
+        things = things if query.conditions else f"the {plural(query.entity.noun)}"
+        if ending := _SPREAD_ENDINGS.get(phrases.preposition(field)):
+            return [f"How many different {plural(field.noun)} {ending.format(things)}?"]
         return [f"How many different {plural(field.noun)} are there among {things}?"]
     if field.kind == "name" and (phrases.preposition(field) or phrases.is_person(field)):
         return [f"Which {field.noun} has the most {things.partition(' ')[2]}?"]

@@ -96,7 +96,7 @@ def _noun(words: list[str], table: Table, kind: Kind) -> str:
     if len(words) > 1 and words[0] in ("number", "percentage") and words[1] != "of":
         words = [words[0], "of", *words[1:]]
     if kind == "date" and words[-1] in ("at", "on"):
-        words = [*words[:-1], "date"]
+        words = ["date", words[0]] if len(words) == 2 and words[0].endswith("ed") else [*words[:-1], "date"]
     elif kind in ("date", "year") and len(words) == 1 and words[0].endswith(("ed", "built", "born")):
         words = [kind, *words]
     elif kind == "measure" and len(words) == 1 and words[0] != singular(words[0]) and words[0] != "sales":

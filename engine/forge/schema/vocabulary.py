@@ -8,12 +8,13 @@ def _words(text: str) -> frozenset[str]:
 ABBREVIATIONS = dict(
     pair.replace("-", " ").split("=")
     for pair in _words("""
-        acct=account addr=address amt=amount avg=average cat=category cnt=count cust=customer dept=department
-        desc=description dest=destination dob=birth-date dt=date emp=employee fname=first-name
-        forename=first-name indep=independence lname=last-name loc=location lvl=level max=maximum mgr=manager
-        min=minimum nbr=number nm=name no=number num=number ord=order org=organisation pct=percentage
-        perc=percentage pop=population prod=product pubdate=publication-date qty=quantity rep=representative
-        surname=last-name tel=phone txn=transaction yr=year ytd=year~to~date zipcode=zip-code
+        acct=account addr=address amt=amount avg=average cat=category cnt=count create=creation
+        cust=customer dept=department desc=description dest=destination dob=birth-date dt=date emp=employee
+        fname=first-name forename=first-name indep=independence lname=last-name loc=location lvl=level
+        max=maximum mgr=manager min=minimum nbr=number nm=name no=number num=number ord=order
+        org=organisation pct=percentage perc=percentage pop=population prod=product pubdate=publication-date
+        qty=quantity rep=representative surname=last-name tel=phone txn=transaction yr=year ytd=year~to~date
+        zipcode=zip-code
     """)
 )
 ACRONYMS = _words("abv ean gdp gnp gpa ibu id isbn iso mpaa msrp sku url vat")
@@ -21,10 +22,10 @@ UNITS = _words("cm km kg mm ml m g lb lbs ft kw kwh mph usd eur gbp minutes seco
 
 KEYS = _words("id key code number ref uuid guid")
 SECRETS = _words("password passwd pwd secret token salt hash ssn iban pin cvv")
-BOOKKEEPING = _words("update updated modified rowguid html")
+BOOKKEEPING = _words("update updated modified rowguid html old")
 NOT_QUANTITIES = KEYS | _words(
     "zip postal postcode phone fax extension order line month day week quarter latitude longitude lat lon "
-    "lng status type flag version isbn ean capital"
+    "lng status type flag version isbn ean capital ordering position"
 )
 ADDITIVE = _words(
     "amount budget cost gross population profit quantity revenue sales spend total units hours tonnes"
@@ -33,6 +34,7 @@ PEOPLE = _words(
     "actor artist author captain coach creator designer director driver editor employee founder head hero "
     "keeper manager owner person representative supervisor teacher villain writer"
 )
+UNCOUNTED = _words("performance priority shipping soil weather")
 PLACES = _words("city town village state province county country continent")
 ADDRESSES = PLACES | _words("address location office site")
 PREPOSITIONS = {
@@ -41,7 +43,8 @@ PREPOSITIONS = {
         "in": "album category class department district division film genre league line movie region sport "
         "territory zone",
         "on": "island platform route",
-        "from": "brand brewery company manufacturer maker nursery publisher studio supplier vendor",
+        "from": "brand brewery company factory farm manufacturer maker nursery publisher shipyard studio "
+        "supplier vendor",
         "by": "artist author designer director writer",
         "for": "account client customer patient project",
         "at": "branch school shop store university warehouse",

@@ -8,9 +8,11 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import islice
 from pathlib import Path
+from statistics import median_high
 from typing import Any, NamedTuple
 
 from vakra_engine.data.errors import VakraError
+from vakra_engine.forge.schema.words import plain_words
 from vakra_engine.forge.sources import spelling
 from vakra_engine.forge.sources.spelling import DecimalMark
 
@@ -36,9 +38,13 @@ class _Row(NamedTuple):
     def filled(self) -> int:
         return sum(map(bool, self.cells))
 
+    @property
+    def extent(self) -> int:
+        return max(position for position, cell in enumerate(self.cells, start=1) if cell)
+
 
 def read_sheet(path: Path) -> Sheet:
-    text = spelling.read_any_encoding(path).replace("\ufeff", "").removesuffix("\x1a")
+    text = spelling.read_any_encoding(path)
     if hint := re.match(r'"?sep=(.)"?\n', text, re.I):
         delimiter, text = hint[1], text[hint.end() - 1 :]
     else:
@@ -48,6 +54,8 @@ def read_sheet(path: Path) -> Sheet:
         return Sheet([], [])
     header, *body = _without_footer(rows[_header_position(rows) :], path)
     body = [row for row in body if row.cells != header.cells]
+    if body and all(re.fullmatch(r"\([^\d()]+\)|\[[^\d]+\]|", cell) for cell in body[0].cells):
+        _log.warning(f"{path}, line {body.pop(0).line}: left out as a row of units.")
     width = len(header.cells)
     if width > MAX_COLUMNS:
         raise VakraError(
@@ -108,28 +116,29 @@ def _rows(text: str, delimiter: str, path: Path) -> Iterator[_Row]:
 
 
 def _header_position(rows: Sequence[_Row]) -> int:
-    """Titles and notes above the header fill few of the columns."""
-    widest = max(row.filled for row in rows[:_ROWS_TO_SNIFF])
-    usual = Counter(row.filled for row in rows[:_ROWS_TO_SNIFF]).most_common(1)[0][0]
-    enough = max(min(widest, 2), usual - 1 if usual > 3 else usual)
-    return next(
-        position
-        for position, row in enumerate(rows)
-        if (row.filled >= enough and not (position == 0 and row.cells[0].startswith("# ")))
-        or position == len(rows) - 1
-    )
+    """Titles and notes above the header fill only the first few columns."""
+    opening = rows[:_ROWS_TO_SNIFF]
+    usual = median_high(row.extent for row in opening)
+    for position, row in enumerate(opening):
+        reaches_across = row.extent >= usual and row.filled >= min(usual, 2) - (row.extent == 2)
+        if (reaches_across or row.filled > usual / 2 + 1) and not row.cells[0].startswith("# "):
+            return position
+    return 0
 
 
 def _without_footer(rows: list[_Row], path: Path) -> list[_Row]:
-    width = rows[0].filled
-    while len(rows) > 2 and width > 1:
-        last = rows[-1]
-        is_note = last.filled == 1 and (last.follows_gap or len(last.cells) == 1 or rows[-2].filled == 1)
-        if not is_note and not _TOTAL.fullmatch(next(filter(None, last.cells))):
+    end = len(rows)
+    for position in range(len(rows) - 1, 1, -1) if rows[0].filled > 1 else ():
+        row = rows[position]
+        first, *others = filter(None, row.cells)
+        is_total = _TOTAL.fullmatch(first) and all(spelling.possible_marks([cell]) for cell in others)
+        if is_total or (not others and (row.follows_gap or len(row.cells) == 1)):
+            end = position
+        elif others:
             break
-        _log.warning(f"{path}, line {last.line}: left out as a total or a note, and not a row of data.")
-        rows.pop()
-    return rows
+    for row in rows[end:]:
+        _log.warning(f"{path}, line {row.line}: left out as a total or a note, and not a row of data.")
+    return rows[:end]
 
 
 def _cell(cells: Sequence[str], position: int) -> str | None:
@@ -140,7 +149,7 @@ def _cell(cells: Sequence[str], position: int) -> str | None:
 def _names(header: Sequence[str]) -> list[str]:
     names: dict[str, str] = {}
     for position, cell in enumerate(header, start=1):
-        name = " ".join(cell.replace("\0", "").split()) or f"column {position}"
+        name = " ".join(cell.split()) or f"column {position}"
         while name.lower() in names:
             name = f"{name} {position}"
         names[name.lower()] = name
@@ -155,8 +164,12 @@ def _typed(
     typed: list[Sequence[Any]] = []
     for name, column, marks in zip(names, columns, options, strict=True):
         place = f"{path}, column {name!r}"
-        if not marks:
+        if "date" in plain_words(name) and (dates := spelling.serial_dates(column)):
+            typed.append(dates)
+        elif not marks:
             typed.append(spelling.iso_dates(column, place) or column)
+            if stray := spelling.stray_text(column):
+                _log.warning(f"{place} is read as text, because {stray[:40]!r} is not a number.")
         else:
             typed.append(spelling.numbers(column, _mark(column, marks, settled, delimiter, place)))
     return typed

@@ -2,8 +2,9 @@
 
 import logging
 import re
+import unicodedata
 from collections.abc import Iterable, Sequence
-from datetime import date
+from datetime import date, timedelta
 from pathlib import Path
 from typing import Literal
 
@@ -12,14 +13,17 @@ from vakra_engine.data.text import MAX_TEXT_BYTES, detect_encoding, open_binary,
 
 DecimalMark = Literal[".", ","]
 
-_MISSING = {"na", "n/a", "#n/a", "nan", "-", "–", "—", "none"}
+_MISSING = {"na", "n/a", "nan", "-", "–", "—", "none"}
+_UNSEEN = str.maketrans("\xa0\u202f", "  ", "\0\x1a\u200b\ufeff")
+_SPREADSHEET_ERROR = re.compile(r"#[A-Z/0]+[!?]?")
+_SERIAL_DAY_ZERO = date(1899, 12, 30)
 _DECORATION = re.compile(r"^(?:US)?[$€£¥]\s*|\s*(?:[$€£¥%]|EUR|USD|GBP)$")
 _NUMBERS = {
     mark: re.compile(
         rf"[-+]?(?:(?:0|[1-9]\d{{0,2}}(?:[{groups}]\d{{3}})+|[1-9]\d{{0,14}})(?:[{mark}]\d+)?|[{mark}]\d+)(?:[eE][-+]\d\d?)?",
         re.ASCII,
     )
-    for mark, groups in {".": ",'’ \xa0\u202f", ",": ".'’ \xa0\u202f"}.items()
+    for mark, groups in {".": ",'’ ", ",": ".'’ "}.items()
 }
 _DATE = re.compile(r"(\d{1,4})([-./])(\d\d?)\2(\d{1,4})((?:[ T]\d\d:\d\d(?::\d\d)?)?)", re.ASCII)
 _MONTHS = "jan feb mar apr may jun jul aug sep oct nov dec".split()  # noqa: SIM905
@@ -29,6 +33,10 @@ _log = logging.getLogger(__name__)
 
 def read_any_encoding(path: Path) -> str:
     """Unicode text, or text in the legacy encoding that fits it best, which is reported."""
+    return _decoded(path).translate(_UNSEEN)
+
+
+def _decoded(path: Path) -> str:
     with open_binary(path) as file:
         raw = file.read(MAX_TEXT_BYTES + 1) if path.stat().st_size <= MAX_TEXT_BYTES else b""
     if detect_encoding(raw[:4], path) != "utf-8-sig" or _is_utf8(raw):
@@ -55,12 +63,17 @@ def _is_utf8(raw: bytes) -> bool:
 
 
 def _bare(cell: str) -> str:
+    cell = unicodedata.normalize("NFKC", cell)
     sign = "-" if cell[0] in "-−" or (cell[0], cell[-1]) == ("(", ")") else ""
     return sign + _DECORATION.sub("", cell[1:].removesuffix(")") if sign else cell)
 
 
 def _present(cells: Iterable[str | None]) -> set[str]:
-    return {cell for cell in cells if cell and cell.lower() not in _MISSING}
+    return {
+        cell
+        for cell in cells
+        if cell and cell.lower() not in _MISSING and not _SPREADSHEET_ERROR.fullmatch(cell)
+    }
 
 
 def possible_marks(cells: Sequence[str | None]) -> set[DecimalMark]:
@@ -78,6 +91,22 @@ def numbers(cells: Sequence[str | None], mark: DecimalMark) -> list[int | float 
         digits = re.sub(rf"[^-+\deE{mark}]", "", _bare(cell)).replace(",", ".")
         values[cell] = int(digits) if re.fullmatch(r"[-+]?\d{1,18}", digits) else float(digits)
     return [values.get(cell) for cell in cells]
+
+
+def serial_dates(cells: Sequence[str | None]) -> list[str | None] | None:
+    """Dates that lost their format and show as day numbers, from the 1950s to the 2060s."""
+    present = _present(cells)
+    if not present or not all(re.fullmatch(r"[2-5][0-9]{4}", cell) for cell in present):
+        return None
+    days = {cell: (_SERIAL_DAY_ZERO + timedelta(int(cell))).isoformat() for cell in present}
+    return [days.get(cell or "") for cell in cells]
+
+
+def stray_text(cells: Sequence[str | None]) -> str | None:
+    """The cell that keeps a column of numbers from being read as one, if it is a rare exception."""
+    present = sorted(_present(cells))[:1000]
+    strays = [cell for cell in present if not possible_marks([cell])]
+    return strays[0] if strays and len(strays) <= len(present) / 5 and not strays[0].isdecimal() else None
 
 
 def iso_dates(cells: Sequence[str | None], place: str) -> list[str | None] | None:

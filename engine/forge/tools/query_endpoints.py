@@ -162,9 +162,11 @@ def _neighbours(query: Query) -> Iterator[Query]:
     entity, conditions = query.entity, query.conditions
     tested = {condition.field for condition in conditions}
     is_lookup = query.ask == "value"
-    asks = ["value"] if is_lookup else [ask for ask in ENDPOINT_ASKS if ask not in ("value", "share", "gap")]
+    asks: list[Ask] = (
+        ["value"] if is_lookup else [ask for ask in ENDPOINT_ASKS if ask not in ("value", "share", "gap")]
+    )
     for ask in asks:
-        for field in possible(entity, ask):  # type: ignore[arg-type]
+        for field in possible(entity, ask):
             if field not in tested and (ask == query.ask or field in (query.field, None)):
                 yield replace(query, ask=ask, field=field)
     if is_lookup or not conditions:

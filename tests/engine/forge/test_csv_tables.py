@@ -35,6 +35,7 @@ def read(tmp_path, content):
         CLEAN.encode("cp1252"),
         EUROPEAN,
         EUROPEAN.encode("cp1252"),
+        CLEAN.replace("code\n", "code\n,(EUR),,\n").replace("Épi,,", "Épi,#DIV/0!,").replace(" ", "\xa0"),
         "sep=;\n" + EUROPEAN,
         EUROPEAN.replace(";", "\t"),
         "Seed list;;;\nExported in May\n\n" + EUROPEAN + "\n\nTotal;1.234,75;;\n",
@@ -70,6 +71,21 @@ def test_what_cannot_be_settled_is_reported(tmp_path, caplog):
     }
     assert "could have the day or the month first" in caplog.text
     assert "1.234 could be read in two ways" in caplog.text
+
+
+def test_narrow_and_sparse_tables_keep_every_row(tmp_path):
+    assert read(tmp_path, ",a,b\n0,x,y\n1,z,w\n") == {"column 1": [0, 1], "a": ["x", "z"], "b": ["y", "w"]}
+    assert read(tmp_path, "firm,seat\nA,Oslo\nB,\nC,\nTotal,Paris\nD,\n")["firm"] == [
+        "A",
+        "B",
+        "C",
+        "Total",
+        "D",
+    ]
+
+
+def test_day_numbers_in_a_date_column_are_dates(tmp_path):
+    assert read(tmp_path, "Start Date,n\n45322,45322\n") == {"Start Date": ["2024-01-31"], "n": [45322]}
 
 
 def test_blank_and_repeated_headers_get_names_of_their_own(tmp_path):
