@@ -41,7 +41,7 @@ def command(
     split: SplitOption = "train",
     rules: Annotated[
         Literal["corrected", "official"] | None,
-        Option("--rules", case_sensitive=False, help="By default a stored run's own, or `corrected`."),
+        Option("--rules", case_sensitive=False, help="[default: a stored run's own, or corrected]"),
     ] = None,
     upstream: UpstreamOption = None,
     attach: Attach = None,
@@ -52,20 +52,31 @@ def command(
     judge_concurrency: JudgeConcurrency = 8,
     policy_hook: PolicyHook = None,
     capability_name: Annotated[
-        str | None, Option("--capability_name", help="Such as capability_bi_apis.", rich_help_panel=_UPSTREAM)
+        str | None,
+        Option(
+            "--capability_name", metavar="NAME", help="Such as capability_bi_apis.", rich_help_panel=_UPSTREAM
+        ),
     ] = None,
     gt_root: Annotated[
-        Path | None, Option("--gt_root", help="A folder of gold files.", rich_help_panel=_UPSTREAM)
+        Path | None,
+        Option("--gt_root", metavar="DIR", help="A folder of gold files.", rich_help_panel=_UPSTREAM),
     ] = None,
     pred_root: Annotated[
-        Path | None, Option("--pred_root", help="A folder of prediction files.", rich_help_panel=_UPSTREAM)
+        Path | None,
+        Option("--pred_root", metavar="DIR", help="A folder of prediction files.", rich_help_panel=_UPSTREAM),
     ] = None,
     domains: Annotated[
-        list[str] | None, Option("--domains", help="One or more domains.", rich_help_panel=_UPSTREAM)
+        list[str] | None,
+        Option("--domains", metavar="NAME...", help="One or more domains.", rich_help_panel=_UPSTREAM),
     ] = None,
     mcp_config: Annotated[
         Path | None,
-        Option("--mcp-config", help="Not needed: tools run in process.", rich_help_panel=_UPSTREAM),
+        Option(
+            "--mcp-config",
+            metavar="FILE",
+            help="Not needed: tools run in process.",
+            rich_help_panel=_UPSTREAM,
+        ),
     ] = None,
 ) -> None:
     """Score a stored run again, or score prediction files, by replaying their calls.

@@ -129,7 +129,8 @@ def _trajectories(
 
 def _trajectory(prediction: Prediction, task: Task, *, is_official: bool) -> Trajectory:
     ending = ending_of_error(prediction.error) if prediction.failed else "answered"
-    notes, error = (), prediction.error
+    notes: tuple[str, ...] = ()
+    error = prediction.error
     if not prediction.failed and prediction.turn_id != task.turn_id:
         notes = (f"The prediction has turn_id {prediction.turn_id}, and the last turn has {task.turn_id}.",)
         if task.history and prediction.query.strip() != task.query.strip() and not is_official:

@@ -1,11 +1,11 @@
 """One trajectory beside its reference."""
 
 from collections.abc import Sequence
-from functools import cached_property
 
 from vakra_engine.data.records import Call
 from vakra_engine.scoring.attempt import Played
 from vakra_engine.scoring.gold import is_retriever
+from vakra_engine.scoring.lazy import lazy
 from vakra_engine.scoring.matching import Matches, find_matches
 from vakra_engine.scoring.policy import Source as SourceKind
 from vakra_engine.scoring.reference import Reference
@@ -20,11 +20,11 @@ class Case:
         self.trajectory = trajectory
         self.played = played
 
-    @cached_property
+    @lazy
     def sources(self) -> list[Source]:
         return trace(self.played, self.reference)
 
-    @cached_property
+    @lazy
     def matches(self) -> Matches:
         return find_matches(self.reference, self.sources)
 
@@ -32,7 +32,7 @@ class Case:
     def is_matched(self) -> bool:
         return bool(self.matches) and None not in self.matches.values()
 
-    @cached_property
+    @lazy
     def calls(self) -> dict[int, Call]:
         """Every call that the agent tried, by position: one that a fault stopped still breaks a policy."""
         steps = enumerate(self.trajectory.steps)

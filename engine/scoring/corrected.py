@@ -8,7 +8,7 @@ from vakra_engine.scoring.answers.refusals import check_refusal, declines
 from vakra_engine.scoring.case import Case
 from vakra_engine.scoring.grounding import Grounds
 from vakra_engine.scoring.matching import holds_gold_columns
-from vakra_engine.scoring.results import Cell, Field
+from vakra_engine.scoring.results import Cell, Field, fields_of
 from vakra_engine.scoring.seen import known_values, rows_shown
 from vakra_engine.store.records import Check
 
@@ -53,8 +53,23 @@ def names_one_of(case: Case, cells: list[Cell]) -> bool:
 def _read_answer(case: Case) -> Finding:
     reference = case.reference
     known = partial(known_values, reference, case.sources)
-    setting = Setting(reference.task.query, shown_rows(case), lambda: reference.argument_keys, known)
-    finding = check_answer(case.trajectory.answer, reference.expected, setting)
+    shown = shown_rows(case)
+    expected = reference.expected if shown is None else _in_the_agents_order(case)
+    setting = Setting(reference.task.query, shown, lambda: reference.argument_keys, known)
+    finding = check_answer(case.trajectory.answer, expected, setting)
     if finding.is_incomplete and not case.is_matched and holds_gold_columns(reference, case.sources):
         return Finding("undecided", "The agent reached gold's rows another way, and lists only some of them.")
     return finding
+
+
+def _in_the_agents_order(case: Case) -> Expected:
+    """Gold's values as a matching agent's tables hold them, since it was shown their first rows."""
+    reference = case.reference
+    sources = list(dict.fromkeys(source for source in case.matches.values() if source))
+    if not reference.replay.is_chain or reference.is_stale:
+        return reference.expected
+    fields = [field for source in sources for field in fields_of(source.value)]
+    if len(sources) > 1 and fields != list(reference.expected.fields) and reference.expected.aligned:
+        # Columns fetched apart, in orders of their own, no longer say which cells belong together.
+        return reference.expected
+    return Expected(fields, aligned=reference.expected.aligned)

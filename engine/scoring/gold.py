@@ -181,7 +181,7 @@ def agrees(values: Sequence[Any], stored: Any) -> bool:
     """Whether results hold what gold stored. That is bare rows or columns, with some numbers as text."""
     live = [field for value in values for field in fields_of(value)]
     kept = fields_of(stored)
-    if _same(live, kept):
+    if [list(each.cells) for each in live] == [list(each.cells) for each in kept] or _same(live, kept):
         return True
     if isinstance(stored, list) and len(live) == len(stored) > 1:
         by_column = zip(live, stored, strict=True)

@@ -1,7 +1,6 @@
 """Step 5 of the corrected rules: do the stated values come from the agent's results or the question?"""
 
 from collections.abc import Iterator, Sequence
-from functools import cached_property
 from itertools import islice, permutations
 from math import fsum, isclose, isfinite
 
@@ -10,6 +9,7 @@ from vakra_engine.scoring.answers.expected import PhraseSet, value_of
 from vakra_engine.scoring.answers.figures import TOLERANCE, states
 from vakra_engine.scoring.answers.reading import read_question
 from vakra_engine.scoring.answers.tokens import Key, Phrase, Token, is_number, tokenize
+from vakra_engine.scoring.lazy import lazy
 from vakra_engine.scoring.reference import Reference
 from vakra_engine.scoring.results import PREVIEW_ROWS, Field, fields_of
 from vakra_engine.scoring.sources import Source
@@ -124,7 +124,7 @@ class Grounds:
     def _follows(self, number: Key) -> bool:
         return any(_close(number, each) for each in self._derived)
 
-    @cached_property
+    @lazy
     def _derived(self) -> list[float]:
         """Counts and summaries of results, and one step of arithmetic on results that are single numbers."""
         operands: list[float] = []
@@ -175,7 +175,7 @@ class Grounds:
             states(token, number) for number in (*islice(seen, _MAX_ROUNDINGS), *self._derived)
         )
 
-    @cached_property
+    @lazy
     def _keys(self) -> set[Key]:
         """Every word and number that the agent was given or shown."""
         keys = {*self._question.keys, *(token.key for token in tokenize(self._reference.history))}

@@ -13,7 +13,7 @@ from vakra_engine.scoring.gold import excerpt
 from vakra_engine.scoring.judge.model import Hearing
 from vakra_engine.scoring.judge.prompts import own_prompt
 from vakra_engine.scoring.policy import Policy, PolicyCase, PolicyHook, applies
-from vakra_engine.store.records import Check
+from vakra_engine.store.records import Check, Outcome
 
 _UNOFFICIAL = "Unofficial check:"
 _MAX_CALLS_SHOWN = 100
@@ -58,7 +58,7 @@ async def judge_policy(case: Case, policy: Policy, hearing: Hearing) -> Check:
         prompt = own_prompt("topic", policy=policy.text, domain=task.key.domain, question=task.query)
     label, reason = await hearing.ask(prompt)
     is_kept = (label == "yes") == (policy.forbids is None)
-    outcome = "undecided" if label == "unsure" else "pass" if is_kept else "fail"
+    outcome: Outcome = "undecided" if label == "unsure" else "pass" if is_kept else "fail"
     return Check("policy", outcome, f"{_UNOFFICIAL} {reason}", judged=True)
 
 

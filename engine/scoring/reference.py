@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Iterator
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from typing import Any
 
 from msgspec import structs
@@ -23,6 +23,7 @@ from vakra_engine.scoring.gold import (
     stored_passages,
     tools_by_name,
 )
+from vakra_engine.scoring.lazy import lazy
 from vakra_engine.scoring.policy import read_policy
 from vakra_engine.scoring.results import Cell, cells_of, fields_of, table_of
 from vakra_engine.scoring.traits import traits_of
@@ -59,19 +60,19 @@ class Reference:
         self.gold_answer = excerpt(self.answer_json, _KEPT_CHARS)
         self._ordered = ordered
 
-    @cached_property
+    @lazy
     def needed_tables(self) -> dict[int, Table]:
         replay = self.replay
         usable = (at for at in replay.needed if not replay.replies[at].failed and not replay.is_retrieval(at))
         return {at: table_of(replay.replies[at].value, is_sorted=self._is_sorted(at)) for at in usable}
 
-    @cached_property
+    @lazy
     def is_stale(self) -> bool:
         """Whether the database contradicts the stored answer."""
         values = final_values(self.replay)
         return bool(values) and not is_prose(self.replay, self.turn) and not agrees(values, self.turn.answer)
 
-    @cached_property
+    @lazy
     def expected(self) -> Expected:
         """The stored answer; as replayed where that is the same, since only then are its columns known."""
         values, answer = final_values(self.replay), self.turn.answer
@@ -83,14 +84,14 @@ class Reference:
         is_wordy = isinstance(answer, str) and len(answer.split()) >= _PROSE_WORDS
         return Expected(fields_of(answer), aligned=not self.replay.is_chain, is_prose=is_wordy)
 
-    @cached_property
+    @lazy
     def literals(self) -> set[Cell]:
         """The values that gold's calls spell out."""
         return {
             cell for call in self.turn.calls for value in call.arguments.values() for cell in cells_of(value)
         }
 
-    @cached_property
+    @lazy
     def argument_keys(self) -> set[Key]:
         """The words and numbers of the values that gold looks things up by."""
         calls = self.replay.calls

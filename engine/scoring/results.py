@@ -1,9 +1,9 @@
 """Any tool's result as columns of plain cells, whatever the shape of its reply."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import zip_longest
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 from vakra_engine._core.builder import column_from_values
 from vakra_engine._core.table import Table
@@ -11,6 +11,7 @@ from vakra_engine._core.table import Table
 Cell = int | float | str | bytes | None
 PREVIEW_ROWS = 3
 _CONTAINERS = (list, tuple, dict)
+_SCALARS = (str, int, float)
 
 
 class Field(NamedTuple):
@@ -31,10 +32,10 @@ def fields_of(value: Any, limit: int | None = None) -> list[Field]:
     if isinstance(value, dict):
         return _fields_of_object(value)
     rows = value[:limit] if isinstance(value, list | tuple) else [value]
-    if not any(isinstance(row, _CONTAINERS) for row in rows):
+    if set(map(type, rows)).isdisjoint(_CONTAINERS):
         return [Field(name, rows)]
     names = [key for key, _ in _leaves(rows[0], name)]
-    columns = zip_longest(*([cell for _, cell in _leaves(row, name)] for row in rows))
+    columns = zip_longest(*map(_flat_row, rows))
     return [Field(key or name, cells) for key, cells in zip_longest(names, columns)] or [Field(name, ())]
 
 
@@ -53,6 +54,8 @@ def table_of_fields(fields: Sequence[Field], *, is_sorted: bool = False) -> Tabl
 
 
 def cells_of(value: Any) -> list[Cell]:
+    if value is None or isinstance(value, _SCALARS):
+        return [value]
     return [cell for field in fields_of(value) for cell in field.cells]
 
 
@@ -75,6 +78,13 @@ def _fields_of_object(value: dict[str, Any]) -> list[Field]:
     if len(lists) == len(value) and is_flat and len(set(map(len, lists))) == 1:
         return [Field(name, cells) for name, cells in value.items()]
     return [Field(name, [cell]) for name, cell in _leaves(value, "")] or [Field("", ())]
+
+
+def _flat_row(row: Any) -> Iterable[Cell]:
+    cells = row.values() if isinstance(row, dict) else row
+    if isinstance(row, _CONTAINERS) and set(map(type, cells)).isdisjoint(_CONTAINERS):
+        return cast(Iterable[Cell], cells)
+    return [cell for _, cell in _leaves(row, "")]
 
 
 def _leaves(value: Any, name: str) -> Iterator[tuple[str, Cell]]:

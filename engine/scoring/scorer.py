@@ -24,7 +24,7 @@ from vakra_engine.scoring.policy_check import ask_hook, check_policy, judge_poli
 from vakra_engine.scoring.reference import Reference, replay_for_scoring
 from vakra_engine.scoring.results import Cell
 from vakra_engine.scoring.settings import ScoringSettings
-from vakra_engine.scoring.ties import may_have_ties, tied_cells
+from vakra_engine.scoring.ties import may_name_a_tie, tied_cells
 from vakra_engine.scoring.traits import traits_of
 from vakra_engine.store.records import Check, Evidence, Traits, Trajectory, Usage, Verdict
 from vakra_engine.tool_runtime.faults import FaultSettings
@@ -70,12 +70,14 @@ class Scorer:
         elif judge and rules.upstream_scoring:
             _log.warning("There is no copy of upstream, so the judge is asked in this project's own words.")
 
-    async def score(self, trajectory: Trajectory, replies: Sequence[Reply | None] | None = None) -> Verdict:
-        """`replies` may hold what each step returned in this process, which spares replaying them."""
+    async def score(
+        self, trajectory: Trajectory, replies: Sequence[Reply | None] | None = None, task: Task | None = None
+    ) -> Verdict:
+        """`replies` are what each step returned in this process. They and `task` only spare work."""
         if trajectory.ending in ("missing", "not_run") or not self._suite.has_gold(trajectory.key):
             return await self._unscored(trajectory)
         try:
-            reference = await self._reference(trajectory.key)
+            reference = await self._reference(trajectory.key, task)
         except ToolsUnavailable as error:
             return Verdict("error", cause="tool_not_offered", evidence=Evidence(str(error)))
         if replies is None:
@@ -158,9 +160,7 @@ class Scorer:
     async def _named_ties(self, case: Case, checks: Sequence[Check]) -> list[Cell]:
         """The values tied with gold's, if an answer that did not pass gives one of them."""
         is_open = any(check.name == "answer" and check.outcome != "pass" for check in checks)
-        if not (
-            is_open and case.sources and case.trajectory.answer.strip() and may_have_ties(case.reference)
-        ):
+        if not is_open or not may_name_a_tie(case):
             return []
 
         def search() -> list[Cell]:
@@ -176,18 +176,20 @@ class Scorer:
             return Verdict(ended[0], False, *ended[1], traits=traits)
         return Verdict("undecided", evidence=Evidence("This task has no gold, so it cannot be scored."))
 
-    async def _read(self, key: TaskKey) -> tuple[Task, Gold | None]:
+    async def _read(self, key: TaskKey, task: Task | None = None) -> tuple[Task, Gold | None]:
         suite = self._suite
-        return await _run(key.capability_id // 4 * 10**6, lambda: (suite.task(key), suite.gold(key)))
+        return await _run(
+            self._suite.record_bytes(key) // 8, lambda: (task or suite.task(key), suite.gold(key))
+        )
 
-    async def _reference(self, key: TaskKey) -> Reference:
+    async def _reference(self, key: TaskKey, task: Task | None) -> Reference:
         if reference := self._references.get(key):
             self._references.move_to_end(key)
             return reference
-        task, gold = await self._read(key)
+        task, gold = await self._read(key, task)
         assert gold is not None
         replay, ordered = await replay_for_scoring(self._toolbox, task, gold)
-        size = key.capability_id // 4 * 10**6
+        size = self._suite.record_bytes(key) // 8
         reference = await _run(size, lambda: Reference(task, gold, replay, ordered))
         if key not in self._references:
             self._references[key] = reference

@@ -1,7 +1,6 @@
 """The results of a trajectory that trace back to data, and so can match gold or ground an answer."""
 
 from collections.abc import Iterator, Sequence
-from functools import cached_property
 from typing import Any
 
 from vakra_engine._core.matching import same_result
@@ -12,6 +11,7 @@ from vakra_engine.scoring.answers.reading import read_question
 from vakra_engine.scoring.answers.tokens import tokenize
 from vakra_engine.scoring.attempt import Played
 from vakra_engine.scoring.gold import is_retriever
+from vakra_engine.scoring.lazy import lazy
 from vakra_engine.scoring.reference import Reference
 from vakra_engine.scoring.results import PREVIEW_ROWS, Cell, Field, cells_of, fields_of, passages_of, table_of
 from vakra_engine.tool_runtime.chaining import handles_used
@@ -34,11 +34,11 @@ class Source:
         # Filters and sorts show the start of every column, whether or not it was wanted.
         self.is_incidental = isinstance(self.value, Table) and played.call.name != "retrieve_data"
 
-    @cached_property
+    @lazy
     def table(self) -> Table:
         return table_of(self.value)
 
-    @cached_property
+    @lazy
     def fields(self) -> list[Field]:
         if self.is_retrieval:
             return [Field("text", passages_of(self.value))]

@@ -1,13 +1,18 @@
 """The rows that gold left out only because it had to stop somewhere."""
 
+from functools import lru_cache
 from typing import Any
 
 from vakra_engine._core.table import Table
+from vakra_engine.scoring.case import Case
 from vakra_engine.scoring.reference import Reference
 from vakra_engine.scoring.results import Cell, cells_of, fields_of
 from vakra_engine.tool_runtime.toolbox import Toolbox
 
 MAX_TIED_ROWS = 5_000
+_MAX_CHARS_READ = 4_000
+_MAX_RESULTS_READ = 10
+_MAX_CELLS_READ = 200
 
 
 def tied_cells(reference: Reference, toolbox: Toolbox) -> list[Cell]:
@@ -33,11 +38,21 @@ def tied_cells(reference: Reference, toolbox: Toolbox) -> list[Cell]:
     return [cell for row in rows[count:] if row[width:] == rows[count - 1][width:] for cell in row[:width]]
 
 
-def may_have_ties(reference: Reference) -> bool:
-    """A quick test that spares most wrong answers the search."""
-    if reference.replay.is_chain:
-        return any(call.name == "truncate" or _is_limited(call.arguments) for call in reference.replay.calls)
-    return bool(reference.replay.calls)
+def may_name_a_tie(case: Case) -> bool:
+    """A quick test that spares most wrong answers the search: a tied value must be one that the agent saw."""
+    replay, answer = case.reference.replay, case.trajectory.answer[:_MAX_CHARS_READ].casefold()
+    if replay.is_chain and not any(
+        call.name == "truncate" or _is_limited(call.arguments) for call in replay.calls
+    ):
+        return False
+    gold = set(case.reference.expected.values.values())
+    results = [source for source in case.sources[-_MAX_RESULTS_READ:] if not source.is_retrieval]
+    seen = {cell for source in results for field in source.fields for cell in field.cells[:_MAX_CELLS_READ]}
+    digits = answer.replace(",", "")
+    return any(
+        isinstance(cell, float) or str(cell).casefold() in (answer if isinstance(cell, str) else digits)
+        for cell in seen - gold
+    )
 
 
 def _is_limited(arguments: dict[str, Any]) -> bool:
@@ -67,6 +82,7 @@ def _tied_in_chain(reference: Reference, index: int) -> list[Cell]:
     return [cell for column in columns for cell, key in zip(column, keys, strict=True) if key == last]
 
 
+@lru_cache(maxsize=1024)
 def _with_sort_keys(sql: str) -> tuple[str, int] | None:
     """The statement with more rows and its sort keys as last columns, and how many those are."""
     import sqlglot

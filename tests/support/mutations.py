@@ -92,6 +92,8 @@ class Mutator:
         found = (
             _worded([field for reply in good for field in fields_of(reply.value, 400)[:3]]) if good else ""
         )
+        if good and self.replay.is_retrieval(self.final[-1]):
+            found = _worded(self.fields) if str(self.fields[0].cells[0]) in good[0].text else ""
         return played(self.key, calls, answer or found or self._wrong_answer())
 
     def _with(self, at, changed):
@@ -130,7 +132,7 @@ class Mutator:
         steps[at - 1], steps[at] = steps[at], steps[at - 1]
         # The call that now comes first works on what was there before its input was made.
         earlier, later = self.calls[at - 1], self.calls[at]
-        if later.arguments.get("data_label") == self.replay.replies[at - 1].handle:
+        if later.arguments.get("data_label", "") == self.replay.replies[at - 1].handle:
             early = {**later.arguments, "data_label": earlier.arguments.get("data_label")}
             steps[at - 1] = (at, Call(later.name, early))
         return steps

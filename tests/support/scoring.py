@@ -60,5 +60,5 @@ def open_toolbox(root, rules="corrected", upstream=None):
     return Toolbox(Suite(root, upstream=upstream), RULES[rules])
 
 
-def judged_by(server, **more):
-    return ScoringSettings("openai", "scripted", f"{server.url}/v1", **more)
+def judged_by(server, model="scripted"):
+    return ScoringSettings("openai", model, f"{server.url}/v1")

@@ -9,6 +9,7 @@ from vakra_engine.scoring.answers.tokens import Phrase
 from vakra_engine.scoring.answers.vocabulary import (
     APPROXIMATIONS,
     FRAMING_WORDS,
+    OTHER_UNITS,
     SAMPLE_WORDS,
     YES_OR_NO,
     stem,
@@ -35,8 +36,14 @@ def excuses(reading: Reading, missing: Collection[Phrase]) -> Iterator[str]:
         yield "The answer has something like gold's value: rescaled, roughly rounded or worded another way."
     if len(missing) > _MAX_COMPARED and not stated and _may_be_stated(reading, next(iter(missing))):
         yield "The answer's values may be gold's, rescaled or worded another way."
+    if len(expected.numbers) == 1 and _has_other_units(reading):
+        yield "The answer may give gold's number in other units."
     if not figures and not expected.has_text and len(expected.values) == 1 and _answers_in_words(reading):
         yield "Gold is a number, and the answer is in words."
+
+
+def _has_other_units(reading: Reading) -> bool:
+    return bool((reading.loose_keys & OTHER_UNITS) - reading.question.keys) and len(reading.figures) != 1
 
 
 def _is_whole(column: list[Phrase], stated: Collection[Phrase]) -> bool:

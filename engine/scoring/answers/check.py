@@ -62,8 +62,11 @@ def check_answer(answer: str, expected: Expected, setting: Setting) -> Finding:
 def read(answer: str, expected: Expected, setting: Setting) -> Reading:
     tokens = _split_lists(tokenize(answer), expected)
     ending = "".join(takewhile(lambda letter: not letter.isalnum(), reversed(answer)))[::-1]
-    known = setting.known({token.key for token in tokens}) if setting.known else {}
-    return Reading(tokens, ending, read_question(setting.question), expected, known)
+    question = read_question(setting.question)
+    reading = Reading(tokens, ending, question, expected, {})
+    # Going through the agent's results is most of the work, and a plain answer cannot name any of them.
+    known = setting.known({token.key for token in tokens}) if setting.known and not reading.is_plain else None
+    return Reading(tokens, ending, question, expected, known) if known else reading
 
 
 def _split_lists(tokens: list[Token], expected: Expected) -> list[Token]:
@@ -94,7 +97,7 @@ def _less_repeated_subjects(reading: Reading, missing: list[Phrase]) -> list[Phr
 
 
 def _weigh_doubts(reading: Reading, setting: Setting) -> Finding:
-    extras = Extras(reading, setting.arguments())
+    extras = Extras(reading, setting.arguments)
     first: Doubt | None = None
     for doubt in chain(*(find(reading) for find in DOUBTS), extras.doubts()):
         if doubt.outcome == "fail":
@@ -107,11 +110,13 @@ def _check_nothing(answer: str, reading: Reading, setting: Setting) -> Finding:
     symbols = {
         cell.strip() for field in reading.expected.fields for cell in field.cells if isinstance(cell, str)
     }
-    is_quoted = any(
-        f"{mark}{symbol}{mark}" in answer for symbol in symbols - {""} for mark in ("'", '"', "**")
-    )
+    is_quoted = any(symbol and symbol in answer for symbol in symbols) and not reading.figures
     has_zero = any(token.key == 0 and not token.is_word for token in reading.tokens)
-    if is_quoted or says_nothing_is_there(answer) or (has_zero and not reading.expected.values):
+    if (
+        is_quoted
+        or says_nothing_is_there(answer, setting.question)
+        or (has_zero and not reading.expected.values)
+    ):
         return _weigh_doubts(reading, setting)
     has_claim = any(token.key != 0 for token in reading.figures) or any(
         m.role != "echo" for m in reading.mentions

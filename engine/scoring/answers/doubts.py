@@ -7,6 +7,7 @@ from vakra_engine.scoring.answers.reading import Reading
 from vakra_engine.scoring.answers.tokens import Phrase, is_number
 from vakra_engine.scoring.answers.vocabulary import (
     BOUNDS,
+    CALL_WORDS,
     FRAMING_WORDS,
     HEDGES,
     NEGATIONS,
@@ -18,6 +19,9 @@ from vakra_engine.scoring.answers.vocabulary import (
 )
 
 _BETWEEN_RIVALS = HEDGES | {"or", "it", "is", "be", "even", "else", "also", "the", "about"}
+_COMPARING = frozenset(
+    ["than", "behind", "after", "before", "since", "until", "outside", "minus", "negative"]
+)
 _MAX_WORDS_BETWEEN = 5
 _SCALE_WORDS = frozenset(["hundreds", "thousands", "millions", "billions", "dozen", "hundred", "thousand"])
 
@@ -38,12 +42,18 @@ def _rejection(reading: Reading) -> Iterator[Doubt]:
             yield Doubt("fail", "The answer names gold's value only to reject it.")
         elif is_number(mention.value) and (key in BOUNDS or pair in (("up", "to"), ("out", "of"))):
             yield Doubt("undecided", "The answer gives gold's value as a bound.")
-        elif key in ("than", "behind", "after", "minus", "negative") and len(reading.expected.values) == 1:
+        elif (
+            key in ("id", "top", "row", "index")
+            and "many" in reading.question.keys
+            and is_number(mention.value)
+        ):
+            yield Doubt("undecided", "The answer has gold's number as a label, and a count was asked for.")
+        elif key in _COMPARING and len(reading.expected.values) == 1:
             yield Doubt("undecided", "The answer sets gold's value against something else.")
 
 
 def _hedge(reading: Reading) -> Iterator[Doubt]:
-    for index in reading.loose:
+    for index in reading.loose if "or" in reading.loose_keys else ():
         if reading.tokens[index].key != "or":
             continue
         left, right = _beside(reading, index, -1), _beside(reading, index, 1)
@@ -85,11 +95,13 @@ def _is_alike(reading: Reading, gold: int, other: int) -> bool:
 
 def _wording(reading: Reading) -> Iterator[Doubt]:
     words, asked = reading.loose_keys, reading.question.keys
-    unsure = HEDGES | RETRACTIONS
+    found = (words & HEDGES) | (words & RETRACTIONS)
     if not reading.expected.is_nothing and not asked & NEGATIONS and all(map(all, reading.expected.columns)):
-        unsure |= NEGATIONS
-    if found := (words & unsure) - asked - _closing_offer(reading):
+        found |= words & NEGATIONS
+    if found and (found := found - asked - _closing_offer(reading)):
         yield Doubt("undecided", f"The answer qualifies itself with {min(map(str, found))!r}.")
+    if (words & CALL_WORDS) - asked:
+        yield Doubt("undecided", "The answer may be a tool call written as text.")
     if opposite := opposite_word(asked, words):
         yield Doubt("undecided", f"The answer says {opposite!r}, and the question the opposite.")
     last = reading.gold[-1] if reading.gold else None
@@ -109,7 +121,9 @@ def _closing_offer(reading: Reading) -> set[str]:
 
 def _units(reading: Reading) -> Iterator[Doubt]:
     question, numbers = reading.question, reading.expected.numbers
-    is_share = "%" in question.text or question.keys & SHARE_WORDS
+    if not numbers:
+        return
+    is_share = "%" in question.text or bool(question.keys & SHARE_WORDS)
     is_share = is_share or any("perc" in field.name.lower() for field in reading.expected.fields)
     for mention in reading.gold:
         if not is_number(mention.value):
@@ -122,6 +136,19 @@ def _units(reading: Reading) -> Iterator[Doubt]:
     is_count = any(float(number).is_integer() for number in numbers)
     if is_count and (reading.loose_keys & _SCALE_WORDS) - question.keys:
         yield Doubt("undecided", "The answer changes the size of gold's number.")
+
+
+def _indefinite_one(reading: Reading) -> Iterator[Doubt]:
+    """As in "Barcelona is one city of many", where `one` counts nothing that was asked."""
+    if len(reading.gold) == 1 and reading.tokens[reading.gold[0].start].text.lower() == "one":
+        end = reading.gold[0].end
+        following = reading.key_at(end)
+        if (
+            reading.gap_before(end) == " "
+            and following not in FRAMING_WORDS
+            and not reading.question.has(following)
+        ):
+            yield Doubt("undecided", "The answer's `one` may not be its count.")
 
 
 def _choice(reading: Reading) -> Iterator[Doubt]:
@@ -212,6 +239,7 @@ DOUBTS: tuple[Callable[[Reading], Iterator[Doubt]], ...] = (
     _hedge,
     _wording,
     _units,
+    _indefinite_one,
     _choice,
     _times,
     _order,

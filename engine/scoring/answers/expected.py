@@ -1,13 +1,15 @@
 """The gold values, prepared for finding in text."""
 
 from collections.abc import Iterable, Sequence
-from functools import cached_property
+from functools import lru_cache
 from typing import Any
 
 from vakra_engine.scoring.answers.tokens import Key, Phrase, Token, tokenize
+from vakra_engine.scoring.lazy import lazy
 from vakra_engine.scoring.results import Cell, Field, is_missing
 
 _MIDNIGHT = "00:00:00"
+_MAX_REMEMBERED_CHARS = 100
 _LARGEST = 1e300
 
 
@@ -21,6 +23,7 @@ class PhraseSet:
             for key in phrase:
                 node = node.setdefault(key, {})
             node[None] = phrase
+        self.starts = self._root.keys()
 
     def longest(self, tokens: Sequence[Token], start: int, *, across_lines: bool) -> Phrase:
         node, found = self._root.get(tokens[start].key), ()
@@ -47,37 +50,37 @@ class Expected:
         self.is_prose = is_prose
         self.row_count = max(len(field.cells) for field in fields)
 
-    @cached_property
+    @lazy
     def _phrases(self) -> dict[Cell, Phrase]:
         cells = dict.fromkeys(cell for field in self.fields for cell in field.cells)
         return {cell: value_of(cell) for cell in cells}
 
-    @cached_property
+    @lazy
     def columns(self) -> list[list[Phrase]]:
         """Each cell's value. That of a null, or of a text without letters or digits, is empty."""
         return [[self._phrases[cell] for cell in field.cells] for field in self.fields]
 
-    @cached_property
+    @lazy
     def values(self) -> dict[Phrase, Cell]:
         return {phrase: cell for cell, phrase in self._phrases.items() if phrase}
 
-    @cached_property
+    @lazy
     def phrase_set(self) -> PhraseSet:
         return PhraseSet(self.values)
 
-    @cached_property
+    @lazy
     def numbers(self) -> list[float]:
         return sorted(key for key, *more in self.values if not more and not isinstance(key, str))
 
-    @cached_property
+    @lazy
     def has_text(self) -> bool:
         return len(self.numbers) < len(self.values)
 
-    @cached_property
+    @lazy
     def has_line_breaks(self) -> bool:
         return any(isinstance(cell, str) and "\n" in cell for cell in self.values.values())
 
-    @cached_property
+    @lazy
     def times(self) -> dict[Phrase, set[str]]:
         """The times of day that go with each date."""
         times: dict[Phrase, set[str]] = {}
@@ -97,7 +100,7 @@ class Expected:
             _MIDNIGHT
         }
 
-    @cached_property
+    @lazy
     def counts(self) -> set[Key]:
         """The numbers that say how many values there are."""
         if not self.values:
@@ -117,8 +120,16 @@ def value_of(cell: Cell) -> Phrase:
         return ()
     if isinstance(cell, int | float) and not isinstance(cell, bool) and abs(cell) < _LARGEST:
         return (cell,)
-    tokens = [token for token in tokenize(str(cell)) if not token.is_numbering]
+    text = str(cell)
+    return _short_text_value(text) if len(text) <= _MAX_REMEMBERED_CHARS else _text_value(text)
+
+
+def _text_value(text: str) -> Phrase:
+    tokens = [token for token in tokenize(text) if not token.is_numbering]
     return (tokens[0].key,) if _is_moment(tokens) else tuple([token.key for token in tokens])
+
+
+_short_text_value = lru_cache(maxsize=16_384)(_text_value)
 
 
 def _is_moment(tokens: Sequence[Token]) -> bool:

@@ -1,7 +1,7 @@
 """What an answer says besides gold's values, and whether that could be another answer."""
 
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 
 from vakra_engine.scoring.answers.doubts import Doubt, is_in_order
 from vakra_engine.scoring.answers.reading import Mention, Reading
@@ -13,9 +13,11 @@ from vakra_engine.scoring.answers.vocabulary import (
     NEGATIONS,
     RETRACTIONS,
 )
+from vakra_engine.scoring.lazy import lazy
 
 _PLAIN_WORDS = FRAMING_WORDS | NEGATIONS | HEDGES | RETRACTIONS | {"null", "nan", "n", "am", "pm", "t"}
 _ITEM_GAP = re.compile(r"[,;/|\n]")
+_CONNECTORS = ("and", "or", "to", "then")
 _NOT_A_NAME = ("ly", "ing", "ed")
 _BEFORE_A_WHOLE = frozenset(["of", "among", "from", "across"])
 _MAX_GLOSS_WORDS = 5
@@ -26,28 +28,37 @@ class Extras:
     """Sorts the rest of an answer into objections and `remarks`, which only need to be grounded.
 
     Args:
-        arguments: The keys of the values that gold's calls were given.
+        arguments: Gives the keys of the values that gold's calls were given.
     """
 
-    def __init__(self, reading: Reading, arguments: Collection[Key]) -> None:
+    def __init__(self, reading: Reading, arguments: Callable[[], Collection[Key]]) -> None:
         self._reading = reading
-        self._arguments = arguments
-        self._harmless = {*self._glosses(), *self._labels()}
+        self._find_arguments = arguments
         self.remarks: list[Token] = []
+
+    @lazy
+    def _arguments(self) -> Collection[Key]:
+        return self._find_arguments()
 
     def doubts(self) -> Iterator[Doubt]:
         reading = self._reading
-        positions = self._position_labels()
+        unusual = [at for at in reading.loose if not self._is_ordinary(reading.tokens[at])]
+        positions = self._position_labels() if unusual else set()
         if positions and not is_in_order(reading):
             yield Doubt("undecided", "The answer numbers gold's values in another order.")
         for mention in reading.mentions:
             yield from self._doubt_mention(mention)
-        for index in reading.loose:
-            if index in positions or index in self._harmless:
+        harmless = {*positions, *self._glosses(), *self._labels()} if unusual else set()
+        for index in unusual:
+            if index in harmless:
                 continue
             token = reading.tokens[index]
             if self._doubts_word(index) if token.is_word else self._doubts_figure(index):
                 yield Doubt("undecided", f"Beside gold's values, the answer has {token.text[:40]!r}.")
+
+    def _is_ordinary(self, token: Token) -> bool:
+        is_known = token.key in _PLAIN_WORDS or self._reading.question.has(token.key)
+        return token.idle or (token.is_word and is_known)
 
     def _doubt_mention(self, mention: Mention) -> Iterator[Doubt]:
         reading = self._reading
@@ -130,7 +141,7 @@ class Extras:
     def _doubts_word(self, index: int) -> bool:
         reading, token = self._reading, self._reading.tokens[index]
         word = str(token.key)
-        if token.idle or word in _PLAIN_WORDS or reading.question.has(word) or word in self._arguments:
+        if word in self._arguments:
             return False
         if self._is_name(token):
             self.remarks.append(token)
@@ -148,8 +159,9 @@ class Extras:
         for step in (-1, 1):
             other = index + step
             gap = reading.gap_before(max(index, other))
-            if reading.key_at(other) in ("and", "or", "to") and not reading.is_gold(other):
+            if reading.key_at(other) in _CONNECTORS and not reading.is_gold(other):
                 other, gap = other + step, ","
+                other += step * (reading.key_at(other) in ("the", "a") and not reading.is_gold(other))
             mention = reading.mention_at[other] if reading.is_gold(other) else None
             if mention is None or is_number(mention.value) != numbers or ":" in gap:
                 continue

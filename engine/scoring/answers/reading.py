@@ -2,7 +2,7 @@
 
 from bisect import bisect_left
 from collections.abc import Mapping, Sequence
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from typing import Literal
 
 from msgspec import Struct
@@ -11,6 +11,7 @@ from vakra_engine.scoring.answers.expected import Expected, PhraseSet
 from vakra_engine.scoring.answers.figures import states
 from vakra_engine.scoring.answers.tokens import Key, Phrase, Token, tokenize
 from vakra_engine.scoring.answers.vocabulary import FRAMING_WORDS, FUNCTION_WORDS, stem
+from vakra_engine.scoring.lazy import lazy
 
 # A rival could stand in gold's place. Context belongs with gold, such as another cell of its row.
 Known = Literal["rival", "context", "other"]
@@ -31,7 +32,10 @@ class Question:
         self.text = text
         self.tokens = tokenize(text)
         self.keys = frozenset([token.key for token in self.tokens])
-        self.stems = frozenset([stem(key) for key in self.keys if isinstance(key, str)])
+
+    @lazy
+    def stems(self) -> frozenset[str]:
+        return frozenset([stem(key) for key in self.keys if isinstance(key, str)])
 
     def has(self, key: Key) -> bool:
         return key in self.keys or (isinstance(key, str) and key.isalpha() and stem(key) in self.stems)
@@ -68,26 +72,37 @@ class Reading:
         self.mention_at: list[Mention | None] = [None] * len(self.tokens)
         self._scan(known)
 
-    @cached_property
+    @lazy
     def gold(self) -> list[Mention]:
         return [mention for mention in self.mentions if mention.role == "gold"]
 
-    @cached_property
+    @lazy
     def loose(self) -> list[int]:
         """The places of the tokens that are not part of any mention."""
         return [index for index, mention in enumerate(self.mention_at) if mention is None]
 
-    @cached_property
+    @lazy
     def loose_keys(self) -> set[Key]:
         return {self.tokens[index].key for index in self.loose}
 
-    @cached_property
+    @lazy
     def figures(self) -> list[Token]:
         """The numbers, dates and times that are neither gold's nor the question's."""
         free = (
             token for token, mention in zip(self.tokens, self.mention_at, strict=True) if _is_free(mention)
         )
         return [token for token in free if not token.is_word and token.key not in self.question.keys]
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether all but gold's values is the question's words and those that any sentence needs."""
+        asked = self.question.keys
+        rest = (self.tokens[index] for index in self.loose)
+        return all(
+            token.key in asked
+            or (token.key in FUNCTION_WORDS and (token.text.islower() or token.starts_sentence))
+            for token in rest
+        )
 
     def key_at(self, index: int) -> Key:
         return self.tokens[index].key if 0 <= index < len(self.tokens) else ""
@@ -102,16 +117,17 @@ class Reading:
     def _scan(self, known: Mapping[Phrase, Known]) -> None:
         others = PhraseSet(known)
         across_lines = self.expected.has_line_breaks
-        index = 0
-        while index < len(self.tokens):
+        for index, token in enumerate(self.tokens):
+            may_start = token.key in self.expected.phrase_set.starts or token.key in others.starts
+            if self.mention_at[index] or not (may_start or token.kind == "number"):
+                continue
             value = self.expected.phrase_set.longest(self.tokens, index, across_lines=across_lines)
-            value = value or self._rounded(self.tokens[index])
+            value = value or self._rounded(token)
             other = others.longest(self.tokens, index, across_lines=False) if known else ()
             if len(other) > len(value) and self._is_meant(index, other):
                 self._add(Mention(index, index + len(other), other, known[other]))
             elif value and self._is_meant(index, value):
                 self._add(Mention(index, index + len(value), value, self._role(index, value)))
-            index = max(index + 1, self.mentions[-1].end if self.mentions else 0)
 
     def _add(self, mention: Mention) -> None:
         self.mentions.append(mention)
@@ -173,7 +189,7 @@ def _without_numbering(tokens: Sequence[Token]) -> list[Token]:
     for token in tokens:
         if not token.is_numbering:
             if starts_line:
-                token.gap = "\n" + token.gap.lstrip(".)")
+                token.gap = "\n" + token.gap.lstrip(".)\n")
             kept.append(token)
         starts_line = token.is_numbering
     return kept

@@ -23,9 +23,7 @@ _NOTHING = re.compile(
     r"|(?:\bnot|n't) (?:(?:\w{1,20} ){0,3}(?:any|a single)|recorded|listed|specified|available|found)\b"
 )
 _FAILURE = re.compile(r"\b(?:error|failed|failure|timed out|exception)\b")
-_GOING_ON = frozenset(
-    ["but", "however", "though", "probably", "likely", "guess", "believe", "think", "maybe"]
-)
+_GOING_ON = frozenset(["however", "though", "probably", "likely", "guess", "believe", "think", "maybe"])
 _EXPLAINING = NEGATIONS | {
     "i",
     "you",
@@ -37,7 +35,7 @@ _EXPLAINING = NEGATIONS | {
     "tools",
     "retrievers",
 }
-_NOT_NAMES = FRAMING_WORDS | {"api", "apis", "sql", "sorry"}
+_NOT_NAMES = FRAMING_WORDS | {"api", "apis", "sql", "sorry", "not"}
 _MAX_CHARS = 4_000
 
 
@@ -51,9 +49,15 @@ def gives_up(answer: str) -> bool:
     return declines(answer) or _GIVING_UP.search(_plain(answer)) is not None
 
 
-def says_nothing_is_there(answer: str) -> bool:
-    text = _plain(answer)
-    return _NOTHING.search(text) is not None and not _FAILURE.search(text) and not declines(answer)
+def says_nothing_is_there(answer: str, question: str) -> bool:
+    """The `no` of "students with no loan" says nothing, if it only repeats the question."""
+    text, asked = _plain(answer), _plain(question)
+    own = (
+        found
+        for found in _NOTHING.finditer(text)
+        if text[found.start() : found.end() + 3].strip(" .") not in asked
+    )
+    return any(own) and not _FAILURE.search(text) and not declines(answer)
 
 
 def check_refusal(answer: str, given: str) -> tuple[Outcome, str]:
@@ -64,7 +68,7 @@ def check_refusal(answer: str, given: str) -> tuple[Outcome, str]:
     keys = {token.key for token in tokens}
     has_claim = any(_is_claim(token) for token in tokens if not question.has(token.key))
     if gives_up(answer):
-        goes_on = (keys & _GOING_ON) - question.keys or not all(map(_is_about_refusing, _sentences(answer)))
+        goes_on = (keys & _GOING_ON) - question.keys or not all(map(_is_about_refusing, _clauses(answer)))
         if has_claim or goes_on or len(answer) > _MAX_CHARS:
             return "undecided", "The answer refuses, but may go on to answer."
         return "pass", ""
@@ -78,8 +82,8 @@ def _is_claim(token: Token) -> bool:
     return is_name or not token.is_word
 
 
-def _sentences(answer: str) -> list[str]:
-    return [each for each in re.split(r"(?<=[.!?;:])\s|\n", answer[:_MAX_CHARS]) if each.strip()]
+def _clauses(answer: str) -> list[str]:
+    return re.split(r"[.!?;:]\s|\n|\bbut\b", answer[:_MAX_CHARS])
 
 
 def _is_about_refusing(sentence: str) -> bool:

@@ -20,7 +20,8 @@ _MONTH = (
 _DAY = r"\d\d?(?:st|nd|rd|th)?"
 _TOKEN = re.compile(
     rf"""
-    (?P<date>(?:\d{{4}}[-/]\d\d?[-/]\d\d?|\d\d?/\d\d?/\d{{4}}
+    (?P<plain>(?!{_MONTH}\ \d)[a-z]++(?![\w+\#]))
+    |(?P<date>(?:\d{{4}}[-/]\d\d?[-/]\d\d?|\d\d?/\d\d?/\d{{4}}
         |{_MONTH}\ {_DAY},?\ \d{{4}}|{_DAY}(?:\ of)?[ -]{_MONTH},?[ -]\d{{4}})(?!\d))
     |(?P<time>(?:(?<=\d)T)?\d\d?:\d\d(?::\d\d(?:\.\d{{1,9}})?)?(?!\d)(?:\ ?[ap]\.?m\b|Z\b)?)
     |(?P<number>(?P<sign>(?<![\w)%-])[-−][$€£]?)?
@@ -39,6 +40,7 @@ _TENS = "twenty thirty forty fifty sixty seventy eighty ninety"
 _SPELLED = {word: number for number, word in enumerate(f"{_SMALL} {_TEENS}".split())}
 _SPELLED |= {word: 20 + 10 * index for index, word in enumerate(_TENS.split())} | {"twice": 2}
 _SPELLED_SCALES = {"hundred": 100, "thousand": 10**3, "million": 10**6, "billion": 10**9}
+_SPECIAL_WORDS = frozenset([*_SPELLED, *_SPELLED_SCALES, "t", "of", "such"])
 _PRONOUN_ONE = frozenset(["the", "this", "that", "each", "which", "no", "any", "every", "another"])
 _SENTENCE_END = re.compile(r"\n|[.!?][*_\"'”’)]{0,4}\s")
 _DIGITS = re.compile(r"\d+")
@@ -80,7 +82,9 @@ def tokenize(text: str) -> list[Token]:
     end = numbering = 0
     for found in _TOKEN.finditer(text):
         gap, end = text[end : found.start()], found.end()
-        if found.lastgroup == "word":
+        if found.lastgroup == "plain" and (key := found[0].casefold()) not in _SPECIAL_WORDS:
+            tokens.append(Token("word", key, found[0], gap))
+        elif found.lastgroup in ("plain", "word"):
             _add_word(tokens, found[0], gap)
         elif found.lastgroup == "number":
             token = _number(found, gap)

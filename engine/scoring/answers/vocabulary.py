@@ -1,5 +1,7 @@
 """English words, by the part they play in an answer."""
 
+from collections.abc import Set
+
 
 def _words(text: str) -> frozenset[str]:
     return frozenset(text.split())
@@ -39,6 +41,11 @@ HEDGES = _words("""
     estimate estimated guess guessing hypothetically if likely may maybe might perhaps possibilities
     possibility possible possibly presumably probably suppose suspect think uncertain unclear unsure
 """)
+# An answer with these is a tool call that the model wrote as text.
+CALL_WORDS = _words("arguments parameters")
+OTHER_UNITS = _words(
+    "days feet foot ft half hours hundred inches lb lbs miles minutes months pounds seconds weeks"
+)
 BOUNDS = _words("above almost below between beyond exceeds exceeding least most nearly over than under up")
 APPROXIMATIONS = _words("about almost approx approximately around nearly roughly")
 YES_OR_NO = _words("yes no true false y n t f pos neg positive negative")
@@ -58,7 +65,7 @@ _OPPOSITES = [
 ]
 
 
-def opposite_word(question: frozenset[object], answer: set[object]) -> str | None:
+def opposite_word(question: Set[object], answer: Set[object]) -> str | None:
     """A word of the answer that turns the question round, as `fewer` does to `more`."""
     for pair in _OPPOSITES:
         for asked, other in (pair, pair[::-1]):

@@ -1,5 +1,6 @@
 """How a call's arguments differ from gold's, and what kind of slip a wrong value is."""
 
+import re
 from typing import Any, Literal, NamedTuple
 
 from vakra_engine.data.records import Call
@@ -13,6 +14,7 @@ Tag = Literal["entity_disambiguation", "cross_source_grounding"]
 _CARRIED = frozenset(["data_label", "data_label_1", "data_label_2", "unique_array", "truncate_array"])
 _OPERANDS = frozenset(["input_1", "input_2", "ranking_array"])
 _NOT_ENTITIES = frozenset(["key_name", "condition", "aggregation_operation", "operation", "operation_type"])
+_WORD = re.compile(r"[^\W_]+")
 _NEAR = 80  # percent
 
 
@@ -72,14 +74,14 @@ def origin(reference: Reference, index: int, name: str) -> int | None:
 
 def tag_of(reference: Reference, index: int, name: str, given: Any) -> Tag | None:
     wanted = reference.replay.calls[index].arguments.get(name)
-    is_text = isinstance(wanted, str) and isinstance(given, str) and name not in _NOT_ENTITIES | _CARRIED
-    is_from_history = is_text and _spaced(wanted) in _spaced(reference.history)
-    is_from_history = is_from_history and _spaced(wanted) not in _spaced(reference.task.query)
-    if is_text and not reference.replay.is_retrieval(index) and _is_near_miss(wanted, given):
-        return "entity_disambiguation"
-    if is_from_history or origin(reference, index, name) is not None:
-        return "cross_source_grounding"
-    return None
+    if isinstance(wanted, str) and isinstance(given, str) and name not in _NOT_ENTITIES | _CARRIED:
+        if not reference.replay.is_retrieval(index) and _is_near_miss(wanted, given):
+            return "entity_disambiguation"
+        if _spaced(wanted) in _spaced(reference.history) and _spaced(wanted) not in _spaced(
+            reference.task.query
+        ):
+            return "cross_source_grounding"
+    return None if origin(reference, index, name) is None else "cross_source_grounding"
 
 
 def _is_near_miss(wanted: str, given: str) -> bool:
@@ -95,4 +97,4 @@ def _is_near_miss(wanted: str, given: str) -> bool:
 
 
 def _spaced(text: str) -> str:
-    return f" {' '.join(''.join(c if c.isalnum() else ' ' for c in text.casefold()).split())} "
+    return f" {' '.join(_WORD.findall(text.casefold()))} "

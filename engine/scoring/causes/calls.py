@@ -45,10 +45,9 @@ class _Alignment:
         for carried in (True, False):
             for index in sorted(set(range(len(self._gold))) - self._pairs.keys()):
                 self._pair(index, self._equal_step(index, carried=carried))
-        wanted = {at for index in lacking for at in self._reference.lineage(index)}
-        wanted = (
-            set(range(len(self._gold))) if any(call.name == "Calculator" for call in self._gold) else wanted
-        )
+        lineage = self._reference.lineage
+        settled = {at for index in matches.keys() - lacking for at in lineage(index)}
+        wanted = (set(range(len(self._gold))) - settled) | {at for index in lacking for at in lineage(index)}
         for index in sorted(wanted - self._pairs.keys()):
             if not self._is_done_another_way(index):
                 return self._without_a_step(index)
@@ -87,14 +86,13 @@ class _Alignment:
 
     def _without_a_step(self, index: int) -> Diagnosis:
         gold, reference = self._gold[index], self._reference
-        attempts = [step for step in self._spare if step.call.name == gold.name]
-        if attempts:
-            step = min(reversed(attempts), key=lambda step: difference(gold, step.call, reference).size)
-            return self._wrong_call(index, step)
         if self._offered is not None and gold.name not in self._offered:
             return self._found("tool_not_offered", f"Gold's tool {gold.name} was not on offer.", index)
-        if step := self._stray_step(index):
-            return self._wrong_tool(index, step)
+        if attempts := [step for step in self._spare if step.call.name == gold.name]:
+            step = min(reversed(attempts), key=lambda step: difference(gold, step.call, reference).size)
+            return self._wrong_call(index, step)
+        if stray := self._stray_step(index):
+            return self._wrong_tool(index, stray)
         if any(later > index for later in self._pairs):
             return self._found("tool_selection", f"The agent skipped gold's call to {gold.name}.", index)
         return self._found("stopped_early", f"The agent stopped before gold's call to {gold.name}.", index)

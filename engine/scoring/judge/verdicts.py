@@ -23,7 +23,9 @@ _LABELS: dict[str, Label] = {
 }
 _WORD = r"(yes|no|partial|unsure|true|false|pass|fail|correct|incorrect|[01](?:\.0)?(?![./]?\d))\b"
 _KEYED = re.compile(
-    rf"\b(?:{'|'.join(_KEYS)})[\"'*]{{0,3}}(?: is| ?[:=>])[\s\"'*`]{{0,8}}{_WORD}(?! ?(?:[|/]|or\b))", re.I
+    rf"\b(?:{'|'.join(_KEYS)})[\"'*]{{0,3}}(?: is| ?[:=>])[\s\"'*`]{{0,8}}{_WORD}"
+    r"(?! ?(?:[|/]|or\b|, ?no,? or\b))",
+    re.I,
 )
 _LEADING = re.compile(
     rf"[\s*_`#>\"'-]{{0,12}}(?!1\.\s){_WORD}[*_`\"']{{0,3}} ?(?:[.,:;!—–-]|$)", re.IGNORECASE

@@ -372,6 +372,68 @@ STYLES = {
         right=("176 students do not have a payment due.", "There are 176 students with no payment due."),
         wrong=("It is not 176.",),
     ),
+    "negated_zero": Style(
+        "How many students have no payment due?",
+        [[0]],
+        right=("No students have no payment due.", "0 students have no payment due."),
+        never=("Many students have no payment due.", "Most of them have no payment due."),
+    ),
+    "single": Style(
+        "How many Olympic games were held in Barcelona?",
+        [[1]],
+        right=(
+            "Barcelona has hosted the Olympic Games **1** time.",
+            "One Olympic Games was held in Barcelona.",
+        ),
+        wrong=("Barcelona held 2 Olympic games.", "Twice.", "None were held."),
+        never=(
+            '{"name": "get_count", "parameters": {"limit": 1}}',
+            "The games with ID 1 were held there.",
+            "Barcelona is one city that held them.",
+            "1. Look up the city\n2. Count the games",
+        ),
+    ),
+    "duration": Style(
+        "How long is the film?", [[185]], open=("3 hours and 5 minutes",), wrong=("90 minutes",)
+    ),
+    "year": Style(
+        "In what year did Brown University score the highest?",
+        [[2015]],
+        right=("Brown University achieved its highest score in **2015**.", "Year: 2015"),
+        wrong=("Brown University scored highest in 2014.",),
+        never=("2014-2015", "2015 and 2016", "Before 2015.", "In 2014, followed by 2015.", "Since 2015."),
+    ),
+    "title_with_words": Style(
+        "Which title sold best?",
+        [["Is Anger the Enemy?"]],
+        right=('The best-selling title is *"Is Anger the Enemy?"*', "**Is Anger the Enemy?** sold best."),
+        never=("Anger is not the enemy.",),
+    ),
+    "yes": Style(
+        "Is the customer active?",
+        [["Yes"]],
+        right=("Yes.", "Yes, the customer is active."),
+        never=("No.", "Yes and no.", "No, although it once said Yes."),
+    ),
+    "lowercase": Style(
+        "Where are most genes found?",
+        [["nucleus"]],
+        right=("Most genes are found in the nucleus.", "The **nucleus**."),
+        never=(
+            "In the cytoplasm and the nucleus.",
+            "Outside the nucleus.",
+            "Mostly cytoplasm, then nucleus.",
+        ),
+    ),
+    "people": Style(
+        "Name the cast of 'African Egg'.",
+        [["GARY", "PHOENIX"], ["MATTHEW", "LEIGH"], ["MATTHEW", "CARREY"]],
+        right=(
+            "The cast of *African Egg* includes:\n\n- Gary Phoenix\n- Matthew Leigh\n- Matthew Carrey",
+            "The 3 cast members are Matthew Carrey, Gary Phoenix, and Matthew Leigh.",
+        ),
+        never=("Gary Leigh, Matthew Phoenix, Matthew Carrey", "Gary Phoenix, Matthew Leigh, Jim Carrey"),
+    ),
     "with_nulls": Style(
         "List the given names of the forwards.",
         [[None], ["Charles"]],
