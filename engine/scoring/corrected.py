@@ -25,7 +25,7 @@ def corrected_checks(case: Case) -> list[Check]:
     checks = [match, Check("answer", finding.outcome, finding.detail)]
     grounds = Grounds(reference, case.sources)
     if finding.outcome == "pass":
-        checks.append(grounds.check(finding.remarks, matched=case.is_matched))
+        checks.append(grounds.check(finding.remarks, matched=case.is_matched and not reference.is_stale))
     elif finding.outcome == "undecided" and grounds.has_nothing:
         checks.append(
             Check("grounding", "fail", "No call gave the agent any data, so its answer is a guess.")

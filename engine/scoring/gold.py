@@ -8,7 +8,6 @@ from typing import Any
 
 from msgspec import Struct
 
-from vakra_engine._core.builder import table_from_columns
 from vakra_engine._core.matching import same_result
 from vakra_engine.data.records import OPENING_CALL, Call, Gold, GoldTurn, Task
 from vakra_engine.scoring.results import Cell, Field, cells_of, fields_of, passages_of, table_of_fields
@@ -53,7 +52,7 @@ class GoldChain:
     """Yields a turn's calls as the live tools take them. `record` each reply before asking for the next.
 
     Args:
-        opening: In capability 1, the reply of `get_data`, or just its handle.
+        opening: In capability 1, the reply of `get_data`.
         current_name: Resolves those of FastAPI's long names that do not start with the tool's.
     """
 
@@ -61,13 +60,13 @@ class GoldChain:
         self,
         turn: GoldTurn,
         tools: tuple[Tool, ...],
-        opening: Reply | str | None = None,
+        opening: Reply | None = None,
         current_name: Callable[[str], str] | None = None,
     ) -> None:
         self._tools = tools
         self._current_name = current_name
         self._published = [call for call in turn.calls if call.name != OPENING_CALL]
-        self._opening = Reply("", handle=opening) if isinstance(opening, str) else opening
+        self._opening = opening
         self._calls: list[Call] = []
         self._replies: list[Reply] = []
         self._earlier = {
@@ -91,9 +90,8 @@ class GoldChain:
             self._calls.append(modernised(call, tools, self._current_name))
             yield self._calls[-1]
 
-    def record(self, reply: Reply | str) -> None:
-        """Take the last call's reply. From its text alone, a table is known only by its preview."""
-        self._replies.append(_read_reply(reply) if isinstance(reply, str) else reply)
+    def record(self, reply: Reply) -> None:
+        self._replies.append(reply)
         if label := self._calls[-1].label:
             self._earlier[label] = self._replies[-1]
 
@@ -227,14 +225,3 @@ def _difference(what: str, stored: Any, values: Sequence[Any]) -> str:
     live = [list(field.cells[:20]) for value in values for field in fields_of(value, 20)]
     shown = excerpt(json.dumps(live[0] if len(live) == 1 else live, default=repr))
     return f"The stored {what} is {excerpt(json.dumps(stored))}, but the database gives {shown}."
-
-
-def _read_reply(text: str) -> Reply:
-    try:
-        value = json.loads(text)
-    except ValueError:
-        return Reply(text, failed=text not in ("nan", "inf", "-inf"), value=float("nan"))
-    if isinstance(value, dict) and "handle" in value and "key_details" in value:
-        preview = {column["name"]: column["first_3_values"] for column in value["key_details"]}
-        return Reply(text, value=table_from_columns(preview), handle=value["handle"])
-    return Reply(text, value=value)

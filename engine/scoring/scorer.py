@@ -36,7 +36,7 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
-MAX_MEMO_BYTES = 96 * 2**20
+MAX_MEMO_BYTES = 32 * 2**20
 _BYTES_PER_REFERENCE = 16 * 2**10
 _MAX_INLINE_CHARS = 12_000  # more takes over a few milliseconds, and so goes to a thread
 _log = logging.getLogger(__name__)

@@ -18,6 +18,7 @@ from vakra_engine.tool_runtime.chaining import handles_used
 
 MAX_ROWS_READ = 200_000
 _LIST_ARGUMENTS = {"select_unique_values": "unique_array", "truncate": "truncate_array"}
+_PINNING = ("equal_to", "like", "contains")
 _FACTORS = frozenset([2, 7, 10, 12, 24, 60, 100, 365, 1_000, 1_000_000])
 _MAX_ROUNDED = 8
 _RECENT = 50  # how far back the input of a call is looked for
@@ -75,7 +76,7 @@ def trace(played: Sequence[Played], reference: Reference) -> list[Source]:
 def _pins_a_guess(step: Played, earlier: Sequence[Source], reference: Reference) -> bool:
     """Whether a filter keeps only a value that came from nowhere, which a fetch would then hand back."""
     arguments = step.call.arguments
-    if step.call.name != "select_data_equal_to" and arguments.get("condition") != "equal_to":
+    if arguments.get("condition", step.call.name.removeprefix("select_data_")) not in _PINNING:
         return False
     value = arguments.get("value")
     if value in reference.literals or read_question(reference.task.query).places_of(value_of(value)):

@@ -128,13 +128,11 @@ def _units(reading: Reading) -> Iterator[Doubt]:
     for mention in reading.gold:
         if not is_number(mention.value):
             continue
-        following = reading.gap_before(mention.end)
         if reading.tokens[mention.start].percent and not is_share:
             yield Doubt("undecided", "The answer gives gold's number as a percentage.")
-        elif following.startswith("+") or (following == " " and reading.key_at(mention.end) in _SCALE_WORDS):
-            yield Doubt("undecided", "The answer changes the size of gold's number.")
-    is_count = any(float(number).is_integer() for number in numbers)
-    if is_count and (reading.loose_keys & _SCALE_WORDS) - question.keys:
+        elif reading.gap_before(mention.end).startswith("+"):
+            yield Doubt("undecided", "The answer gives gold's value as a bound.")
+    if (reading.loose_keys & _SCALE_WORDS) - question.keys:
         yield Doubt("undecided", "The answer changes the size of gold's number.")
 
 

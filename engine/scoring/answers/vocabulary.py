@@ -10,10 +10,10 @@ def _words(text: str) -> frozenset[str]:
 FUNCTION_WORDS = _words("""
     a about above according across after all along also am among an and any are as at be because been before
     being below between both by can could d did do does during each every for from further had has have
-    having he her here hers him his how i if in including into is it its just let ll m me my namely now of
-    on once only or our out over overall per please plus re respectively s she so some such than that the
-    their them then there therefore these they this those through thus hence to together under us ve via was
-    we were what when where whereas which while who whom whose other will with within would you your
+    having he hence her here hers him his how i if in including into is it its just let ll m me my namely
+    now of on once only or our out over overall per please plus re respectively s she so some such than that
+    the their them then there therefore these they this those through thus to together under us ve via was
+    we were what when where whereas which while who whom whose will with within would you your
 """)
 # Words with which models frame an answer. They name nothing, even with a capital letter.
 FRAMING_WORDS = FUNCTION_WORDS | _words("""
@@ -23,18 +23,18 @@ FRAMING_WORDS = FUNCTION_WORDS | _words("""
     details difference distinct dollars else entries entry eur exactly feel final first following follows
     found free full gbp given got great happy help helps hope id identifier ids information item items know
     known last list listed match matches matching mean name named names need next note number numbers ok
-    okay order output percent percentage preview provided query question questions rank rate ratio record
-    recorded records requested response result results returned roughly row rows same search second see show
-    shown shows since source step sum summary sure table text thanks third time times title titled titles
-    tool tools total true type unique unit units usd using utc value values year years yes
+    okay order other output percent percentage preview provided query question questions rank rate ratio
+    record recorded records requested response result results returned roughly row rows same search second
+    see show shown shows since source step sum summary sure table text thanks third time times title titled
+    titles tool tools total true type unique unit units usd using utc value values year years yes
 """)
 NEGATIONS = _words("not no never neither nor none without cannot non nobody nothing zero unable")
 # Before a value, these set it aside.
 REJECTIONS = _words("not neither nor except excluding unlike besides")
 RETRACTIONS = _words("""
-    actually although apologies apologize but correction disregard however ignore inaccurate incorrect
-    instead invalid mistake mistaken oops outdated rather sorry though unavailable unfortunately unknown
-    unreliable wait wrong false fake error previously formerly originally
+    actually although apologies apologize but correction disregard error fake false formerly however ignore
+    inaccurate incorrect instead invalid mistake mistaken oops originally outdated previously rather sorry
+    though unavailable unfortunately unknown unreliable wait wrong
 """)
 HEDGES = _words("""
     alternatively assume assumed assuming believe candidate candidates could depending depends either

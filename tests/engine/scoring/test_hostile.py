@@ -79,7 +79,7 @@ def read_every_way(text, rows, question):
 
 
 def test_no_text_breaks_a_parser():
-    chance, outcomes = random.Random(0), set()
+    chance, outcomes = random.Random(ROUNDS), set()
 
     def noise(most):
         return chance.choice(["", " "]).join(chance.choices(PIECES, k=chance.randrange(most)))

@@ -103,12 +103,14 @@ def test_a_passage_must_be_among_the_first_ten(score):
         ("1/count", [where("id", 1), call("Calculator", input_1=1, input_2=5, operation="multiply")], "5"),
         ("1/rig", [call("select_unique_values", unique_array=["dinghy"])], "dinghy"),
         ("1/rig", [where("rig", "dinghy"), fetch("rig", ONE)], "dinghy"),
+        ("1/rig", [where("rig", "ding%", condition="like"), fetch("rig", ONE)], "dinghy"),
+        ("2/stale", [KELP_BAY], "9"),
         ("2/port", [KELP_BAY], "Long Reach"),
     ],
 )
 def test_a_guess_stays_a_guess(score, name, calls, answer):
     verdict = score(name, calls, answer)
-    assert (verdict.outcome, verdict.matched) == ("fail", False)
+    assert (verdict.outcome, verdict.matched) == ("fail", name == "2/stale")
 
 
 @pytest.mark.parametrize(

@@ -98,7 +98,7 @@ STYLES = {
             "1.6482142857142858e2",
         ),
         wrong=("164.9", "The average height is 166 cm.", "146.82"),
-        open=("1.65 m", "164", "16482%", "164.82 million"),
+        open=("1.65 m", "164", "16482%", "164.82 million", "164.82 (in thousands)"),
         never=("164,82 or 170",),
     ),
     "large": Style(
@@ -293,6 +293,7 @@ STYLES = {
         [["North America"], ["Europe"], ["Japan"], ["Other"]],
         right=(
             "Japan, Europe, Other and North America",
+            "* North America\n* Europe\n* Japan\n* Other regions",
             "Pengo was sold in 4 regions:\n\n1. North America\n2. Europe\n3. Japan\n4. Other",
             "### Regions\n* **Europe**\n* **Japan**\n* **North America**\n* **Other**",
             '["North America", "Europe", "Japan", "Other"]',
