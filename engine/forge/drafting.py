@@ -16,9 +16,9 @@ from vakra_engine.forge.questions.distractors import Topic
 from vakra_engine.forge.questions.hops import Hop, draw_walk, nested_sql, walk_question
 from vakra_engine.forge.questions.library import Library
 from vakra_engine.forge.questions.phrases import joined
-from vakra_engine.forge.questions.query import Condition, Query, to_sql
+from vakra_engine.forge.questions.query import Ask, Condition, Query, to_sql
 from vakra_engine.forge.questions.sampler import Sampler
-from vakra_engine.forge.questions.single import CHAIN_ASKS, ENDPOINT_ASKS, draw_query
+from vakra_engine.forge.questions.single import CHAIN_ASKS, ENDPOINT_ASKS, LONG_CHAIN_ASKS, draw_query
 from vakra_engine.forge.questions.withheld import choose_withheld, without
 from vakra_engine.forge.questions.wording import question
 from vakra_engine.forge.reference import Reference, Rows, is_volatile, same_rows
@@ -84,12 +84,14 @@ class Drafter:
         samplers = {
             c: Sampler(served if c > 1 else self._schema, self._reference, self._rng(c)) for c in wanted
         }
-        self._fill(1, wanted[1], [partial(self._chain_draft, samplers[1])])
+        usual = partial(self._chain_draft, samplers[1], CHAIN_ASKS, (0, 1, 1, 1, 2, 2, 2, 3, 3))
+        long = partial(self._chain_draft, samplers[1], LONG_CHAIN_ASKS, (4,))
+        self._fill(1, wanted[1], [usual, long, *[usual] * 6])
         self._fill(2, wanted[2], [partial(self._endpoint_draft, samplers[2])])
         self._fill(3, wanted[3], [partial(self._walk_draft, samplers[3], length) for length in _WALK_LENGTHS])
         if wanted[4]:
             library = Library(samplers[4], passages, withheld)
-            self.documents, self.report.facts = library.documents, len(library.found)
+            self.documents, self.report.facts = library.documents, len(library.found) + len(library.clues)
             self.report.withheld = [
                 f"{table}: {field.noun}" for table in withheld for field in withheld[table]
             ]
@@ -156,8 +158,10 @@ class Drafter:
             return True
         return False
 
-    def _chain_draft(self, sampler: Sampler) -> tuple[Draft, object]:
-        query = draw_query(sampler, CHAIN_ASKS, most_conditions=3)
+    def _chain_draft(
+        self, sampler: Sampler, asks: Mapping[Ask, int], sizes: Sequence[int]
+    ) -> tuple[Draft, object]:
+        query = draw_query(sampler, asks, sizes)
         sampler.answer(query)
         sql = to_sql(query, split_names=True)
         rows = self._reference.answer(sql)
@@ -167,7 +171,7 @@ class Drafter:
         return Draft(1, (Turn(question(query, sampler.rng), rows),), chains), (1, sql)
 
     def _endpoint_draft(self, sampler: Sampler) -> tuple[Draft, object]:
-        query = draw_query(sampler, ENDPOINT_ASKS, most_conditions=2)
+        query = draw_query(sampler, ENDPOINT_ASKS, (0, 1, 1, 1, 1, 2, 2, 2, 2))
         rows = sampler.answer(query)
         turn = Turn(question(query, sampler.rng), rows, (Move(self._endpoints.call(query), rows),))
         return Draft(2, (turn,)), (2, to_sql(query))

@@ -59,14 +59,14 @@ def gives_away(text: str, rows: Rows) -> bool:
 
 def check_wording(draft: Draft) -> None:
     """Rejects a question that states its answer, a value on the way to it, or its tool's name."""
-    last = draft.last
-    said = " ".join([*(f"{turn.question} {_spelled(turn.rows)}" for turn in draft.turns[:-1]), last.question])
+    last, said = draft.last, ""
     # "Which is older, A or B?" has to name its answer.
     is_choice = draft.from_pair and " or " in last.question
-    if not is_choice and (
-        gives_away(said, last.rows) or any(gives_away(t.question, t.rows) for t in draft.turns)
-    ):
-        raise Rejected("given_away")
+    for turn in draft.turns:
+        said += f" {turn.question}"
+        if gives_away(said, turn.rows) and not is_choice:
+            raise Rejected("given_away")
+        said += f" {_spelled(turn.rows)}" if turn is not last else ""
     if any(gives_away(said, move.rows) for move in last.moves[:-1]):
         raise Rejected("skippable_hop")
     if not draft.from_pair and any(_echoes(last.question, move.call.name) for move in last.moves):

@@ -77,14 +77,14 @@ class Dialogues:
     def draw(self, plan: Plan) -> Draft:
         if plan.needs == "endpoints":
             turns = self._endpoint_last(plan)
+        elif self._rng.random() < min(0.3 if self._library.found else 0.6, len(self._library.clues) / 10):
+            turns = self._from_clue(plan)
         elif plan.needs == "documents":
             turns = self._document_last(plan)
         elif self._library.leading_on and self._rng.random() < 0.4:
             turns = self._document_then_endpoint(plan)
         else:
             turns = self._endpoint_then_document(plan)
-        if len({repr(turn.rows) for turn in turns}) < len(turns):
-            raise Rejected("given_away")
         refused = plan.forbidden is not None and plan.needs in ("both", plan.forbidden)
         return Draft(4, tuple(turns), policy=self._policy(plan), refused=refused)
 
@@ -175,6 +175,18 @@ class Dialogues:
         fact = self._library.draw_fact()
         turns, phrase = self._lead_in(_Subject(fact.subject, fact.entity), plan, fact)
         return [*turns, self._fact_turn(fact, phrase)]
+
+    def _from_clue(self, plan: Plan) -> list[Turn]:
+        clue = self._rng.choice(self._library.clues)
+        self._library.check_clue(clue)
+        search = Move(Call(self._retriever, {"question": clue.question}), [[clue.subject]], clue.passage)
+        if plan.needs == "documents":
+            return [Turn(clue.question, search.rows, (search,))]
+        noun = clue.entity.noun
+        last = self._endpoint_turn(_Subject(clue.subject, clue.entity), f"that {noun}", lookup=False)
+        return [
+            Turn(f"Take the {noun} that {clue.clause}. {last.question}", last.rows, (search, *last.moves))
+        ]
 
     def _endpoint_then_document(self, plan: Plan) -> list[Turn]:
         fact = self._library.draw_fact()

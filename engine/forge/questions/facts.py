@@ -66,6 +66,14 @@ def asking_for(noun: str) -> str:
     return f"{'Who' if noun.split()[-1] in PEOPLE else 'What'} is the {noun} of {{}}?"
 
 
+def sentences_of(text: str) -> list[str]:
+    plain = " ".join(text.replace("**", "").split())
+    return [
+        sentence.rstrip(". ")
+        for sentence in re.split(r"(?<=[.!?])(?<!\b[A-Z]\.)(?<![MDS][rt]\.) (?=[A-Z])", plain)
+    ]
+
+
 def _statements(passage: Passage, names: Names) -> Iterator[tuple[str, str, str, str]]:
     known = [heading for heading in passage.headings if heading.lower() in names]
     topic = (known or passage.headings[:1])[-1]
@@ -78,8 +86,8 @@ def _statements(passage: Passage, names: Names) -> Iterator[tuple[str, str, str,
             is_verb = noun.endswith(("ed", " by", " in"))
             yield topic, asking_for(noun), "" if is_verb else noun, entry[2].strip("*`")
     current: str | None = topic if known else None
-    for sentence in re.split(r"(?<=[.!?])\s+(?=[A-Z])", " ".join(" ".join(prose).replace("**", "").split())):
-        found = list(_in_sentence(sentence.rstrip(". ")))
+    for sentence in sentences_of(" ".join(prose)):
+        found = list(_in_sentence(sentence))
         said = found[0][0] if found else re.split(r" (?:is|was|has|are|were) ", sentence)[0]
         # "It" is trusted only straight after a sentence about a known subject.
         if not re.match(r"Its?\b", said):

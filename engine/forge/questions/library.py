@@ -3,9 +3,11 @@
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import cached_property
+from typing import Any
 
 from vakra_engine.data.database import quote
 from vakra_engine.forge.drafts import gives_away, mentions
+from vakra_engine.forge.questions.clues import Clue, find_clues
 from vakra_engine.forge.questions.facts import Fact, Names, find_facts
 from vakra_engine.forge.questions.hops import Hop, onward_hop
 from vakra_engine.forge.questions.query import Condition, Query, to_sql
@@ -26,6 +28,7 @@ class Library:
         self._sampler = sampler
         self._winners: dict[Entity, dict[str, Hop]] = {}
         self.found = find_facts(passages, self.names) if passages else []
+        self.clues = find_clues(passages, self.names) if passages else []
         self.written: list[Fact] = []
         for table, fields in withheld.items():
             entity = sampler.schema.entities[table]
@@ -89,24 +92,34 @@ class Library:
         return onward_hop(sampler, Query(child, "value", field, (Condition(child.label, "is", (member,)),)))
 
     def check_only_in_documents(self, fact: Fact) -> None:
-        entity = fact.entity
-        if entity is None or entity.label is None:
-            return
-        naming = (Condition(entity.label, "is", (fact.subject,)),)
-        statements = [to_sql(Query(entity, "value", field, naming)) for field in entity.fields]
-        if not fact.is_withheld:
-            label = " || ' ' || ".join(map(quote, entity.label.columns))
-            statements.append(f"SELECT * FROM {quote(entity.table)} WHERE {label} = ?")
-        for sql in statements:
-            rows = self._sampler.reference.rows(sql, [fact.subject] if sql.endswith("?") else [])
-            if any(mentions(str(cell), fact.value) for row in rows for cell in row):
-                raise Rejected("in_both_sources")
+        cells = (
+            self._known_of(fact.entity, fact.subject, whole_row=not fact.is_withheld) if fact.entity else []
+        )
+        if any(mentions(str(cell), fact.value) for cell in cells):
+            raise Rejected("in_both_sources")
+
+    def check_clue(self, clue: Clue) -> None:
+        """A clue that quotes the database could be followed there too."""
+        if any(
+            mentions(clue.clause, cell) for cell in self._known_of(clue.entity, clue.subject, whole_row=True)
+        ):
+            raise Rejected("in_both_sources")
 
     def check_only_in_endpoints(self, query: Query, rows: Rows) -> None:
         named = [value for condition in query.conditions for value in condition.values]
         for document in self.documents:
             if gives_away(document.text, rows) and all(mentions(document.text, value) for value in named):
                 raise Rejected("in_both_sources")
+
+    def _known_of(self, entity: Entity, name: str, *, whole_row: bool) -> list[Any]:
+        """What the database says of a thing."""
+        assert entity.label is not None
+        read, naming = self._sampler.reference.rows, (Condition(entity.label, "is", (name,)),)
+        rows = [row for field in entity.fields for row in read(to_sql(Query(entity, "value", field, naming)))]
+        if whole_row:
+            label = " || ' ' || ".join(map(quote, entity.label.columns))
+            rows += read(f"SELECT * FROM {quote(entity.table)} WHERE {label} = ?", [name])
+        return [cell for row in rows for cell in row if cell is not None]
 
     def _subjects(self, entity: Entity) -> list[str]:
         subjects = list(self._winners_of(entity))

@@ -86,13 +86,20 @@ def comparison(condition: Condition) -> str:
 
 def is_placed(condition: Condition) -> bool:
     """Whether a condition reads as where a thing is (`in France`), and not as what it has."""
-    return bool(preposition(condition.field) or event(condition.field))
+    field = condition.field
+    return bool(preposition(field) or event(field)) or _is_the_time(field)
+
+
+def _is_the_time(field: Field) -> bool:
+    return field.ordered and field.noun in ("year", "date")
 
 
 def condition_phrase(condition: Condition) -> str:
     field = condition.field
     if verb := event(field):
         return f"{verb} {comparison(condition)}"
+    if _is_the_time(field):
+        return f"from {comparison(condition).removeprefix('in ')}"
     if field.ordered:
         return _quantity_phrase(condition)
     group = named(field.noun, field, condition.values[0])
@@ -148,7 +155,7 @@ def circumstances(conditions: Sequence[Condition]) -> str:
     groups.sort(key=lambda condition: (not is_person(condition.field), condition.field.kind != "name"))
     things = [named(c.field.noun, c.field, c.values[0]) for c in groups]
     times = [
-        f" {comparison(c)}" if c.field.noun in ("year", "date") else f" with {condition_phrase(c)}"
+        f" {comparison(c)}" if _is_the_time(c.field) else f" with {condition_phrase(c)}"
         for c in conditions
         if c.field.ordered
     ]
@@ -171,7 +178,7 @@ def end_word(field: Field, *, high: bool) -> str:
 
 def superlative(query: Query) -> str:
     """`tallest`, where English has one word for the winner."""
-    if query.subject.noun in (f"{query.entity.noun} date", f"{query.entity.noun} year", "date"):
+    if query.subject.noun in (f"{query.entity.noun} date", "year", "date"):
         return "most recent" if query.ask == "most" else "earliest"
     return SUPERLATIVES.get(query.subject.noun, ("", ""))[query.ask != "most"]
 
@@ -200,9 +207,9 @@ def description(query: Query) -> str:
             narrowing = qualifiers(conditions).replace(" that have ", " with ")
             return f"the {superlative(query)} {entity.noun}{narrowing}"
         among = f" among those{qualifiers(conditions)}" if conditions else ""
-        if conditions and not traits(conditions) and query.subject.kind == "measure":
+        if conditions and all(preposition(c.field) for c in conditions) and query.subject.kind == "measure":
             among = places(conditions)
         return f"the {entity.noun} {winning(query, as_clause=False)}{among}"
     if query.ask == "commonest":
         return f"the {query.subject.noun} with the most {plural(entity.noun)}{qualifiers(conditions)}"
-    return f"the {query.subject.noun} of {thing(query)}"
+    return f"the {query.subject.noun} {'for' if query.subject.is_party else 'of'} {thing(query)}"

@@ -48,6 +48,8 @@ def fields_for(entity: Entity, ask: Ask) -> list[Field]:
     match ask:
         case "value":
             return [field for field in entity.fields if entity.noun or field.kind == "measure"]
+        case "total" if not entity.noun and any(field.kind == "year" for field in entity.fields):
+            return []  # yearly readings, such as a population, do not add up
         case "total":
             return [
                 field
@@ -57,6 +59,7 @@ def fields_for(entity: Entity, ask: Ask) -> list[Field]:
             ]
         case "average" | "gap" | "highest" | "lowest":
             measures = [field for field in entity.fields if field.kind == "measure" and not field.path]
+            measures = [field for field in measures if ask == "highest" or not field.has_gaps]
             # A bare percentage or value means nothing apart from all that it was recorded for.
             return [f for f in measures if entity.noun or (f.noun != "percentage" and f.head != "value")]
         case "most" | "least":

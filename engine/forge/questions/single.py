@@ -1,6 +1,6 @@
 """Draws the queries of capabilities 1 and 2, which one statement answers."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from vakra_engine.forge.questions.phrases import preposition
@@ -13,6 +13,7 @@ CHAIN_ASKS: dict[Ask, int] = {
     "value": 2, "names": 3, "count": 4, "total": 2, "average": 3, "highest": 1, "lowest": 1, "most": 3,
     "least": 2, "variety": 1, "share": 4, "gap": 4,
 }  # fmt: skip
+LONG_CHAIN_ASKS: dict[Ask, int] = {"share": 1, "gap": 1}
 ENDPOINT_ASKS: dict[Ask, int] = {**CHAIN_ASKS, "value": 4, "share": 2, "gap": 1, "commonest": 2}
 _WITHOUT_FIELD = ("names", "count", "share", "gap")
 
@@ -29,7 +30,8 @@ def possible(entity: Entity, ask: Ask) -> list[Field | None]:
     return [*fields, None] if ask in _WITHOUT_FIELD and can_narrow else fields
 
 
-def draw_query(sampler: Sampler, asks: Mapping[Ask, int], most_conditions: int) -> Query:
+def draw_query(sampler: Sampler, asks: Mapping[Ask, int], sizes: Sequence[int]) -> Query:
+    """A random query, with as many conditions as one of `sizes`, or fewer if the data allows no more."""
     rng = sampler.rng
     choices = [(e, ask) for e in sampler.schema.entities.values() for ask in asks if possible(e, ask)]
     if not choices:
@@ -42,8 +44,7 @@ def draw_query(sampler: Sampler, asks: Mapping[Ask, int], most_conditions: int) 
         return Query(entity, ask, field, _circumstances(sampler, entity, every=ask == "value"))
     if ask == "value":
         return Query(entity, ask, field, (sampler.naming(entity),))
-    fewest = 1 if ask in ("names", "share", "gap") or rng.random() < 0.9 else 0
-    count = rng.randint(fewest, most_conditions) if fewest else 0
+    count = max(rng.choice(sizes), ask in ("names", "share", "gap"))
     query = Query(entity, ask, field, draw_conditions(sampler, entity, field, count, paired=ask == "gap"))
     is_backwards = ask == "gap" and sampler.reference.answer(to_sql(query))[0][0] < 0
     return swapped(query) if is_backwards else query

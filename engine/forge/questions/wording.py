@@ -46,6 +46,8 @@ def _lookup(query: Query) -> list[str]:
     field, thing = query.subject, phrases.thing(query)
     is_short = not isinstance(query.conditions[0].values[0], Described) or not thing.startswith("the ")
     preposition = phrases.preposition(field)
+    if field.is_party and preposition == "for":
+        return [f"{'Who' if phrases.is_person(field) else 'Which'} is {phrases.description(query)}?"]
     if preposition not in ("", "by") and (is_short or preposition != "for"):
         if field.many:
             return [f"Which {plural(field.noun)} is {thing} {preposition}?"]

@@ -34,7 +34,7 @@ def name_field(table: Table, keys: Set[str]) -> Field | None:
     first, last = (
         by_words.get(f"{own} {part}") or by_words.get(part) for part in ("first name", "last name")
     )
-    if first and last and not any(names):
+    if first and last and not (names[0] or names[2]):
         return Field("name", "name", table.name, (first.name, last.name))
     varied = [column for column in texts if column.distinct >= 0.7 * table.rows]
     wordy = [c for c in varied if c.words[-1] not in KEYS and not _STARTS_WITH_NUMBER.match(c.sample[0])]
@@ -85,14 +85,30 @@ def own_fields(table: Table, taken: Set[str]) -> list[Field]:
             words, unit = column.words, ""
             if kind == "measure" and len(words) > 1 and words[-1] in UNITS and words[0] != "number":
                 words, unit = words[: -2 if words[-2] == "in" else -1], words[-1]
-            fields.append(Field(_noun(words, table, kind), kind, table.name, (column.name,), unit=unit))
-    return fields
+            has_gaps = column.distinct > 20 and column.sample.count(0) > len(column.sample) / 10
+            fields.append(
+                Field(
+                    _noun(words, table, kind),
+                    kind,
+                    table.name,
+                    (column.name,),
+                    unit=noun_of([unit]),
+                    has_gaps=has_gaps,
+                )
+            )
+    # When a row was created matters only if it has no other date.
+    dated = [field for field in fields if field.kind == "date"]
+    return [f for f in fields if f.noun not in ("date created", "creation date") or len(dated) == 1]
 
 
 def _noun(words: list[str], table: Table, kind: Kind) -> str:
     own = len(table.words)
-    if words[:own] == table.words and len(words) > own and kind not in ("date", "year"):
+    if words[:own] == table.words and len(words) > own and kind != "date":
         words = words[own:] if words[own] not in KEYS else words
+    if len(words) > 1 and words[-1] == "each":
+        words = ["unit", words[0]]
+    elif len(words) == 2 and kind in ("category", "detail") and words[1].endswith("ed"):
+        words = words[::-1]
     if len(words) > 1 and words[0] in ("number", "percentage") and words[1] != "of":
         words = [words[0], "of", *words[1:]]
     if kind == "date" and words[-1] in ("at", "on"):
@@ -110,7 +126,7 @@ def _noun(words: list[str], table: Table, kind: Kind) -> str:
 
 def _kind(column: Column, table: Table) -> Kind | None:
     words = set(column.words)
-    is_flag = {str(value).lower() for value in column.sample} <= _FLAGS
+    is_flag = sum(str(value).lower() in _FLAGS for value in column.sample) >= 0.8 * len(column.sample)
     is_sparse = len(column.sample) < len(table.sampled) / 3
     is_numbered = column.words[-1].isdigit() or column.words[-1] in ("id", "by", "to")
     is_cryptic = (

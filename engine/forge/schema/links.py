@@ -12,6 +12,7 @@ from vakra_engine.forge.schema.words import singular
 
 # Real databases have a few dangling references.
 _SHARE_THAT_MUST_RESOLVE = 0.9
+_SUPERIORS = (["manager"], ["supervisor"], ["parent"], ["reports", "to"])
 
 
 class Link(Struct, frozen=True):
@@ -52,6 +53,8 @@ def _suggested(table: Table, tables: Mapping[str, Table]) -> Iterator[Link]:
     # The longest name goes first, so that `order_line_id` leads to `order_line` and not to `line`.
     parents = sorted(tables.values(), key=lambda parent: -len(parent.words))
     for column in table.columns.values():
+        if stem_of(column.words) in _SUPERIORS:
+            yield from (Link(table.name, column.name, table.name, key.name) for key in _keys(table)[:1])
         if stem_of(column.words) not in ([], table.words):
             for suggests in (_names_parent, _shares_key_name):
                 yield from (

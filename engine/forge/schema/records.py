@@ -27,6 +27,7 @@ class Field(Struct, frozen=True):
     path: tuple[Step, ...] = ()
     many: bool = False  # one thing can have several values of it
     unit: str = ""
+    has_gaps: bool = False  # it has so many zeros that they probably stand for missing values
     is_party: bool = False  # it names who or what an event, such as an order, was for
 
     @property

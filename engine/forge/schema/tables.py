@@ -9,7 +9,7 @@ from typing import Any, Literal
 from msgspec import Struct
 
 from vakra_engine.data.database import quote
-from vakra_engine.forge.schema.vocabulary import ACRONYMS, COMMON
+from vakra_engine.forge.schema.vocabulary import ACRONYMS, COMMON, FILE_WORDS
 from vakra_engine.forge.schema.words import plain_words, singular, words_of
 
 SAMPLE_ROWS = 240
@@ -68,8 +68,9 @@ def _read_table(
     (rows,) = connection.execute(f"SELECT count(*) FROM {quote(name)}").fetchone()
     identities = connection.execute(f"SELECT {quote(identity)} FROM {quote(name)} ORDER BY 1")
     sampled = [value for (value,) in islice(identities, 0, None, rows // SAMPLE_ROWS + 1)]
-    *rest, last = words_of(name, known) or ["record"]
-    own = [*(rest[1:] if rest[:1] in (["tbl"], ["dim"], ["fact"]) else rest), *singular(last).split()]
+    said = [word for word in words_of(name, known) if word not in FILE_WORDS and not word.isdigit()]
+    *rest, last = said or ["record"]
+    own = [*rest, *singular(last).split()]
     columns = {}
     for column, _ in declared:
         words = words_of(column, known) or ["value"]

@@ -17,22 +17,23 @@ ABBREVIATIONS = dict(
         zipcode=zip-code
     """)
 )
-ACRONYMS = _words("abv ean gdp gnp gpa ibu id isbn iso mpaa msrp sku url vat")
+ACRONYMS = _words("abv ean eur gbp gdp gnp gpa ibu id isbn iso mpaa msrp sku url usd vat")
 UNITS = _words("cm km kg mm ml m g lb lbs ft kw kwh mph usd eur gbp minutes seconds hours days years")
 
+FILE_WORDS = _words("copy csv data dataset dim export final list sheet tbl v")
 KEYS = _words("id key code number ref uuid guid")
 SECRETS = _words("password passwd pwd secret token salt hash ssn iban pin cvv")
 BOOKKEEPING = _words("update updated modified rowguid html old")
 NOT_QUANTITIES = KEYS | _words(
     "zip postal postcode phone fax extension order line month day week quarter latitude longitude lat lon "
-    "lng status type flag version isbn ean capital ordering position"
+    "lng status type flag version isbn ean capital ordering position range"
 )
 ADDITIVE = _words(
     "amount budget cost gross population profit quantity revenue sales spend total units hours tonnes"
 )
 PEOPLE = _words(
-    "actor artist author captain coach creator designer director driver editor employee founder head hero "
-    "keeper manager owner person representative supervisor teacher villain writer"
+    "actor artist author captain coach composer creator designer director driver editor employee founder "
+    "head hero keeper manager owner person representative supervisor teacher villain writer"
 )
 UNCOUNTED = _words("performance priority shipping soil weather")
 PLACES = _words("city town village state province county country continent")
@@ -40,12 +41,12 @@ ADDRESSES = PLACES | _words("address location office site")
 PREPOSITIONS = {
     word: preposition
     for preposition, words in {
-        "in": "album category class department district division film genre league line movie region sport "
+        "in": "category class department district division film genre league line movie region sport "
         "territory zone",
-        "on": "island platform route",
+        "on": "album island platform route",
         "from": "brand brewery company factory farm manufacturer maker nursery publisher shipyard studio "
         "supplier vendor",
-        "by": "artist author designer director writer",
+        "by": "artist author composer designer director writer",
         "for": "account client customer patient project",
         "at": "branch school shop store university warehouse",
     }.items()
@@ -72,12 +73,11 @@ SUPERLATIVES = {
 # Where the usual rules give a form that nobody says.
 SINGULARS = {
     "criteria": "criterion",
-    "data": "data",
     "games": "game",
     "media": "media",
     "staff": "staff member",
 }
-PLURALS = {"criterion": "criteria", "superhero": "superheroes", "hero": "heroes", "data": "data records"}
+PLURALS = {"criterion": "criteria", "superhero": "superheroes", "hero": "heroes"}
 
 # Names such as `hiredate` are split only if they are made wholly of these, or of the schema's own words.
 COMMON = (

@@ -12,6 +12,7 @@ from statistics import median_high
 from typing import Any, NamedTuple
 
 from vakra_engine.data.errors import VakraError
+from vakra_engine.forge.schema.vocabulary import UNITS
 from vakra_engine.forge.schema.words import plain_words
 from vakra_engine.forge.sources import spelling
 from vakra_engine.forge.sources.spelling import DecimalMark
@@ -21,6 +22,7 @@ MAX_COLUMNS = 2_000  # SQLite's limit
 _DELIMITERS = ",;\t|"
 _ROWS_TO_SNIFF = 200
 _TOTAL = re.compile(r"(grand )?totals?:?|sum:?|summe|gesamt", re.I)
+_UNIT = re.compile(r"\([^\d()]+\)|\[\D+\]|[-$€£¥%#]?")
 _log = logging.getLogger(__name__)
 
 
@@ -54,7 +56,7 @@ def read_sheet(path: Path) -> Sheet:
         return Sheet([], [])
     header, *body = _without_footer(rows[_header_position(rows) :], path)
     body = [row for row in body if row.cells != header.cells]
-    if body and all(re.fullmatch(r"\([^\d()]+\)|\[[^\d]+\]|", cell) for cell in body[0].cells):
+    if body and all(cell.lower() in UNITS or _UNIT.fullmatch(cell) for cell in body[0].cells):
         _log.warning(f"{path}, line {body.pop(0).line}: left out as a row of units.")
     width = len(header.cells)
     if width > MAX_COLUMNS:

@@ -43,7 +43,10 @@ def free_name(name: str, taken: Iterable[str]) -> str:
 def _shortened(name: str) -> str:
     room = MAX_NAME_LENGTH - len("_999")
     if len(name) > room:
-        name = name[: room + 1].rpartition("_")[0]
+        head = name[: room + 1]
+        name = (
+            head.rpartition("_and_")[0] if "_and_" in head.partition("_by_")[2] else ""
+        ) or head.rpartition("_")[0]
     return name.removesuffix("_and").removesuffix("_by").removesuffix("_of")
 
 

@@ -13,7 +13,7 @@ from vakra_engine.forge.questions.phrases import joined
 from vakra_engine.forge.questions.query import Ask, Condition, Query, Test, to_sql
 from vakra_engine.forge.questions.single import ENDPOINT_ASKS, possible
 from vakra_engine.forge.schema.records import Entity, Field, Schema
-from vakra_engine.forge.schema.words import identifier_of, plural
+from vakra_engine.forge.schema.words import identifier_of, plain_words, plural
 from vakra_engine.forge.tools.catalog import CatalogBuilder, free_name
 
 # For each ask: the start of the tool's name, and of its description.
@@ -136,7 +136,7 @@ def _compared_noun(entity: Entity, field: Field) -> str:
 
 def _title(query: Query) -> tuple[str, str]:
     entity, conditions = query.entity, query.conditions
-    thing = entity.noun or f"{entity.table.replace('_', ' ').lower()} record"
+    thing = entity.noun or f"{' '.join(plain_words(entity.table))} record"
     field, label = query.field.noun if query.field else "", entity.label.noun if entity.label else ""
     nouns = [_compared_noun(entity, condition.field) for condition in conditions]
     words = {

@@ -56,6 +56,22 @@ def test_facts_are_read_only_where_they_are_plain(body, facts):
     assert facts_in(body) == facts
 
 
+def test_prose_about_a_named_thing_leads_from_a_document_to_an_endpoint(garden, tmp_path):
+    (tmp_path / "notes.txt").write_text(
+        "Borage draws more bees than anything else here. Dill needs a stake in windy weather. "
+        "Garlic needs a stake in windy weather. Endive reaches 25 centimetres by late June."
+    )
+    source = Source(garden, documents=tmp_path / "notes.txt", tasks=32, capabilities=(4,))
+    forge_suite(source, tmp_path / "suite")
+    asked = {task.query: gold.last for task, gold in records(tmp_path / "suite") if gold.last.calls}
+    onward = [
+        turn for question, turn in asked.items() if question.startswith("Take the plant that draws more bees")
+    ]
+    assert onward
+    assert all(list(turn.calls[1].arguments.values()) == ["Borage"] for turn in onward)
+    assert not any("stake" in question or "centimetres" in question for question in asked)
+
+
 def test_a_fact_that_the_database_also_holds_is_not_asked(garden, tmp_path):
     (tmp_path / "notes.md").write_text("# Aster\nHeight: 60\nFlower colour: violet\n")
     source = Source(garden, documents=tmp_path / "notes.md", tasks=16, capabilities=(4,))
