@@ -61,7 +61,8 @@ def fields_for(entity: Entity, ask: Ask) -> list[Field]:
             measures = [field for field in entity.fields if field.kind == "measure" and not field.path]
             measures = [field for field in measures if ask == "highest" or not field.has_gaps]
             # A bare percentage or value means nothing apart from all that it was recorded for.
-            return [f for f in measures if entity.noun or (f.noun != "percentage" and f.head != "value")]
+            measures = [f for f in measures if entity.noun or (f.noun != "percentage" and f.head != "value")]
+            return [f for f in measures if ask in ("highest", "lowest") or "average" not in f.noun]
         case "most" | "least":
             return [field for field in entity.fields if field.ordered and entity.label]
         case "variety" | "commonest":
@@ -159,6 +160,10 @@ class Sampler:
     def _is_guessable(self, query: Query, cells: list[Any]) -> bool:
         if query.ask in ("count", "variety"):
             return bool(cells[0] < 2)
+        if query.ask == "gap":
+            *others, last = query.conditions
+            if not self.count(query.entity, (*others, replace(last, test="is", values=last.values[1:]))):
+                return True
         if query.ask in ("share", "gap"):
             return bool(cells[0] <= 0 or (query.ask == "share" and cells[0] == 100))
         if query.ask != "value" and self.count(query.entity, query.conditions) < 2:

@@ -23,7 +23,9 @@ def possible(entity: Entity, ask: Ask) -> list[Field | None]:
     fields: list[Field | None] = [*fields_for(entity, ask)]
     if not entity.noun:
         is_about_something = any(field.kind == "name" for field in entity.fields)
-        return fields if is_about_something and ask != "gap" else []
+        # Sales that are split by something unnamed can be added up, but have no clear extreme or mean.
+        unclear = fields_for(entity, "total") if ask not in ("total", "value") else []
+        return [f for f in fields if f not in unclear] if is_about_something and ask != "gap" else []
     if not entity.label and ask in ("value", "names"):
         return []
     can_narrow = any(field.groups or field.ordered for field in entity.fields)

@@ -12,6 +12,7 @@ from vakra_engine.forge.schema.vocabulary import (
     BOOKKEEPING,
     COMMON,
     KEYS,
+    MEASURED_IN,
     NOT_QUANTITIES,
     PLACES,
     SECRETS,
@@ -85,6 +86,8 @@ def own_fields(table: Table, taken: Set[str]) -> list[Field]:
             words, unit = column.words, ""
             if kind == "measure" and len(words) > 1 and words[-1] in UNITS and words[0] != "number":
                 words, unit = words[: -2 if words[-2] == "in" else -1], words[-1]
+            elif kind == "measure" and len(words) == 1 and words[0] in MEASURED_IN:
+                words, unit = [MEASURED_IN[words[0]]], words[0]
             has_gaps = column.distinct > 20 and column.sample.count(0) > len(column.sample) / 10
             fields.append(
                 Field(

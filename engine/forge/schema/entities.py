@@ -65,7 +65,8 @@ def _bare_entity(table: Table, schema: Schema) -> Entity:
     else:
         is_plural = not table.name.lower().endswith(table.words[-1])
         noun = noun_of(table.words) if (is_plural or is_parent or not links) and not is_compound else ""
-    return Entity(table.name, noun, label, fields)
+    # "How many sales" could mean the rows, or the quantities in them.
+    return Entity(table.name, "sales record" if noun == "sale" else noun, label, fields)
 
 
 def _all_fields(connection: sqlite3.Connection, entity: Entity, schema: Schema) -> tuple[Field, ...]:

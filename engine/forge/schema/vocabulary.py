@@ -19,6 +19,17 @@ ABBREVIATIONS = dict(
 )
 ACRONYMS = _words("abv ean eur gbp gdp gnp gpa ibu id isbn iso mpaa msrp sku url usd vat")
 UNITS = _words("cm km kg mm ml m g lb lbs ft kw kwh mph usd eur gbp minutes seconds hours days years")
+# What a column that is named only by its unit measures.
+MEASURED_IN = {
+    unit: quantity
+    for quantity, units in {
+        "size": "bytes gallons litres liters ounces",
+        "weight": "grams kilograms",
+        "duration": "milliseconds seconds minutes",
+        "distance": "kilometres kilometers miles",
+    }.items()
+    for unit in units.split()
+}
 
 FILE_WORDS = _words("copy csv data dataset dim export final list sheet tbl v")
 KEYS = _words("id key code number ref uuid guid")
@@ -73,7 +84,6 @@ SUPERLATIVES = {
 # Where the usual rules give a form that nobody says.
 SINGULARS = {
     "criteria": "criterion",
-    "games": "game",
     "media": "media",
     "staff": "staff member",
 }
