@@ -59,7 +59,7 @@ def command(
 
     from vakra_engine.runs.estimate import estimate
     from vakra_engine.runs.fields import options_from
-    from vakra_engine.sweep import sweep
+    from vakra_engine.sweep import run_sweep
     from vakra_engine.sweep.file import read_sweep
     from vakra_engine.sweep.grid import Grid, expand, labels, named_model
 
@@ -78,7 +78,7 @@ def command(
         (print_json if as_json else print_estimates)(estimates)
         return
     with playing():
-        result = sweep(runs, output or grid.values.get("output"), options)
+        result = run_sweep(runs, output or grid.values.get("output"), options)
     _finish(result, as_json, mixed_rules=len({run.rules for run in runs}) > 1)
 
 

@@ -110,7 +110,7 @@ class Player:
         live = episode.conditions.rules.true_schemas and len(trajectory.steps) == len(episode.replies)
         self._being_scored += 1
         try:
-            return await self._scorer.score(trajectory, episode.replies if live else None)
+            return await self._scorer.score(trajectory, episode.replies if live else None, task=episode.task)
         finally:
             self._being_scored -= 1
 

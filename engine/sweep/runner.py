@@ -56,7 +56,7 @@ class _Entry(Struct):
     error: VakraError | None = None
 
 
-def sweep(
+def run_sweep(
     runs: Sequence[RunSettings],
     output: str | Path | None = None,
     options: RunOptions | None = None,

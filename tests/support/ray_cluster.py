@@ -15,6 +15,19 @@ import psutil
 _SMALL_NODE = ("--num-cpus=1", "--object-store-memory=80000000", "--node-ip-address=127.0.0.1", "--block")
 
 
+# The `ray` command. A second node needs Linux's default, multi-node mode, in which Ray finds its own
+# address by a route to a public one. So the command is told its address, and its children take loopback.
+_RAY = """
+import os
+single_node = os.environ.pop("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER")
+from ray._private import services
+from ray.scripts.scripts import main
+services.node_ip_address_from_perspective = lambda address=None: "127.0.0.1"
+os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = single_node
+main()
+"""
+
+
 @contextmanager
 def ray_cluster():
     """Yields the cluster's address, the environment for its clients, and the nodes' processes."""
@@ -50,7 +63,9 @@ def _private_environment(home):
 @contextmanager
 def _node(arguments, environment, log):
     command = [
-        Path(sys.executable).with_name("ray"),
+        sys.executable,
+        "-c",
+        _RAY,
         "start",
         *arguments,
         *_SMALL_NODE,

@@ -6,6 +6,7 @@ import resource
 import signal
 import sqlite3
 import subprocess
+import sys
 import time
 from contextlib import closing, contextmanager, suppress
 
@@ -164,8 +165,9 @@ def test_an_agent_that_keeps_killing_its_worker_stops_the_run(fleet, tmp_path):
     assert "A worker died 4 times" in done.stderr
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="Ray supports several nodes only on Linux")
 def test_a_ray_cluster_of_two_nodes_gives_the_same_results_although_a_worker_is_killed(
-    flags, tmp_path, clean
+    flags, slow_server, tmp_path, clean
 ):
     pytest.importorskip("ray")
 
@@ -173,14 +175,17 @@ def test_a_ray_cluster_of_two_nodes_gives_the_same_results_although_a_worker_is_
         found = []
         for process in node.children(recursive=True):
             with suppress(psutil.Error):
-                found += [process] if "ray::_Actor" in " ".join(process.cmdline()) else []
+                if any(
+                    each.raddr and each.raddr.port == slow_server.port for each in process.net_connections()
+                ):
+                    found.append(process)
         return found
 
     with (
         ray_cluster() as (address, environment, nodes),
         started(*flags, "--executor", "ray", "--ray-address", address, env=environment) as process,
     ):
-        wait_for(4, tmp_path, process)
+        wait_for(8, tmp_path, process)
         [_], [on_second_node] = map(actors, nodes)
         on_second_node.kill()
         assert len(committed(tmp_path)) < 60

@@ -9,7 +9,7 @@ from tests.support.model_server import ModelServer, Script, raw
 from vakra_engine.data.errors import VakraError
 from vakra_engine.runs import RunOptions, RunSettings
 from vakra_engine.store.reader import RunReader
-from vakra_engine.sweep import sweep
+from vakra_engine.sweep import run_sweep
 from vakra_engine.sweep.file import read_sweep
 from vakra_engine.sweep.grid import expand, labels
 
@@ -34,9 +34,9 @@ def test_local_models_take_turns_while_a_hosted_one_runs(suite, tmp_path):
     with ModelServer(fleet_script(50, models=("a", "b"))) as local, ModelServer(fleet_script(50)) as hosted:
         models = [local.settings("ollama", model="a"), local.settings("ollama", model="b"), hosted.settings()]
         runs = [RunSettings(suite=suite, model=model) for model in models]
-        result = sweep(runs, tmp_path)
+        result = run_sweep(runs, tmp_path)
         events = local.stats()["events"]
-        assert sweep(runs, tmp_path).complete and local.stats()["events"] == events
+        assert run_sweep(runs, tmp_path).complete and local.stats()["events"] == events
     assert [run.result.finished for run in result.runs] == [100] * 3
     assert events == [["load", "a"], ["unload", "a"], ["load", "b"], ["unload", "b"]] * 2
     turns = [
@@ -54,13 +54,13 @@ def test_one_model_that_fails_does_not_stop_the_others(suite, tmp_path):
         runs = [
             RunSettings(suite=suite, model=s.settings(model=n)) for s, n in ((refusing, "a"), (good, "b"))
         ]
-        result = sweep(runs, tmp_path, RunOptions(sample=5))
+        result = run_sweep(runs, tmp_path, RunOptions(sample=5))
     assert "401" in result.runs[0].error and result.runs[1].result.complete and not result.complete
 
 
 def test_a_misspelt_model_is_reported_before_any_is_asked(suite, tmp_path):
     with ModelServer(Script(any_model=False)) as server, pytest.raises(VakraError, match="scriptde"):
-        sweep(
+        run_sweep(
             [
                 RunSettings(suite=suite, model=server.settings("ollama", model=m))
                 for m in ("scripted", "scriptde")
@@ -73,7 +73,7 @@ def test_a_misspelt_model_is_reported_before_any_is_asked(suite, tmp_path):
 def test_max_cost_is_for_the_whole_sweep(suite, tmp_path):
     with ModelServer(fleet_script(50)) as server:
         models = [server.settings(model=name, input_price=10, output_price=10) for name in "ab"]
-        result = sweep(
+        result = run_sweep(
             [RunSettings(suite=suite, model=m) for m in models], tmp_path, RunOptions(max_cost=0.5)
         )
     costs = [sum(trajectory.usage.cost for trajectory, _ in stored(folder)) for folder in result.folders]
