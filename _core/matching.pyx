@@ -5,7 +5,7 @@ from libc.math cimport fabs, isfinite
 from libc.stdint cimport uint64_t
 from libc.string cimport memcpy, memset
 
-from vakra_engine._core.buffer cimport Buffer, zeroed
+from vakra_engine._core.buffer cimport Buffer, allocate, zeroed
 from vakra_engine._core.cell cimport FLOAT_CELL, INT_CELL, MISSING_CELLS, NUMBER_CELLS, Cell, compare_cells
 from vakra_engine._core.fingerprint cimport (
     MIN_CELLS_WITHOUT_GIL, fingerprint, fold_cells, hash_cells, readers_of, scramble, sum_rows,
@@ -68,6 +68,9 @@ cdef Number* radix_sort(Number* numbers, Number* spare, Py_ssize_t count) noexce
         memset(starts, 0, sizeof(starts))
         for index in range(count):
             starts[(numbers[index].rank >> shift) & 255] += 1
+        # Numbers of one column often share their first or last bytes.
+        if count == 0 or starts[(numbers[0].rank >> shift) & 255] == count:
+            continue
         start = 0
         for digit in range(256):
             size = starts[digit]
@@ -137,7 +140,7 @@ cdef bint same_in_any_order(Table gold, Table other) except -1:
         return True
     cdef Buffer left = readers_of(gold), right = readers_of(other)
     cdef Buffer rows = zeroed(4 * gold.count * sizeof(uint64_t))
-    cdef Buffer numbers = zeroed(4 * gold.count * sizeof(Number))
+    cdef Buffer numbers = allocate(4 * gold.count * sizeof(Number))
     cdef Py_ssize_t width = len(gold.columns)
     if width * gold.count < MIN_CELLS_WITHOUT_GIL:
         return same_multiset(

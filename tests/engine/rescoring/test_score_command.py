@@ -120,7 +120,7 @@ def test_a_changed_database_is_noticed(suite, tmp_path):
         database.execute("DELETE FROM boat WHERE id = 5")
     with pytest.raises(VakraError, match="have changed"):
         score_run(folder)
-    assert verdicts(score_run(folder, ScoreOptions(suite=suite)))[3, "hops"].outcome == "pass"
+    assert verdicts(score_run(folder, ScoreOptions(suite=suite)))[3, "hops"].cause == "broken_gold"
 
 
 @pytest.mark.parametrize(
