@@ -25,7 +25,7 @@ _UPSTREAM = "Flags of upstream's evaluator"
 
 
 def command(
-    run: Annotated[Path | None, Argument(metavar="[RUN]", help="A run's folder.")] = None,
+    run: Annotated[Path | None, Argument(metavar="RUN", help="A run's folder.")] = None,
     suite: SuiteOption = None,
     capability_id: Annotated[
         int | None, Option("--capability_id", min=1, max=4, metavar="N", help="That of the predictions.")
@@ -41,7 +41,7 @@ def command(
     split: SplitOption = "train",
     rules: Annotated[
         Literal["corrected", "official"] | None,
-        Option("--rules", case_sensitive=False, help="[default: a stored run's own, or corrected]"),
+        Option("--rules", case_sensitive=False, help="[default: the run's own, or corrected]"),
     ] = None,
     upstream: UpstreamOption = None,
     attach: Attach = None,
