@@ -1,6 +1,7 @@
 import pytest
 
 from tests.support.harbour_tasks import write_harbour
+from tests.support.ollama import ollama  # noqa: F401
 from tests.support.scoring import DOMAIN, open_toolbox, played, score_all
 from vakra_engine.data.records import TaskKey
 
