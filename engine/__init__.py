@@ -1,1 +1,85 @@
-"""Runs tool-calling agents on VAKRA-format suites, scores them by replay and explains their failures."""
+"""Runs tool-calling agents on VAKRA-format suites, scores them by replay and explains their failures.
+
+These names are the whole public API. Each is imported on first use, which keeps the command line fast.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from vakra_engine.agents import Agent, Episode
+    from vakra_engine.audit import audit_suite
+    from vakra_engine.data.errors import VakraError
+    from vakra_engine.forge.settings import Source
+    from vakra_engine.forge.suites import forge_suite
+    from vakra_engine.models import ModelSettings
+    from vakra_engine.reports.compare import compare_runs
+    from vakra_engine.reports.export import export_runs
+    from vakra_engine.reports.summary import build_report
+    from vakra_engine.rescoring import Predictions, ScoreOptions, score_predictions, score_run
+    from vakra_engine.runs import RunOptions, RunResult, RunSettings, arun, run
+    from vakra_engine.scoring.policy import PolicyCase
+    from vakra_engine.scoring.settings import ScoringSettings
+    from vakra_engine.store.records import ModelTurn, Usage
+    from vakra_engine.sweep import run_sweep
+    from vakra_engine.tool_runtime.opening import open_tools
+
+__all__ = [
+    "Agent",
+    "Episode",
+    "ModelSettings",
+    "ModelTurn",
+    "PolicyCase",
+    "Predictions",
+    "RunOptions",
+    "RunResult",
+    "RunSettings",
+    "ScoreOptions",
+    "ScoringSettings",
+    "Source",
+    "Usage",
+    "VakraError",
+    "arun",
+    "audit_suite",
+    "build_report",
+    "compare_runs",
+    "export_runs",
+    "forge_suite",
+    "open_tools",
+    "run",
+    "run_sweep",
+    "score_predictions",
+    "score_run",
+]
+
+_NAMES_BY_MODULE = {
+    "agents": ("Agent", "Episode"),
+    "audit": ("audit_suite",),
+    "data.errors": ("VakraError",),
+    "forge.settings": ("Source",),
+    "forge.suites": ("forge_suite",),
+    "models": ("ModelSettings",),
+    "reports.compare": ("compare_runs",),
+    "reports.export": ("export_runs",),
+    "reports.summary": ("build_report",),
+    "rescoring": ("Predictions", "ScoreOptions", "score_predictions", "score_run"),
+    "runs": ("RunOptions", "RunResult", "RunSettings", "arun", "run"),
+    "scoring.policy": ("PolicyCase",),
+    "scoring.settings": ("ScoringSettings",),
+    "store.records": ("ModelTurn", "Usage"),
+    "sweep": ("run_sweep",),
+    "tool_runtime.opening": ("open_tools",),
+}
+
+# Hidden from type checkers, which would otherwise accept any misspelled name.
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        for module, names in _NAMES_BY_MODULE.items():
+            if name in names:
+                return getattr(import_module(f"{__name__}.{module}"), name)
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})
