@@ -56,6 +56,7 @@ def _private_environment(home):
         "RAY_AUTH_MODE": "token",
         "RAY_AUTH_TOKEN": secrets.token_hex(32),
         "RAY_USAGE_STATS_ENABLED": "0",
+        "RAY_USAGE_STATS_REPORT_URL": "",  # or the head reports to ray.io that usage stats are off
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # take loopback for this node's address, without a probe
     }
 
