@@ -13,10 +13,10 @@ from msgspec import Struct
 from vakra_engine.data.errors import VakraError
 from vakra_engine.data.files import safe_name
 from vakra_engine.data.records import CAPABILITIES
-from vakra_engine.reports.records import Report
+from vakra_engine.reports.records import Standing
 from vakra_engine.reports.results_file import write_results
 from vakra_engine.reports.submission import CallSequence, Record, ToolCall, Turn
-from vakra_engine.reports.summary import quick_report
+from vakra_engine.reports.summary import standing_of
 from vakra_engine.store.queries import ERROR_ENDINGS, domains
 from vakra_engine.store.reader import RunReader
 from vakra_engine.store.records import Trajectory
@@ -42,19 +42,25 @@ def export_runs(runs: Sequence[Path | str], output: Path | str, *, trial: int = 
     if output.exists() and (not output.is_dir() or any(output.iterdir())):
         raise VakraError(f"{output} already holds something.", "Delete it, or choose another --output.")
     folders = [Path(run) for run in runs]
-    reports = _checked_reports(folders, trial)
+    standings = _checked_standings(folders, trial)
     created = not output.exists()
     output.mkdir(parents=True, exist_ok=True)
     try:
         with tempfile.TemporaryDirectory(dir=output, prefix=".partial-") as name:
             staged = Path(name)
-            count = sum(_write_run(*run, trial, staged, output) for run in zip(folders, reports, strict=True))
+            count = sum(
+                _write_run(*run, trial, staged, output) for run in zip(folders, standings, strict=True)
+            )
             if not count:
                 raise VakraError(
                     f"Trial {trial} of {folders[0]} holds no prediction.", "Resume the run first."
                 )
-            warnings = tuple(dict.fromkeys(warning for report in reports for warning in _warnings(report)))
-            _write_archive(staged, [f"{report.title}, {report.rules} rules" for report in reports], warnings)
+            warnings = tuple(
+                dict.fromkeys(warning for standing in standings for warning in _warnings(standing))
+            )
+            _write_archive(
+                staged, [f"{standing.title}, {standing.rules} rules" for standing in standings], warnings
+            )
             files = sorted(
                 path.relative_to(staged).as_posix() for path in staged.rglob("*") if path.is_file()
             )
@@ -66,8 +72,8 @@ def export_runs(runs: Sequence[Path | str], output: Path | str, *, trial: int = 
     return Export(str(output), str(output / ARCHIVE), count, tuple(files), warnings)
 
 
-def _checked_reports(runs: Sequence[Path], trial: int) -> list[Report]:
-    reports = []
+def _checked_standings(runs: Sequence[Path], trial: int) -> list[Standing]:
+    standings = []
     owners: dict[int, Path] = {}
     for run in runs:
         with RunReader(run) as reader:
@@ -86,13 +92,13 @@ def _checked_reports(runs: Sequence[Path], trial: int) -> list[Report]:
                         f"{owners[number]} and {run} both hold capability {number}.", "Export them apart."
                     )
                 owners[number] = run
-            reports.append(quick_report(reader))
-    if len({(report.agent, report.model, report.rules, report.split) for report in reports}) > 1:
+            standings.append(standing_of(reader))
+    if len({(standing.agent, standing.model, standing.rules, standing.split) for standing in standings}) > 1:
         raise VakraError("These runs differ in agent, model, rules or split.", "Export them apart.")
-    return reports
+    return standings
 
 
-def _write_run(run: Path, report: Report, trial: int, staged: Path, output: Path) -> int:
+def _write_run(run: Path, standing: Standing, trial: int, staged: Path, output: Path) -> int:
     count = 0
     capability_ids = set()
     with RunReader(run) as reader:
@@ -108,13 +114,13 @@ def _write_run(run: Path, report: Report, trial: int, staged: Path, output: Path
             path.write_text(json.dumps(msgspec.to_builtins(records), indent=2), "ascii")
             capability_ids.add(number)
             count += len(records)
-    for number in capability_ids if report.scored else ():
+    for number in capability_ids if standing.scored else ():
         folder = CAPABILITIES[number].folder
         write_results(
             run,
             number,
             staged / "results" / folder / "results.json",
-            groundtruth_dir=Path(report.suite, report.split, folder, "output"),
+            groundtruth_dir=Path(standing.suite, standing.split, folder, "output"),
             prediction_dir=output / folder,
             trial=trial,
         )
@@ -135,19 +141,19 @@ def _record(trajectory: Trajectory) -> Record:
     )
 
 
-def _warnings(report: Report) -> Iterator[str]:
-    if report.is_baseline:
-        yield f"The built-in agent '{report.agent}' is not a model. Do not submit it."
-    if report.rules != "official":
-        yield f"These are results of the {report.rules} rules. The leaderboard's come from --rules official."
-    if report.split != "test":
-        yield f"This is the {report.split} split. The leaderboard takes the test split."
-    if report.state != "finished":
-        yield f"The run is {report.state}: it holds {report.overall.tasks:,} of {report.planned:,} tasks."
-    if report.overall.errors:
-        yield f"Tasks that ended in an error: {report.overall.errors:,}."
-    if report.scored and report.overall.undecided:
-        yield f"Undecided tasks, which score 0 in results.json: {report.overall.undecided:,}."
+def _warnings(run: Standing) -> Iterator[str]:
+    if run.is_baseline:
+        yield f"The built-in agent '{run.agent}' is not a model. Do not submit it."
+    if run.rules != "official":
+        yield f"These are results of the {run.rules} rules. The leaderboard's come from --rules official."
+    if run.split != "test":
+        yield f"This is the {run.split} split. The leaderboard takes the test split."
+    if run.state != "finished":
+        yield f"The run is {run.state}: it holds {run.overall.tasks:,} of {run.planned:,} tasks."
+    if run.overall.errors:
+        yield f"Tasks that ended in an error: {run.overall.errors:,}."
+    if run.scored and run.overall.undecided:
+        yield f"Undecided tasks, which score 0 in results.json: {run.overall.undecided:,}."
 
 
 def _write_archive(staged: Path, titles: Sequence[str], warnings: Sequence[str]) -> None:

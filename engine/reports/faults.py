@@ -76,6 +76,6 @@ def _beside(reader: RunReader, twin: Path) -> FaultFree:
             )
         return FaultFree(
             str(twin),
-            without_faults=score_of(queries.task_groups(plain, shared_with=reader)),
-            with_faults=score_of(queries.task_groups(reader, shared_with=plain)),
+            without_faults=score_of(queries.task_groups(plain, by=(), shared_with=reader)),
+            with_faults=score_of(queries.task_groups(reader, by=(), shared_with=plain)),
         )

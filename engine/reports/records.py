@@ -102,7 +102,9 @@ class FaultReport(Struct, frozen=True):
     fault_free: FaultFree | None
 
 
-class Report(Struct, frozen=True, kw_only=True):
+class Standing(Struct, frozen=True, kw_only=True):
+    """The part of a report that ranks a run."""
+
     run: str
     title: str
     agent: str
@@ -115,10 +117,14 @@ class Report(Struct, frozen=True, kw_only=True):
     planned: int
     scored: bool  # false on a split without gold
     complete: bool  # every planned trajectory is stored, and none ended in an error
-    warnings: tuple[str, ...]
-    notes: tuple[str, ...]
     overall: Score
     leaderboard: LeaderboardScore | None
+    capabilities: dict[int, Score]
+
+
+class Report(Standing, frozen=True, kw_only=True):
+    warnings: tuple[str, ...]
+    notes: tuple[str, ...]
     breakdowns: tuple[Breakdown, ...]
     domains: tuple[DomainScore, ...]
     causes: tuple[CauseCount, ...]

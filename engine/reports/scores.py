@@ -63,6 +63,10 @@ def breakdowns(groups: Sequence[TaskGroup]) -> tuple[Breakdown, ...]:
     return tuple(found)
 
 
+def capability_scores(groups: Sequence[TaskGroup]) -> dict[int, Score]:
+    return {number: score_of(part) for number, part in _split(groups, "capability").items()}
+
+
 def domain_scores(groups: Sequence[TaskGroup]) -> tuple[DomainScore, ...]:
     parts = _split(groups, "capability", "domain")
     return tuple(DomainScore(number, domain, score_of(part)) for (number, domain), part in parts.items())
@@ -72,9 +76,7 @@ def leaderboard_score(groups: Sequence[TaskGroup]) -> LeaderboardScore:
     counted_again = [
         group for group in groups if group.capability == MULTI_TURN and group.source_mix == "both"
     ]
-    scores = {
-        number: score_of(part) for number, part in _split([*groups, *counted_again], "capability").items()
-    }
+    scores = capability_scores([*groups, *counted_again])
     accuracies = {number: score.accuracy for number, score in scores.items()}
     return LeaderboardScore(
         score=fmean(accuracies.values()),

@@ -9,7 +9,7 @@ from msgspec import structs
 
 from vakra_engine.reports import identity, scores
 from vakra_engine.reports.faults import fault_report
-from vakra_engine.reports.records import CauseCount, Latency, Report, Score, Spending
+from vakra_engine.reports.records import CauseCount, Latency, Report, Score, Spending, Standing
 from vakra_engine.reports.wording import CAUSES, counted
 from vakra_engine.store import queries
 from vakra_engine.store.info import RunInfo
@@ -34,14 +34,36 @@ def report_of(reader: RunReader, fault_free: Path | None = None) -> Report:
 
 def quick_report(reader: RunReader) -> Report:
     """All but the part on faults, for which every trajectory must be read."""
-    info = reader.info
     groups = queries.task_groups(reader)
+    standing = _standing(reader, groups)
     totals = queries.totals(reader)
-    overall = scores.score_of(groups)
     causes, tags = _causes(reader)
-    finished = overall.tasks >= info.planned
-    scored = groups if totals.scored else []
+    scored = groups if standing.scored else []
     return Report(
+        **structs.asdict(standing),
+        warnings=tuple(_warnings(reader.info, standing.overall, totals)),
+        notes=reader.info.notes,
+        breakdowns=scores.breakdowns(scored),
+        domains=scores.domain_scores(scored),
+        causes=causes,
+        tags=tags,
+        reliability=scores.reliability(scored),
+        usage=_spending(totals, queries.durations(reader)),
+        faults=None,
+    )
+
+
+def standing_of(reader: RunReader) -> Standing:
+    """Much cheaper than a report, for listing many runs."""
+    return _standing(reader, queries.task_groups(reader, by=["source_mix"]))
+
+
+def _standing(reader: RunReader, groups: Sequence[queries.TaskGroup]) -> Standing:
+    info = reader.info
+    overall = scores.score_of(groups)
+    finished = overall.tasks >= info.planned
+    scored = groups if queries.is_scored(reader) else []
+    return Standing(
         run=str(reader.folder),
         title=identity.title_of(info),
         agent=info.agent,
@@ -54,17 +76,9 @@ def quick_report(reader: RunReader) -> Report:
         planned=info.planned,
         scored=bool(scored),
         complete=finished and not overall.errors,
-        warnings=tuple(_warnings(info, overall, totals)),
-        notes=info.notes,
         overall=overall,
         leaderboard=scores.leaderboard_score(scored) if scored else None,
-        breakdowns=scores.breakdowns(scored),
-        domains=scores.domain_scores(scored),
-        causes=causes,
-        tags=tags,
-        reliability=scores.reliability(scored),
-        usage=_spending(totals, queries.durations(reader)),
-        faults=None,
+        capabilities=scores.capability_scores(scored),
     )
 
 

@@ -1,7 +1,7 @@
 """Totals and listings from a run's narrow `results` table. None of them reads a trajectory."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -18,14 +18,14 @@ _DECIDED = "outcome <> 'undecided'"  # an undecided task's cause only says where
 _TASK = "capability_id, domain, uuid"
 _TASK_ID = f"json_array({_TASK})"
 _TRAITS = ("hops", "chain_length", "family", "source_mix", "policy_form", "should_refuse")
+_KINDS = ("domain", *_TRAITS)
 
 FILTERS = {
     "verdict": _OUTCOME,
     "cause": f"CASE WHEN {_DECIDED} THEN cause END",
     "tag": f"CASE WHEN {_DECIDED} THEN tag END",
     "capability": "capability_id",
-    "domain": "domain",
-    **{trait: trait for trait in _TRAITS},
+    **{name: name for name in _KINDS},
 }
 ORDERS = {
     "task": f"{_TASK}, trial",
@@ -40,7 +40,7 @@ class TaskGroup(msgspec.Struct, frozen=True, gc=False):
     """Tasks of one kind and domain whose trials went the same way. The counts are for one of them."""
 
     capability: int
-    domain: str
+    domain: str | None
     hops: int | None
     chain_length: int | None
     family: str | None
@@ -98,9 +98,14 @@ def outcome_of(trajectory: Trajectory, verdict: Verdict | None) -> Outcome:
     return "error" if trajectory.ending in ERROR_ENDINGS else "undecided"
 
 
-def task_groups(reader: RunReader, shared_with: RunReader | None = None) -> list[TaskGroup]:
-    """With `shared_with`, only the tasks which that run has too."""
-    kind = f"json_array(capability_id, domain, {', '.join(_TRAITS)})"
+def task_groups(
+    reader: RunReader, by: Collection[str] = _KINDS, shared_with: RunReader | None = None
+) -> list[TaskGroup]:
+    """Grouped by capability and the fields in `by`; the others are None.
+
+    With `shared_with`, only the tasks which that run has too.
+    """
+    kind = f"json_array(capability_id, {', '.join(name if name in by else 'NULL' for name in _KINDS)})"
     initial = f"substr({_OUTCOME}, 1, 1)"
     if reader.info.trials == 1 and shared_with is None:
         counts = Counter(zip(*_columns(reader, kind, initial), strict=True))
@@ -127,6 +132,10 @@ def trial_marks(reader: RunReader) -> dict[TaskId, str]:
 def task_keys(tasks: Iterable[TaskId]) -> list[tuple[int, str, str]]:
     """The capability, domain and uuid of each."""
     return msgspec.json.decode(f"[{','.join(tasks)}]", type=list[tuple[int, str, str]])
+
+
+def is_scored(reader: RunReader) -> bool:
+    return bool(reader.connection.execute("SELECT 1 FROM results WHERE outcome NOT NULL LIMIT 1").fetchone())
 
 
 def outcome_counts(reader: RunReader) -> dict[Outcome, int]:

@@ -9,8 +9,8 @@ from typing import NamedTuple, TypeVar
 from vakra_engine.data.cache import content_key
 from vakra_engine.data.errors import VakraError
 from vakra_engine.reports.compare import Side, side_of
-from vakra_engine.reports.records import Report
-from vakra_engine.reports.summary import quick_report
+from vakra_engine.reports.records import Report, Standing
+from vakra_engine.reports.summary import quick_report, standing_of
 from vakra_engine.store.info import RunInfo
 from vakra_engine.store.reader import RunReader
 from vakra_engine.store.schema import STORE_FILE
@@ -25,6 +25,10 @@ class Run(NamedTuple):
     folder: Path
     info: RunInfo
     revision: str  # changes whenever the store does
+
+    @property
+    def standing(self) -> Standing:
+        return _standing(self.folder, self.revision)
 
     @property
     def report(self) -> Report:
@@ -98,7 +102,13 @@ def _stamp(path: Path) -> tuple[int, int] | None:
     return (status.st_mtime_ns, status.st_size) if status.st_size else None
 
 
-@lru_cache(maxsize=512)
+@lru_cache(maxsize=4096)
+def _standing(folder: Path, _revision: str) -> Standing:
+    with RunReader(folder) as reader:
+        return standing_of(reader)
+
+
+@lru_cache(maxsize=32)
 def _report(folder: Path, _revision: str) -> Report:
     with RunReader(folder) as reader:
         return quick_report(reader)

@@ -8,7 +8,6 @@ from vakra_engine.data.cache import content_key
 from vakra_engine.data.errors import VakraError
 from vakra_engine.data.records import CAPABILITIES
 from vakra_engine.reports.faults import fault_report
-from vakra_engine.reports.records import Report
 from vakra_engine.store import queries
 from vakra_engine.store.reader import RunReader
 from vakra_engine.viewer.query import Query, choice, number, pages
@@ -19,11 +18,6 @@ TASKS_ON_A_PAGE = 50
 MAX_SEARCH_CHARACTERS = 200
 
 
-class Standing(NamedTuple):
-    name: str
-    report: Report
-
-
 class Published(NamedTuple):
     model: str
     agent: str
@@ -32,11 +26,11 @@ class Published(NamedTuple):
 
 
 def leaderboard(site: Site, query: Query) -> str:
-    standings, problems = site.library.each(lambda run: Standing(run.name, run.report))
+    entries, problems = site.library.each(lambda run: (run.name, run.standing))
     # Only runs of one suite, split and set of rules are ranked together.
     boards = defaultdict(list)
-    for standing in sorted(standings, key=lambda standing: -standing.report.overall.accuracy):
-        boards[standing.report.suite, standing.report.split, standing.report.rules].append(standing)
+    for name, standing in sorted(entries, key=lambda entry: -entry[1].overall.accuracy):
+        boards[standing.suite, standing.split, standing.rules].append((name, standing))
     published = []
     if query.get("published"):
         try:
@@ -46,9 +40,7 @@ def leaderboard(site: Site, query: Query) -> str:
     return render(
         "leaderboard",
         query=query,
-        revision=content_key(
-            repr([problems, *((name, report.overall, report.state) for name, report in standings)])
-        ),
+        revision=content_key(repr((problems, entries))),
         roots=site.library.roots,
         boards=sorted(boards.items(), key=lambda board: (-len(board[1]), board[0])),
         problems=problems,

@@ -7,14 +7,16 @@ from contextlib import closing
 
 import numpy as np
 import pytest
+from msgspec.structs import astuple
 
 from tests.support.command import vakra
 from tests.support.stored_runs import result, store_run, varied_results
 from vakra_engine.data.errors import VakraError
 from vakra_engine.reports.document import report_document
 from vakra_engine.reports.markdown import report_markdown
-from vakra_engine.reports.summary import build_report
+from vakra_engine.reports.summary import build_report, standing_of
 from vakra_engine.reports.wording import percent
+from vakra_engine.store.reader import RunReader
 from vakra_engine.store.records import Step, Traits, Usage
 
 VARIED = list(varied_results(150, trials=2))
@@ -39,6 +41,13 @@ def test_each_breakdown_agrees_with_counting_the_verdicts(varied, name):
         group.value: (group.score.passed, group.score.tasks) for group in build_report(varied).groups(name)
     }
     assert found == {value: (passed[value], count) for value, count in tasks.items()}
+
+
+def test_a_standing_agrees_with_the_whole_report(varied):
+    with RunReader(varied) as reader:
+        standing, report = standing_of(reader), build_report(varied)
+    assert standing.leaderboard == report.leaderboard
+    assert astuple(standing.overall) == pytest.approx(astuple(report.overall))
 
 
 def test_causes_tokens_and_latency_agree_with_the_trajectories(varied):
