@@ -97,7 +97,7 @@ def _overlap(one: Field, other: Field | None) -> bool:
     """Nobody names both a city and its country, and two lists at once would multiply the rows."""
     if other is None:
         return False
-    return one == other or preposition(one) == preposition(other) == "in" or (one.many and other.many)
+    return one == other or preposition(one) == preposition(other) != "" or (one.many and other.many)
 
 
 def _circumstances(sampler: Sampler, entity: Entity, *, every: bool) -> tuple[Condition, ...]:

@@ -147,7 +147,7 @@ def _spread(query: Query) -> list[str]:
     field, things = query.subject, group(query.entity, query.conditions)
     if query.ask == "variety":
         things = things if query.conditions else f"the {plural(query.entity.noun)}"
-        if ending := _SPREAD_ENDINGS.get(phrases.preposition(field)):
+        if len(query.conditions) < 2 and (ending := _SPREAD_ENDINGS.get(phrases.preposition(field))):
             return [f"How many different {plural(field.noun)} {ending.format(things)}?"]
         return [f"How many different {plural(field.noun)} are there among {things}?"]
     if field.kind == "name" and (phrases.preposition(field) or phrases.is_person(field)):
