@@ -89,9 +89,11 @@ class LiveEpisode:
             return self._add(step, reply)
 
     async def reject_malformed(self, name: str, raw_arguments: str) -> Step:
-        await self._check_room()
         problem = f"The arguments of {name} are not a valid JSON object. Make the call again."
-        return self._add(Step(name, {}, problem, failed=True, turn=self._turn, malformed=raw_arguments), None)
+        async with self._calling:
+            await self._check_room()
+            step = Step(name, {}, problem, failed=True, turn=self._turn, malformed=raw_arguments)
+            return self._add(step, None)
 
     async def end_at_step_limit(self) -> None:
         """Never returns: the agent is cancelled, which `except Exception` cannot stop."""

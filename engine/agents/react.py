@@ -1,10 +1,11 @@
 """The built-in agent: ask the model, run the calls it makes, and stop at a reply that makes none."""
 
 from vakra_engine.agents.episode import LiveEpisode
+from vakra_engine.agents.turnstile import Turnstile
 from vakra_engine.models import Conversation, Model, ModelFailure, ModelReply
 
 
-async def react(model: Model, episode: LiveEpisode) -> str:
+async def react(model: Model, turnstile: Turnstile, episode: LiveEpisode) -> str:
     conversation = _open(model, episode)
     as_upstream = episode.conditions.rules.upstream_loop
     answer = ""
@@ -12,6 +13,9 @@ async def react(model: Model, episode: LiveEpisode) -> str:
         if len(episode.turns) >= episode.conditions.turn_limit:
             await episode.end_at_step_limit()
         reply = await _ask(conversation, episode)
+        if turn := turnstile.admit():
+            with episode.deadline.paused():
+                await turn
         # Upstream takes the last text for the answer, even if it came before the last result.
         answer = reply.text or (answer if as_upstream else "")
         if not reply.calls or (as_upstream and all(call.malformed is not None for call in reply.calls)):

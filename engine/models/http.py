@@ -23,6 +23,8 @@ from vakra_engine.models.settings import is_loopback
 
 _CONNECT_TIMEOUT_S = 30
 _LOOK_UP_ATTEMPTS = 8
+_USUAL_REPLY_BYTES = 128 * 2**10
+_LONG_REPLIES_AT_ONCE = 16
 
 
 class _Target(Struct, frozen=True):
@@ -51,6 +53,7 @@ class HttpClient:
     def __init__(self, headers: dict[str, str]) -> None:
         self._headers = headers
         self._targets: dict[tuple[str, str], _Target] = {}
+        self._long_replies = asyncio.Semaphore(_LONG_REPLIES_AT_ONCE)
         self._session = aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(limit=0),
             cookie_jar=aiohttp.DummyCookieJar(),
@@ -69,7 +72,7 @@ class HttpClient:
                 proxy=target.proxy,
                 allow_redirects=False,
             ) as response:
-                body = await _read_limited(response.content)
+                body = await self._read(response.content)
                 pause = None if response.status == 200 else retry_after(response.headers)
                 return Response(response.status, body, pause)
         except aiohttp.ClientConnectorError as error:
@@ -94,6 +97,16 @@ class HttpClient:
     async def close(self) -> None:
         await self._session.close()
 
+    async def _read(self, stream: aiohttp.StreamReader) -> bytes:
+        body = bytearray()
+        if not await _read_up_to(_USUAL_REPLY_BYTES, stream, body):
+            # A server that answers every request without end would otherwise fill memory with all at once.
+            async with self._long_replies:
+                if not await _read_up_to(MAX_REPLY_BYTES, stream, body):
+                    body.clear()  # the error's traceback outlives the request
+                    raise Oversized
+        return bytes(body)
+
     def _target(self, base_url: str, path: str) -> _Target:
         private = restore_credentials(base_url)
         base = URL(private).with_user(None)
@@ -107,16 +120,11 @@ class HttpClient:
         return target
 
 
-async def _read_limited(stream: aiohttp.StreamReader) -> bytes:
-    chunks: list[bytes] = []
-    size = 0
-    while not stream.at_eof():
-        chunk = await stream.readany()
-        size += len(chunk)
-        if size > MAX_REPLY_BYTES:
-            raise Oversized
-        chunks.append(chunk)
-    return b"".join(chunks)
+async def _read_up_to(limit: int, stream: aiohttp.StreamReader, body: bytearray) -> bool:
+    """Whether the stream ended within the limit."""
+    while len(body) <= limit and not stream.at_eof():
+        body += await stream.readany()
+    return len(body) <= limit
 
 
 def retry_after(headers: Mapping[str, str]) -> float | None:

@@ -12,7 +12,9 @@ from vakra_engine.agents.episode import LiveEpisode
 from vakra_engine.agents.lexical import lexical
 from vakra_engine.agents.loading import load_agent
 from vakra_engine.agents.oracle import oracle
+from vakra_engine.agents.own import own_agent
 from vakra_engine.agents.react import react
+from vakra_engine.agents.turnstile import Turnstile
 from vakra_engine.data.errors import VakraError
 from vakra_engine.data.records import Task
 from vakra_engine.data.suite import Suite
@@ -22,11 +24,12 @@ from vakra_engine.runs.settings import RunSettings
 from vakra_engine.runs.stage import Stage, open_stage
 from vakra_engine.scoring.scorer import Scorer, open_scorer
 from vakra_engine.store.records import Ending, Trajectory, Usage, Verdict
-from vakra_engine.tool_runtime.toolbox import ToolsUnavailable
+from vakra_engine.tool_runtime.toolbox import Toolbox, ToolsUnavailable
 
 BASELINE_CONCURRENCY = 32
 OWN_AGENT_CONCURRENCY = 8  # it probably asks a model of its own, whose limits are unknown here
 MAX_SCORING_BACKLOG = 256
+_PACKAGE = "vakra_engine."
 
 _Agent = Callable[[LiveEpisode], Awaitable[str]]
 
@@ -93,8 +96,7 @@ class Player:
     async def _act(self, episode: LiveEpisode) -> _End:
         try:
             with episode.step_limit, episode.deadline:
-                answer: object = await self._agent(episode)
-                return _End("answered", "" if answer is None else str(answer))
+                return _End("answered", await self._agent(episode))
         except ModelFailure as failure:
             return _End(failure.ending, error=str(failure))
         except VakraError:
@@ -126,10 +128,15 @@ async def open_player(
         scorer = await stack.enter_async_context(
             open_scorer(suite, toolbox, toolbox.rules, settings.scoring, faults=settings.fault_settings)
         )
-        built_in: dict[str, _Agent] = {"oracle": partial(oracle, toolbox), "lexical": lexical}
-        agent = partial(react, model) if model else built_in.get(settings.agent) or load_agent(settings.agent)
         default = BASELINE_CONCURRENCY if settings.is_baseline else OWN_AGENT_CONCURRENCY
-        yield Player(stage, agent, scorer, model, concurrency or default)
+        yield Player(stage, _agent(settings.agent, model, toolbox), scorer, model, concurrency or default)
+
+
+def _agent(name: str, model: Model | None, toolbox: Toolbox) -> _Agent:
+    if model:
+        return partial(react, model, Turnstile())
+    baselines: dict[str, _Agent] = {"oracle": partial(oracle, toolbox), "lexical": lexical}
+    return baselines.get(name) or partial(own_agent, load_agent(name))
 
 
 def _trajectory(episode: LiveEpisode, end: _End) -> Trajectory:
@@ -157,7 +164,10 @@ def _described(error: BaseException) -> str:
     from vakra_engine.models.credentials import Scrubber, keys_in_environment
 
     error = first_error(error)
-    frames = traceback.extract_tb(error.__traceback__)
-    place = f" ({frames[-1].filename}, line {frames[-1].lineno})" if frames else ""
+    frames = list(traceback.walk_tb(error.__traceback__))
+    # The first code that is not the engine's is the agent's, and its last line there says most.
+    foreign = [frame for frame, _ in frames if not frame.f_globals.get("__name__", "").startswith(_PACKAGE)]
+    own = [each for each in frames if not foreign or each[0].f_globals is foreign[0].f_globals]
+    place = f" ({own[-1][0].f_code.co_filename}, line {own[-1][1]})" if own else ""
     # A client library may quote the request that failed, key and all.
     return Scrubber(keys_in_environment(), ()).error(f"{type(error).__name__}: {error}{place}")

@@ -1,7 +1,8 @@
 """What a run measures (`RunSettings`), and how it is carried out (`RunOptions`)."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
@@ -10,6 +11,7 @@ from msgspec.structs import force_setattr
 
 from vakra_engine.agents.loading import BASELINES
 from vakra_engine.data.errors import VakraError, suggest
+from vakra_engine.data.field_types import convert_fields
 from vakra_engine.data.records import CAPABILITIES
 from vakra_engine.data.rules import RULES, RulesName
 from vakra_engine.models.settings import ModelSettings
@@ -28,6 +30,7 @@ MAX_STEPS = 10_000
 MAX_TRIALS = 1_000
 MAX_CONCURRENCY = 100_000
 MAX_WORKERS = 1_024
+_COLLECTIONS = ("capabilities", "domains", "attach")
 
 
 class RunSettings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
@@ -70,14 +73,17 @@ class RunSettings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True)
 
     def __post_init__(self) -> None:
         for name in ("suite", "upstream"):
-            if (folder := getattr(self, name)) is not None:
+            if isinstance(folder := getattr(self, name), str | PathLike):
                 force_setattr(self, name, str(Path(folder).expanduser().resolve()))
-        for name in ("capabilities", "domains", "attach"):
-            values = getattr(self, name)
-            force_setattr(
-                self, name, (values,) if isinstance(values, str | int) else tuple(sorted(set(values)))
-            )
-        force_setattr(self, "timeout_s", float(self.timeout_s))
+        for name in _COLLECTIONS:
+            force_setattr(self, name, _listed(getattr(self, name)))
+        if isinstance(self.rules, str) and self.rules not in RULES:
+            raise VakraError(f"There are no rules called '{self.rules}'.", suggest(self.rules, RULES))
+        if isinstance(self.model, str):
+            raise VakraError("A model is more than its name.", f"Give ModelSettings(model={self.model!r}).")
+        convert_fields(self)
+        for name in _COLLECTIONS:
+            force_setattr(self, name, tuple(sorted(set(getattr(self, name)))))
         self._check_choices()
         _check_range("--trials", self.trials, 1, MAX_TRIALS)
         _check_range("--top-k-tools", self.top_k_tools, 0)
@@ -111,8 +117,6 @@ class RunSettings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True)
         return None if self.faults is None else FaultSettings(self.faults, self.fault_seed)
 
     def _check_choices(self) -> None:
-        if self.rules not in RULES:
-            raise VakraError(f"There are no rules called '{self.rules}'.", suggest(self.rules, RULES))
         if unknown := [number for number in self.capabilities if number not in CAPABILITIES]:
             raise VakraError(f"There is no capability {unknown[0]!r}.", "Choose from 1, 2, 3 and 4.")
         if self.fault_settings is None and self.fault_seed:
@@ -153,6 +157,7 @@ class RunOptions(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     def __post_init__(self) -> None:
         if self.executor not in ("local", "ray"):
             raise VakraError(f"There is no executor called '{self.executor}'.", "Choose local or ray.")
+        convert_fields(self)
         if self.ray_address and self.executor != "ray":
             raise VakraError("--ray-address has no effect on a local run.", "Add --executor ray.")
         _check_range("--concurrency", self.concurrency, 1, MAX_CONCURRENCY)
@@ -160,6 +165,12 @@ class RunOptions(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
         _check_range("--sample", self.sample, 1)
         _check_range("--until-ci", self.until_ci, 0.001, 0.999)
         _check_range("--max-cost", self.max_cost, 0.000001)
+
+
+def _listed(values: object) -> list[object]:
+    if isinstance(values, Iterable) and not isinstance(values, str):
+        return list(values)
+    return [] if values is None else [values]
 
 
 def _check_range(flag: str, value: float | None, low: float, high: float | None = None) -> None:

@@ -78,7 +78,7 @@ def test_lexical_reads_passages_that_a_fault_has_wrapped(suite_of, play, faults)
 def test_an_own_class_can_call_tools_at_once_and_report_its_usage(suite_of, play, own):
     source = """
         import asyncio
-        from vakra_engine.store.records import ModelTurn, Usage
+        from vakra_engine import ModelTurn, Usage
 
         class agent:
             async def __call__(self, episode):
@@ -97,21 +97,48 @@ def test_an_own_class_can_call_tools_at_once_and_report_its_usage(suite_of, play
     [
         ("raise KeyError(os.environ['MY_API_KEY'])", "agent_error"),
         ("raise SystemExit", "agent_error"),
+        ("(task := asyncio.create_task(asyncio.sleep(9))).cancel(); await task", "agent_error"),
+        ("episode.record(ModelTurn(usage=Usage('many')))", "agent_error"),
+        ("episode.record(ModelTurn(usage=Usage(cost=float('nan'))))", "agent_error"),
         ("await asyncio.sleep(60)", "timeout"),
+        ("with contextlib.suppress(BaseException): await asyncio.sleep(60)", "timeout"),
         ("while True: await episode.call('nothing', {})", "step_limit"),
     ],
 )
 def test_an_agent_that_goes_wrong_keeps_its_calls(suite_of, play, own, monkeypatch, last_line, ending):
     monkeypatch.setenv("MY_API_KEY", "sk-the-secret-key-0123456789")
     source = f"""
-        import asyncio, os
+        import asyncio, contextlib, os
+        from vakra_engine import ModelTurn, Usage
         async def agent(episode):
             await episode.call("get_names_by_rig", {{"rig": "ketch"}})
             {last_line}
     """
-    trajectory, verdict = play(suite_of(), agent=own(source), timeout_s=1, max_iterations=5)
+    timeout_s = 2 if ending == "timeout" else 300
+    trajectory, verdict = play(suite_of(), agent=own(source), timeout_s=timeout_s, max_iterations=5)
     assert (trajectory.ending, verdict.matched) == (ending, True)
     assert verdict.outcome != "pass" and "secret" not in trajectory.error
+    assert ending != "agent_error" or trajectory.error.endswith("mine.py, line 6)")
+
+
+def test_whatever_an_agent_hands_over_can_be_read_back(suite_of, play, own):
+    source = """
+        import numpy
+        from vakra_engine import ModelTurn, Usage
+
+        async def agent(episode):
+            episode.record(ModelTurn(None, usage=Usage(None, numpy.int64(3))))
+            for arguments in (None, '{"rig": ', {"rig": {1j}}):
+                assert (await episode.call("get_names_by_rig", arguments)).failed
+            arguments = {"rig": numpy.str_("ketch"), "spare": [numpy.int64(2)]}
+            step = await episode.call("get_names_by_rig", arguments)
+            arguments["spare"].clear()
+            return step.response
+    """
+    trajectory, verdict = play(suite_of(), agent=own(source))
+    assert [step.malformed for step in trajectory.steps] == ["None", '{"rig": ', "{'rig': {1j}}", None]
+    assert trajectory.steps[-1].arguments == {"rig": "ketch", "spare": [2]}
+    assert (verdict.outcome, trajectory.usage.output_tokens) == ("pass", 3)
 
 
 @pytest.mark.parametrize(

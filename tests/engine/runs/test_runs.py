@@ -237,6 +237,10 @@ def test_no_key_or_attached_address_is_stored(fleet, tmp_path, monkeypatch):
         ({"rules": "oficial"}, "Did you mean 'official'"),
         ({"faults": "transent"}, "Did you mean 'transient'"),
         ({"agent": "react"}, "has no model"),
+        ({"model": "qwen3:8b"}, "Give ModelSettings"),
+        ({"trials": "3"}, "RunSettings.trials has a bad value. Expected `int`, got `str`"),
+        ({"capabilities": [1, "2"]}, "RunSettings.capabilities has a bad value"),
+        ({"suite": 7}, "RunSettings.suite has a bad value"),
     ],
 )
 def test_bad_settings_are_refused_when_they_are_made(values, message):
