@@ -2,9 +2,12 @@
 
 import json
 import logging
-from collections.abc import Iterable, Mapping, Sequence
+import time
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import closing
 from typing import TYPE_CHECKING, Any
+
+from anyio import to_thread
 
 from vakra_engine.data.catalog.records import Parameter
 from vakra_engine.data.documents import FOLDER, SETTINGS_FILE, read_retriever_settings
@@ -23,6 +26,7 @@ if TYPE_CHECKING:
 
 DEFAULT_RESULTS = 10
 MAX_RESULTS = 10_000
+PROGRESS_INTERVAL_S = 10.0
 
 _PARAMETERS = (Parameter("question"), Parameter("n_results", "integer", default=DEFAULT_RESULTS))
 _SCHEMA = {
@@ -45,7 +49,8 @@ class _Retriever:
 
     def answer_all(self, calls: Sequence[Mapping[str, Any]]) -> list[Reply]:
         requests = [(call["question"], int(call.get("n_results", DEFAULT_RESULTS))) for call in calls]
-        return [_reply(hits) for hits in self._library.open(self.collection).search(requests)]
+        collection = self._library.open(self.collection, _progress_lines(_log.warning, at_start=False))
+        return [_reply(hits) for hits in collection.search(requests)]
 
 
 class RetrieverSession:
@@ -139,12 +144,36 @@ class RetrieverTools:
             )
 
 
-def prepare_retrievers(
-    suite: Suite, upstream: "Upstream | None", domains: Iterable[str], on_progress: Progress | None = None
-) -> list[str]:
-    """Build the domains' indexes ahead of their tasks, and return the domains without documents."""
+async def index_documents(suite: Suite, domains: Iterable[str], say: Callable[[str], None]) -> list[str]:
+    """Build the domains' indexes ahead of their tasks, and return the domains without documents.
+
+    `say` is given lines of progress, on another thread. Cancelling stops the work.
+    """
+    progress = _progress_lines(say, at_start=True)
+    with closing(await to_thread.run_sync(RetrieverTools, suite, CORRECTED, suite.upstream)) as tools:
+        return await to_thread.run_sync(
+            lambda: [domain for domain in domains if not tools.prepare(domain, progress)],
+            abandon_on_cancel=True,
+        )
+
+
+def prepare_retrievers(suite: Suite, upstream: Any, domains: Iterable[str], on_progress: Any) -> list[str]:
     with closing(RetrieverTools(suite, CORRECTED, upstream)) as tools:
-        return [domain for domain in domains if not tools.prepare(domain, on_progress)]
+        return [d for d in domains if not tools.prepare(d, lambda name, *_: on_progress(name, 0))]
+
+
+def _progress_lines(say: Callable[[str], None], *, at_start: bool) -> Progress:
+    said_at = 0.0
+
+    def report(collection: str, done: int, total: int) -> None:
+        nonlocal said_at
+        due = done > 0 and time.monotonic() - said_at >= PROGRESS_INTERVAL_S
+        if due or not done:
+            said_at = time.monotonic()
+        if due or (at_start and not done):
+            say(f"Indexing the documents of {collection}, once for all runs: {done:,}/{total:,}")
+
+    return report
 
 
 def _reply(hits: Sequence[Hit]) -> Reply:

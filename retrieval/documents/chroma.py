@@ -44,6 +44,7 @@ _PASSAGES = """
     FROM embeddings e LEFT JOIN embedding_metadata m ON m.id = e.id
     WHERE e.segment_id = ? ORDER BY e.id
 """
+_COUNT = "SELECT count(*) FROM embeddings WHERE segment_id = ?"
 _QUEUE = "SELECT id, operation, vector FROM embeddings_queue WHERE topic LIKE '%/' || ? ORDER BY seq_id"
 
 
@@ -65,6 +66,10 @@ class StoredCollection(Struct, frozen=True):
         files = (self.folder / name for name in hnsw_files.NAMES)
         digests = (file_digest(path) for path in files if path.exists())
         return content_key(self.id, database_digest(self.store / DATABASE), *digests)
+
+    def count(self) -> int:
+        with _reading(self.store) as connection:
+            return int(connection.execute(_COUNT, (self.text_segment,)).fetchone()[0])
 
     def batches(self) -> Iterator[Batch]:
         with _reading(self.store) as connection:

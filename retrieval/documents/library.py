@@ -2,7 +2,6 @@
 
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
@@ -17,8 +16,8 @@ from vakra_engine.retrieval.documents import chroma
 from vakra_engine.retrieval.documents.index import Batch, Hit, Index, Passage, cached_index
 from vakra_engine.retrieval.embedders import GRANITE, MINILM, Embedder
 
-# Called with a collection's name and the number of its passages that have just been indexed.
-Progress = Callable[[str, int], None]
+# Called with a collection's name, how many of its passages are indexed so far, and how many it has.
+Progress = Callable[[str, int, int], None]
 
 PASSAGES_AT_ONCE = 64
 # A store seldom names its embedder, so one is guessed from the vectors' size and then put to the test.
@@ -55,6 +54,7 @@ class Library:
         self._embedders: dict[str, Embedder] = {}
         self._opened: dict[str, Collection] = {}
         self._lock = threading.Lock()
+        self._closed = False
 
     @property
     def names(self) -> list[str]:
@@ -69,30 +69,37 @@ class Library:
         return self._opened[name]
 
     def close(self) -> None:
+        """Also stops any indexing that another thread is doing."""
+        self._closed = True
         self._opened.clear()
-        for embedder in self._embedders.values():
+        for embedder in list(self._embedders.values()):
             embedder.close()
 
     def _open(self, name: str, on_progress: Progress | None) -> Collection:
-        def reported(batches: Callable[[], Iterator[Batch]]) -> Iterator[Batch]:
-            for batch in batches():
+        def report(done: int, total: int) -> None:
+            if self._closed:
+                raise VakraError(f"The indexing of {name!r} was stopped.", "Repeat the command to go on.")
+            if on_progress:
+                on_progress(name, done, total)
+
+        def reported(batches: Iterator[Batch], total: int) -> Iterator[Batch]:
+            report(done := 0, total)
+            for batch in batches:
                 yield batch
-                if on_progress:
-                    on_progress(name, len(batch.passages))
+                report(done := done + len(batch.passages), total)
 
         source = self._sources[name]
         if isinstance(source, Path):
             embedder = self._embedder(self._embedder_name or MINILM)
             key = content_key(file_digest(source), embedder.key)
-            return Collection(
-                cached_index(key, "l2", lambda: reported(partial(_embed, source, embedder))), embedder
-            )
+            index = cached_index(key, "l2", lambda: reported(_embed(source, embedder), _count(source)))
+            return Collection(index, embedder)
 
         place = f"Collection {name!r} of {source.store}"
         model = self._embedder_name or source.model or LIKELY_EMBEDDERS.get(source.dimension)
         if model is None:
             raise VakraError(f"{place} has vectors of {source.dimension} dimensions.", _NAME_THE_EMBEDDER)
-        index = cached_index(source.key(), source.space, lambda: reported(source.batches))
+        index = cached_index(source.key(), source.space, lambda: reported(source.batches(), source.count()))
         if not _was_built_by(index, self._embedder(model)):
             raise VakraError(f"{place} was not embedded with {model}.", _NAME_THE_EMBEDDER)
         return Collection(index, self._embedder(model))
@@ -103,10 +110,14 @@ class Library:
         return self._embedders[name]
 
 
+def _count(path: Path) -> int:
+    """Reads the file through, so a fault near its end does not wait for an hour of embedding."""
+    if count := sum(1 for _ in read_documents(path)):
+        return count
+    raise VakraError(f"{path} holds no documents.", "Add some, or remove the file.")
+
+
 def _embed(path: Path, embedder: Embedder) -> Iterator[Batch]:
-    # Read through once first: a fault near the end should not wait for an hour of embedding.
-    if not sum(1 for _ in read_documents(path)):
-        raise VakraError(f"{path} holds no documents.", "Add some, or remove the file.")
     passages = (
         Passage(f"{each.id}_{position}", each.text, {"doc_id": str(each.id), "from_clapnq": each.from_clapnq})
         for position, each in enumerate(read_documents(path))

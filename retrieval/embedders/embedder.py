@@ -41,6 +41,8 @@ class Embedder:
         return np.array([known[text] for text in readable])
 
     def close(self) -> None:
+        if model := self._model:
+            model.interrupt()  # or the lock could be held for as long as a download takes
         with self._lock:
             self._cache.close()
             if self._model is not None:

@@ -47,6 +47,9 @@ class MiniLM:
         vectors /= np.linalg.norm(vectors, axis=1, keepdims=True)
         return vectors
 
+    def interrupt(self) -> None:
+        """A batch takes seconds at most, so it is left to finish."""
+
     def close(self) -> None:
         del self._session
 

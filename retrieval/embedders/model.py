@@ -21,6 +21,9 @@ class EmbedderUnavailable(VakraError):
 class Model(Protocol):
     def encode(self, texts: Sequence[str]) -> Vectors: ...
 
+    def interrupt(self) -> None:
+        """From any thread: make an `encode` that is under way end soon."""
+
     def close(self) -> None: ...
 
 

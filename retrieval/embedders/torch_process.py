@@ -8,8 +8,9 @@ import logging
 import os
 import subprocess
 import sys
-from collections.abc import Sequence
-from contextlib import suppress
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from typing import IO
 
 import msgspec
@@ -18,12 +19,21 @@ import numpy as np
 from vakra_engine.data.errors import missing_extra
 from vakra_engine.retrieval.embedders.model import EmbedderUnavailable, Vectors, unavailable
 
+# Generous, since the first request also downloads the model, and a CPU may be all there is.
+DEADLINE_S = 1800.0
+DEADLINE_S_PER_CHARACTER = 0.001
+NOTICE_AFTER_S = 60.0
+
+_log = logging.getLogger(__name__)
+
 
 class TorchProcess:
     def __init__(self, name: str) -> None:
         if importlib.util.find_spec("sentence_transformers") is None:
             raise EmbedderUnavailable(*missing_extra(f"The embedder {name}", "torch").args)
         self._name = name
+        self._has_replied = False
+        self._cause_of_end = "its process ended unexpectedly"
         # -P keeps the working folder off the worker's import path.
         self._worker = subprocess.Popen(
             [sys.executable, "-P", "-m", __name__, name], stdin=subprocess.PIPE, stdout=subprocess.PIPE
@@ -31,18 +41,41 @@ class TorchProcess:
 
     def encode(self, texts: Sequence[str]) -> Vectors:
         assert self._worker.stdin and self._worker.stdout
-        with suppress(OSError):  # a worker that failed to load has left its reason in the other pipe
-            _send(self._worker.stdin, list(texts))
-        message = _receive(self._worker.stdout)
-        reply = msgspec.msgpack.decode(message) if message else "its process ended unexpectedly"
+        with self._watched(DEADLINE_S + DEADLINE_S_PER_CHARACTER * sum(map(len, texts))):
+            with suppress(OSError):  # a worker that failed to load has left its reason in the other pipe
+                _send(self._worker.stdin, list(texts))
+            message = _receive(self._worker.stdout)
+        self._has_replied = True
+        reply = msgspec.msgpack.decode(message) if message else self._cause_of_end
         if isinstance(reply, str):
             raise unavailable(self._name, reply)
         return np.frombuffer(reply, np.float32).reshape(len(texts), -1)
+
+    def interrupt(self) -> None:
+        self._worker.kill()
 
     def close(self) -> None:
         self._worker.kill()
         with suppress(OSError):
             self._worker.communicate()
+
+    @contextmanager
+    def _watched(self, deadline_s: float) -> Iterator[None]:
+        def give_up() -> None:
+            self._cause_of_end = f"it gave no reply within {deadline_s:,.0f} s"
+            self._worker.kill()
+
+        timers = [threading.Timer(deadline_s, give_up)]
+        if not self._has_replied:
+            notice = ("Still waiting for the embedder %s, which is downloaded on first use.", self._name)
+            timers.append(threading.Timer(NOTICE_AFTER_S, _log.warning, notice))
+        try:
+            for timer in timers:
+                timer.start()
+            yield
+        finally:
+            for timer in timers:
+                timer.cancel()
 
 
 def _send(pipe: IO[bytes], value: object) -> None:

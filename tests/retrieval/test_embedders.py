@@ -6,7 +6,8 @@ from contextlib import closing
 import numpy as np
 import pytest
 
-from vakra_engine.retrieval.embedders import MINILM, Embedder, EmbedderUnavailable, embedder
+from tests.support.documents import hang_embedders
+from vakra_engine.retrieval.embedders import MINILM, Embedder, EmbedderUnavailable, embedder, torch_process
 
 TEXTS = ["How many boats?", "Ünïcode — 船", "", "tide " * 400]
 
@@ -86,3 +87,10 @@ def test_another_model_without_the_extra_gives_the_install_command(monkeypatch):
     monkeypatch.setitem(sys.modules, "sentence_transformers", None)
     with pytest.raises(EmbedderUnavailable, match=r'pip install "\.\[torch\]"'):
         embed(["x"], "some/model")
+
+
+def test_an_embedder_that_never_replies_is_given_up(tmp_path, monkeypatch):
+    hang_embedders(tmp_path, monkeypatch)
+    monkeypatch.setattr(torch_process, "DEADLINE_S", 0.1)
+    with closing(Embedder("stuck")) as stuck, pytest.raises(EmbedderUnavailable, match="no reply within"):
+        stuck.embed(["x"])

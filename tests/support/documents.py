@@ -1,6 +1,7 @@
 """Document files, and stores built by the real ChromaDB."""
 
 import json
+import os
 from contextlib import contextmanager
 
 PASSAGES = {
@@ -52,3 +53,15 @@ def add_collection(client, name, vectors, texts=None, space="l2"):
             metadatas=[{"doc_id": f"d{row}", "from_clapnq": row % 2 == 0} for row in rows],
         )
     return collection
+
+
+def hang_embedders(folder, monkeypatch):
+    """Makes each embedder process hang while it loads. Returns the file that gets the process's id."""
+    library, started = folder / "hanging", folder / "embedder.pid"
+    library.mkdir()
+    (library / "sentence_transformers.py").write_text(
+        f"import os, time\nopen({str(started)!r}, 'w').write(str(os.getpid()))\ntime.sleep(600)"
+    )
+    monkeypatch.syspath_prepend(library)
+    monkeypatch.setenv("PYTHONPATH", str(library), prepend=os.pathsep)
+    return started

@@ -1,17 +1,18 @@
 import asyncio
 import hashlib
 import json
-from collections import Counter
 from contextlib import closing
 
+import anyio
+import psutil
 import pytest
 
-from tests.support.documents import PASSAGES, write_documents
+from tests.support.documents import PASSAGES, hang_embedders, write_documents
 from vakra_engine.data.errors import VakraError
 from vakra_engine.data.rules import CORRECTED
 from vakra_engine.data.suite import Suite
 from vakra_engine.data.upstream import Upstream, layout
-from vakra_engine.tool_runtime.retrievers import RetrieverTools, prepare_retrievers
+from vakra_engine.tool_runtime.retrievers import RetrieverTools, index_documents
 from vakra_engine.tool_runtime.toolbox import Toolbox
 
 
@@ -92,13 +93,27 @@ def test_upstreams_copy_gives_descriptions_and_distractors(tmp_path, caplog):
 
 def test_indexes_are_built_on_use_and_domains_without_documents_are_named(tmp_path, monkeypatch):
     monkeypatch.setenv("VAKRA_CACHE", str(tmp_path / "cache"))
-    suite, indexed = Suite(write_documents(tmp_path, distractors={"harbour": ["orchard"]})), Counter()
+    suite, indexed = Suite(write_documents(tmp_path, distractors={"harbour": ["orchard"]})), []
     with retrievers(tmp_path) as tools:
         assert (len(tools.session("harbour").tools), tools.session("mine").tools) == (2, ())
     assert not (tmp_path / "cache" / "documents").exists()
+    monkeypatch.setattr("vakra_engine.tool_runtime.retrievers.PROGRESS_INTERVAL_S", 0)
     for _ in range(2):
-        bare = prepare_retrievers(suite, None, ["harbour", "mine"], lambda name, n: indexed.update({name: n}))
-        assert (bare, indexed) == (["mine"], {"harbour": 3, "orchard": 2})
+        assert anyio.run(index_documents, suite, ["harbour", "mine"], indexed.append) == ["mine"]
+        assert [line.split()[-1] for line in indexed] == ["0/3", "3/3", "0/2", "2/2"]
+    assert "harbour" in indexed[0] and "orchard" in indexed[-1]
+
+
+@pytest.mark.anyio
+async def test_cancelling_the_indexing_ends_an_embedder_that_never_replies(tmp_path, monkeypatch):
+    stuck_embedder = hang_embedders(tmp_path, monkeypatch)
+    suite = Suite(write_documents(tmp_path, embedder="stuck"))
+    async with anyio.create_task_group() as group:
+        group.start_soon(index_documents, suite, ["harbour"], print)
+        while not (stuck_embedder.exists() and stuck_embedder.read_text()):
+            await anyio.sleep(0.01)
+        group.cancel_scope.cancel()
+    assert not psutil.pid_exists(int(stuck_embedder.read_text()))
 
 
 def test_changed_documents_are_noticed(tmp_path):
@@ -109,7 +124,7 @@ def test_changed_documents_are_noticed(tmp_path):
 
 def test_faults_of_the_suite_raise(tmp_path):
     with pytest.raises(VakraError, match="holds no documents"):
-        prepare_retrievers(Suite(write_documents(tmp_path, {"harbour": []})), None, ["harbour"])
+        anyio.run(index_documents, Suite(write_documents(tmp_path, {"harbour": []})), ["harbour"], print)
     with pytest.raises(VakraError, match=r"'orchrd'.*Did you mean 'orchard'"):
         retrievers(write_documents(tmp_path, distractors={"harbour": ["orchrd"]}))
 
