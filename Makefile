@@ -5,13 +5,15 @@ PIP := $(BIN)/python -m pip --quiet --disable-pip-version-check
 PYTEST := $(BIN)/python -m pytest
 BASE ?= HEAD
 OLLAMA_ENV := .tools/ollama
+# Tests start hundreds of processes, and each would compile the package again.
+unexport PYTHONDONTWRITEBYTECODE
 
 SOURCES := $(sort $(shell find engine tool_runtime retrieval data _core -type f \
 	-not -path '*/__pycache__/*' -not -name '*.so'))
 # A strict editable install links each file, so the list of files is part of what is installed.
 INSTALLED := $(VENV)/installed-$(firstword $(shell echo $(SOURCES) | cksum))
 
-.PHONY: demo test test-ollama test-upstream test-install lint bench bench-smoke bench-check dev clean
+.PHONY: demo test test-ollama test-upstream test-install test-lowest lint bench bench-smoke bench-check dev clean
 
 demo: $(INSTALLED)
 	$(BIN)/vakra demo
@@ -31,6 +33,12 @@ test-upstream: dev
 
 test-install: dev
 	$(PYTEST) -m install $(ARGS)
+
+test-lowest:
+	@mkdir -p .tools
+	sed -n '/^dependencies/,/^dev =/p' pyproject.toml | grep -oE '[a-z0-9_-]+>=[0-9.]+' \
+		| sed 's/>=/==/' > .tools/lowest.txt
+	$(MAKE) test VENV=.tools/lowest INSTALL_FLAGS='--constraint .tools/lowest.txt'
 
 lint: dev
 	$(BIN)/ruff check .
@@ -53,11 +61,11 @@ $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
 
 $(INSTALLED): pyproject.toml setup.py $(filter %.pyx %.pxd %.h,$(SOURCES)) | $(BIN)/python
-	$(PIP) install --editable . --config-settings editable_mode=strict
+	$(PIP) install $(INSTALL_FLAGS) --editable . --config-settings editable_mode=strict
 	@rm -f $(VENV)/installed-* && touch $@
 
 $(VENV)/dev-tools: pyproject.toml | $(INSTALLED)
-	$(PIP) install $$($(BIN)/python -c 'import tomllib; \
+	$(PIP) install $(INSTALL_FLAGS) $$($(BIN)/python -c 'import tomllib; \
 		extras = tomllib.load(open("pyproject.toml", "rb"))["project"]["optional-dependencies"]; \
 		print(*(line.replace(" ", "") for name in ("dev", "hosted", "ray") for line in extras[name]))')
 	@touch $@

@@ -35,8 +35,10 @@ def size(full: int, smoke: int) -> int:
 def measure_process(command: list[object], env: dict[str, str] | None = None) -> Cost:
     with tempfile.NamedTemporaryFile("r") as usage:
         launch = [sys.executable, "-S", "-c", _LAUNCHER, usage.name, *map(str, command)]
+        # An installed package has its bytecode, so compiling it is no part of a command's cost.
+        variables = {**os.environ, "PYTHONDONTWRITEBYTECODE": "", **(env or {})}
         started = time.perf_counter()
-        done = subprocess.run(launch, env={**os.environ, **(env or {})}, capture_output=True, text=True)
+        done = subprocess.run(launch, env=variables, capture_output=True, text=True)
         wall_s = time.perf_counter() - started
         assert done.returncode == 0, done.stderr
         cpu_s, peak_mb = map(float, usage.read().split())

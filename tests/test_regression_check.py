@@ -53,3 +53,11 @@ def test_a_kept_core_is_reused_only_for_the_same_sources_and_flags(tmp_path, mon
     assert key_after_writing("engine/run.py") == keys[-1]
     monkeypatch.setenv("CFLAGS", "-O0 -DOTHER")
     assert len({*keys, core_key(tmp_path)}) == len(keys) + 1
+
+
+def test_a_steady_slowdown_is_caught_through_noise():
+    assert is_slower([1.0, 1.05, 1.6, 1.02], [1.2, 1.3, 1.25, 1.22])
+
+
+def test_a_difference_within_the_tolerance_passes():
+    assert not is_slower([1.0, 1.0, 1.0], [1.05, 1.06, 1.05])
