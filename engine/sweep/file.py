@@ -1,6 +1,8 @@
 """Reads a sweep from TOML."""
 
+import re
 import tomllib
+import unicodedata
 from pathlib import Path
 from typing import Any
 
@@ -58,14 +60,24 @@ def read_sweep(path: Path) -> Grid:
 
 
 def _parse(path: Path) -> dict[str, Any]:
+    text = read_text(path, max_bytes=MAX_BYTES)
     try:
-        return tomllib.loads(read_text(path, max_bytes=MAX_BYTES))
+        return tomllib.loads(text)
     except ValueError as error:
-        raise VakraError(
-            f"{path}: broken TOML: {error}.", "Correct it. Text needs straight quotes."
-        ) from None
+        raise VakraError(f"{path}: broken TOML: {error}.", _remedy(text, str(error))) from None
     except RecursionError:
         raise VakraError(f"{path}: the TOML is nested too deeply.", "Flatten it.") from None
+
+
+def _remedy(text: str, error: str) -> str:
+    """Text pasted from a document or a chat has characters that look right, or cannot be seen."""
+    found = re.search(r"at line (\d+), column (\d+)", error)
+    character = text.split("\n")[int(found[1]) - 1][int(found[2]) - 1 :][:1] if found else ""
+    if character == "`":
+        return "Remove the Markdown fence or backticks."
+    if not character.isascii():
+        return f"The character there is a {unicodedata.name(character, 'control')}: retype it in plain ASCII."
+    return "Correct it. Text needs quotes: single ones if it has backslashes."
 
 
 def _model(entry: Any, provider: str | None, place: str) -> dict[str, Any]:

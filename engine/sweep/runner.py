@@ -130,8 +130,11 @@ def _lane(entry: _Entry) -> Hashable:
 
 
 async def _take_turns(lane: list[_Entry], display: Display) -> None:
-    tasks = len(lane[0].plan.order)
-    turns = min(MAX_TURNS, max(1, tasks // MIN_TASKS_IN_A_TURN)) if len(lane) > 1 else 1
+    first = lane[0].plan
+    turns = min(MAX_TURNS, max(1, len(first.order) // MIN_TASKS_IN_A_TURN))
+    # Each turn would retry the errors of those before it, so that early tasks got more tries than late ones.
+    if len(lane) == 1 or first.options.retry_errors:
+        turns = 1
     for turn in range(1, turns + 1):
         for _, same_model in groupby(
             lane, lambda entry: entry.plan.settings.model and entry.plan.settings.model.label

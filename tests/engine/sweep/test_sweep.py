@@ -49,6 +49,16 @@ def test_local_models_take_turns_while_a_hosted_one_runs(suite, tmp_path):
         assert {"digest", "quantisation", "context_size"} <= reader.info.details["server"].keys()
 
 
+def test_an_error_is_retried_once_however_many_turns_the_sweep_would_take(suite, tmp_path):
+    too_long = raw({"error": "the input length exceeds the context length"}, 400)
+    with ModelServer(Script([too_long])) as server:
+        runs = [RunSettings(suite=suite, model=server.settings("ollama", model=name)) for name in "ab"]
+        run_sweep(runs, tmp_path)
+        assert len(server.received) == 200
+        run_sweep(runs, tmp_path, RunOptions(retry_errors=True))
+    assert len(server.received) == 400
+
+
 def test_one_model_that_fails_does_not_stop_the_others(suite, tmp_path):
     with ModelServer(Script([raw("no", 401)])) as refusing, ModelServer(fleet_script(50)) as good:
         runs = [
@@ -125,7 +135,10 @@ def test_a_file_expands_to_models_by_settings_however_it_was_saved(tmp_path, enc
     ("text", "message"),
     [
         ("", "has no models"),
-        ("models = [“a”]", "line 1"),
+        ("models = [“a”]", "line 1.*LEFT DOUBLE QUOTATION MARK"),
+        ("\nmodels =\N{NO-BREAK SPACE}['a']", "line 2.*NO-BREAK SPACE"),
+        ("```toml\nmodels = ['a']\n```", "Markdown fence"),
+        ("models = ['a']\nprovider = ''", "no provider ''"),
         ("models = ['a']\ntrails = 3", "Did you mean 'trials'"),
         ("models = ['a']\ntrials = 'many'", "'trials' has a bad value"),
         ("models = ['a', 3]", "model 2 is neither"),
