@@ -22,7 +22,7 @@ def server_name(settings: ModelSettings, url: str) -> str:
 
 
 def unreachable(settings: ModelSettings, reason: str) -> ModelUnavailable:
-    start = "Start it with `ollama serve`" if settings.provider == "ollama" else "Start it"
+    start = "Start it with `ollama serve`" if settings.is_local else "Start it"
     place = " or ".join(settings.urls) or f"provider '{settings.provider}'"
     return ModelUnavailable(
         f"Cannot reach the model server at {place} ({reason}).",
@@ -32,7 +32,7 @@ def unreachable(settings: ModelSettings, reason: str) -> ModelUnavailable:
 
 def fatal_refusal(settings: ModelSettings, url: str, kind: Refusal, words: str) -> ModelUnavailable | None:
     """The error that stops a run, if this refusal would meet every request."""
-    model, ollama = settings.model, settings.provider == "ollama"
+    model, ollama = settings.model, settings.is_local
     variable = key_variable(settings) or "the provider's key"
     advice: dict[Refusal, tuple[str, str]] = {
         "key": ("refused the key", f"Set {variable} in the environment or in .env."),

@@ -3,9 +3,11 @@
 import base64
 import io
 import json
+import logging
 import os
 import re
 from collections.abc import Iterable
+from functools import cache
 from pathlib import Path
 from urllib.parse import quote, unquote, urlsplit, urlunsplit
 
@@ -18,18 +20,37 @@ _SECRET_PARAMETER = re.compile(r"key|token|secret|passw|auth|^sig", re.IGNORECAS
 _SECRET_VARIABLE = re.compile(r"(API_?KEY|_TOKEN|_SECRET|_ACCESS_KEY|_PASSWORD)$")
 # Local servers take placeholders such as `x` or `ollama`, which a model may well write itself.
 _SHORTEST_REAL_KEY = 8
+_MAX_DOTENV_BYTES = 2**18
+_log = logging.getLogger(__name__)
 
 
 def load_environment() -> None:
     """Read `.env` in the working folder. Variables that are already set win."""
-    path = Path(".env")
+    path = Path(".env").absolute()
     if not path.is_file():
         return
-    from dotenv import load_dotenv
-
     from vakra_engine.data.text import read_text
 
-    load_dotenv(stream=io.StringIO(read_text(path)))
+    for name, value in _variables(path, read_text(path, max_bytes=_MAX_DOTENV_BYTES)).items():
+        if value is not None:
+            os.environ.setdefault(name, value)
+
+
+@cache  # so that a bad line is reported once
+def _variables(path: Path, text: str) -> dict[str, str | None]:
+    from dotenv import dotenv_values
+    from dotenv.parser import parse_stream
+
+    readable = []
+    for binding in parse_stream(io.StringIO(text)):
+        written = binding.original.string
+        if binding.error or "\0" in written or "=" in (binding.key or ""):
+            # The line may hold a key, so it is not shown.
+            line = binding.original.line + written[: -len(written.lstrip())].count("\n")
+            _log.warning("%s, line %d is not used. Write it like NAME=value.", path, line)
+        else:
+            readable.append(written)
+    return dotenv_values(stream=io.StringIO("".join(readable)))
 
 
 def read_key(variable: str) -> str:

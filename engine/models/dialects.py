@@ -90,9 +90,7 @@ class OpenAIDialect:
     def options(self, trial: int) -> dict[str, Any]:
         settings = self._settings
         provider = provider_named(settings.provider)
-        # OpenAI's reasoning models refuse the older name, and many compatible servers ignore the newer.
-        at_openai = settings.provider == "openai" and settings.urls == (provider.default_url,)
-        limit = "max_completion_tokens" if at_openai else "max_tokens"
+        limit = provider.output_limit_field if settings.is_at_provider else "max_tokens"
         return _given(
             model=settings.model,
             stream=False,
@@ -110,13 +108,14 @@ class OpenAIDialect:
         message = choice.get("message")
         reason = choice.get("finish_reason")
         usage = mapping(document.get("usage"))
+        details = mapping(usage.get("prompt_tokens_details"))
         return Completion(
             message if isinstance(message, dict) and reason not in ("error", "abort") else None,
             reason in ("length", "content_filter"),
             count(usage.get("prompt_tokens")),
             count(usage.get("completion_tokens")),
-            count(mapping(usage.get("prompt_tokens_details")).get("cached_tokens")),
-            count(usage.get("cache_creation_input_tokens")),
+            count(details.get("cached_tokens")),
+            count(details.get("cache_write_tokens") or usage.get("cache_creation_input_tokens")),
         )
 
     def arguments(self, arguments: dict[str, Any]) -> Any:

@@ -26,6 +26,7 @@ from vakra_engine.store.records import Ending, ModelTurn, Usage
 _MAX_BACKING_OFF = 64
 _LONGEST_PAUSE_S = 900.0
 _FAILURES_BEFORE_GIVING_UP = 25
+_CONTEXT_SLACK = 4  # servers differ on whether they count the tokens that start and end a text
 
 
 class Request(Struct):
@@ -55,6 +56,7 @@ class Dispatcher:
         self.dialect = dialect
         self.pool = Pool(settings.urls or ("",), settings.concurrency)
         self.cache: ReplyCache | None = None
+        self.context_size: int | None = None
         self.spent = Usage()
         self._backend = backend
         self._scrubber = scrubber
@@ -76,11 +78,11 @@ class Dispatcher:
     async def send(self, request: Request) -> Answer:
         if self.cache and request.may_be_cached:
             if (cached := await self.cache.get(request.key)) and (answer := self._replay(request, cached)):
-                return answer
+                return self._with_room(request, answer)
             # What follows a new reply is new too, so the conversation need not look again.
             request.may_be_cached = False
         try:
-            return await self._ask_until_answered(request)
+            return self._with_room(request, await self._ask_until_answered(request))
         except ModelUnavailable as error:
             if self._fatal is None:
                 self._fatal = error
@@ -93,6 +95,19 @@ class Dispatcher:
             if not endpoint.warm:
                 await self._backend.warm_up(endpoint.url)
                 endpoint.warm = True
+
+    def _with_room(self, request: Request, answer: Answer) -> Answer:
+        """A reply that was cut short because its prompt left it little room is not the model's fault."""
+        reply, size = answer.completion, self.context_size
+        if not (reply.cut and size and reply.output_tokens < reply.input_tokens):
+            return answer
+        if abs(reply.input_tokens + reply.output_tokens - size) > _CONTEXT_SLACK:
+            return answer
+        raise ModelFailure(
+            "context_overflow",
+            f"The prompt took {reply.input_tokens:,} of the context's {size:,} tokens, so the reply was cut.",
+            ModelTurn(raw=answer.raw, usage=request.usage, latency_s=answer.latency_s, cached=answer.cached),
+        )
 
     def _check_usable(self) -> None:
         if self._fatal:
@@ -137,13 +152,13 @@ class Dispatcher:
         return endpoints[(endpoints.index(endpoint) + 1) % len(endpoints)]
 
     async def _attempt(self, request: Request, endpoint: Endpoint, hangs: int) -> Answer | Setback:
-        patience = Patience(self.pool, endpoint, self.settings.request_timeout_s, request.budget_s, hangs)
+        patience = Patience(self.pool, endpoint, self.settings, request.budget_s, hangs)
         try:
             await self._wait_until_ready(request, endpoint)
             async with patience:
                 response = await self._backend.chat(endpoint.url, request.parts)
         except TimeoutError:
-            return self._timed_out(request, endpoint, patience.sent, hung=patience.hung)
+            return self._timed_out(request, endpoint, patience)
         except (Unreachable, Interrupted) as error:
             self.pool.failed(endpoint)
             if isinstance(error, Interrupted):
@@ -166,17 +181,17 @@ class Dispatcher:
             await asyncio.sleep(min(left, 1.0))
         self._check_usable()
 
-    def _timed_out(self, request: Request, endpoint: Endpoint, sent: float, *, hung: bool) -> Setback:
-        now = time.monotonic()
+    def _timed_out(self, request: Request, endpoint: Endpoint, patience: Patience) -> Setback:
+        sent, now = patience.sent, time.monotonic()
         self._count(request, Completion(None))
         words = f"no reply in {now - sent:.1f} s"
         if endpoint.kept_waiting(sent, now):
             endpoint.limit.timed_out_in_queue(sent, now)
             return Setback("hung", words)
         self.pool.failed(endpoint)
-        if hung:
+        if patience.hung:
             return Setback("hung", words)
-        request.charge_s = now - sent
+        request.charge_s = now - sent - patience.queued_s
         raise self._failure(request, "timeout", f"The task ran out of time waiting for the model: {words}.")
 
     def _judge(

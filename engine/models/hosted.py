@@ -17,7 +17,7 @@ from vakra_engine.models.backend import MAX_REPLY_BYTES, Parts
 from vakra_engine.models.credentials import restore_credentials
 from vakra_engine.models.failures import Interrupted, Oversized, Unreachable
 from vakra_engine.models.http import retry_after
-from vakra_engine.models.providers import PROVIDERS
+from vakra_engine.models.providers import PROVIDERS, provider_named
 from vakra_engine.models.records import ModelInfo, Response
 from vakra_engine.models.settings import ModelSettings
 
@@ -38,8 +38,7 @@ class HostedBackend:
         if settings.provider.startswith("ollama"):
             raise VakraError("LiteLLM's Ollama routes are not used.", "Use --provider ollama.")
         self._fixed: dict[str, Any] = {"num_retries": 0, "max_retries": 0, "timeout": _NO_TIMEOUT_S}
-        if settings.provider == "watsonx":
-            self._fixed |= _watsonx_scope(settings.model)
+        self._fixed |= _scope(settings)
         if key:
             self._fixed["api_key"] = key
         self._settings = settings
@@ -64,8 +63,8 @@ class HostedBackend:
         request = wire.decode(b"".join(chain.from_iterable(parts))) | self._fixed | {"model": self._name}
         if url:
             request["api_base"] = restore_credentials(url)
-        if self._settings.provider == "anthropic" and "tools" in request:
-            # Anthropic caches a prefix only up to a mark. The tools are what tasks share.
+        if provider_named(self._settings.provider).marks_cached_prefix and "tools" in request:
+            # The tools are what tasks share.
             request["tools"][-1]["cache_control"] = {"type": "ephemeral"}
         try:
             reply = await self._litellm.acompletion(**request)
@@ -95,6 +94,7 @@ def _import_litellm() -> Any:
         litellm: Any = import_module("litellm")
     except ImportError:
         raise missing_extra("This provider", "hosted") from None
+    litellm.disable_hf_tokenizer_download = True  # for versions from before LITELLM_OFFLINE_MODE
     # It would print to stdout, and log errors that have not been scrubbed of keys.
     litellm.suppress_debug_info = True
     logging.getLogger("LiteLLM").setLevel(logging.CRITICAL)
@@ -102,15 +102,16 @@ def _import_litellm() -> Any:
     return litellm
 
 
-def _watsonx_scope(model: str) -> dict[str, str]:
-    for field, variable in (("project_id", "WATSONX_PROJECT_ID"), ("space_id", "WATSONX_SPACE_ID")):
-        if value := os.environ.get(variable):
-            return {field: value}
-    if model.startswith("deployment/"):
+def _scope(settings: ModelSettings) -> dict[str, str]:
+    variables = provider_named(settings.provider).scope_variables
+    for argument, variable in variables.items():
+        if value := os.environ.get(variable, "").strip():
+            return {argument: value}
+    if not variables or settings.model.startswith("deployment/"):  # which has a scope of its own
         return {}
     raise VakraError(
-        "watsonx needs a project or a space.",
-        "Set WATSONX_PROJECT_ID or WATSONX_SPACE_ID in the environment or in .env.",
+        f"Provider '{settings.provider}' needs a {' or a '.join(variables)}.",
+        f"Set {' or '.join(variables.values())} in the environment or in .env.",
     )
 
 

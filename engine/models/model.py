@@ -40,8 +40,7 @@ class Model:
         self._dispatcher = dispatcher
         self._backend = backend
         provider = provider_named(self.settings.provider)
-        at_provider = self.settings.urls in ((), (provider.default_url,))
-        self.max_tools = provider.max_tools if at_provider else None
+        self.max_tools = provider.max_tools if self.settings.is_at_provider else None
         """The most tools that one request may offer, where the provider is known to have a limit."""
 
     @property
@@ -106,13 +105,14 @@ async def open_model(settings: ModelSettings) -> AsyncIterator[Model]:
     load_environment()
     settings = _fitted_to_process(settings)
     key = _key(settings)
-    through_litellm = provider_named(settings.provider).client == "litellm"
-    scrubber = Scrubber([key, *(keys_in_environment() if through_litellm else ())], settings.urls)
+    client = provider_named(settings.provider).client
+    scrubber = Scrubber([key, *(keys_in_environment() if client == "litellm" else ())], settings.urls)
     backend = await _backend(settings, key, scrubber)
-    dialect = OllamaDialect(settings) if settings.provider == "ollama" else OpenAIDialect(settings)
+    dialect = OllamaDialect(settings) if client == "ollama" else OpenAIDialect(settings)
     dispatcher = Dispatcher(settings, backend, dialect, scrubber)
     try:
         info = await _describe(dispatcher, backend, scrubber)
+        dispatcher.context_size = info.context_size
         if settings.cache:
             # A name is not enough: a model can be pulled again, and two servers can give one name to two.
             place = () if settings.is_local and info.digest else sorted(settings.urls)
@@ -151,7 +151,7 @@ def _key(settings: ModelSettings) -> str:
         )
     key = read_key(variable)
     # A server of one's own often needs no key.
-    needs_key = provider.client == "litellm" or settings.urls == (provider.default_url,)
+    needs_key = provider.client == "litellm" or settings.is_at_provider
     if variable and needs_key and not key:
         raise ModelUnavailable(
             f"Provider '{settings.provider}' needs a key.", f"Set {variable} in the environment or in .env."

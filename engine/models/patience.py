@@ -6,6 +6,7 @@ import time
 from types import TracebackType
 
 from vakra_engine.models.pool import Endpoint, Pool
+from vakra_engine.models.settings import ModelSettings
 
 MIN_PATIENCE_S = 30.0
 _OVERDUE_AFTER_S = 1.0
@@ -17,10 +18,12 @@ class Patience:
     """Raises `TimeoutError` from its block. The limit follows what the endpoint shows meanwhile."""
 
     def __init__(
-        self, pool: Pool, endpoint: Endpoint, request_timeout_s: float | None, budget_s: float, hangs: int
+        self, pool: Pool, endpoint: Endpoint, settings: ModelSettings, budget_s: float, hangs: int
     ) -> None:
+        request_timeout_s = settings.request_timeout_s
         self.sent = 0.0
         self.in_flight = endpoint.active  # as it is sent
+        self.queued_s = 0.0
         self.hung = False
         self._overdue = False
         self._pool = pool
@@ -28,11 +31,14 @@ class Patience:
         self._request_timeout_s = request_timeout_s
         self._budget_s = budget_s if request_timeout_s or budget_s < math.inf else _WITHOUT_DEADLINE_S
         self._hangs = hangs
+        # Only a server that reports its own working time can be charged for that alone afterwards.
+        self._line = endpoint.line if settings.is_local else None
         self._timeout = asyncio.timeout(None)
 
     async def __aenter__(self) -> None:
         await self._timeout.__aenter__()
         self.sent = time.monotonic()
+        self._place = self._line.join(self.sent) if self._line else None
         self._check()
 
     async def __aexit__(
@@ -40,14 +46,19 @@ class Patience:
     ) -> None:
         self._timer.cancel()
         self._endpoint.overdue -= self._overdue
+        if self._line and self._place:
+            self._line.leave(self._place, time.monotonic(), answered=kind is None)
         await self._timeout.__aexit__(kind, error, traceback)
 
     def _check(self) -> None:
         loop = asyncio.get_running_loop()
-        waited, unusual = time.monotonic() - self.sent, self._endpoint.unusual_s
+        now, unusual = time.monotonic(), self._endpoint.unusual_s
+        waited = now - self.sent
+        # A task must not run out of time behind another whose model rambles.
+        self.queued_s = (self._place.began or now) - self.sent if self._place else 0.0
         # Doubling lets a reply that is only slow get through in the end.
         patience = self._request_timeout_s or max(MIN_PATIENCE_S, unusual) * 2**self._hangs
-        left = min(patience, self._budget_s) - waited
+        left = min(patience, self.queued_s + self._budget_s) - waited
         until_overdue = max(_OVERDUE_AFTER_S, unusual) - waited
         if until_overdue <= 0 and not self._overdue:
             self._overdue = True
@@ -58,4 +69,4 @@ class Patience:
             self._timer.cancel()
             self._timeout.reschedule(loop.time())
             cut_short = unusual < self._budget_s <= MIN_PATIENCE_S and self._hangs < _HANGS_WITHIN_DEADLINE
-            self.hung = patience < self._budget_s or cut_short
+            self.hung = patience < self.queued_s + self._budget_s or cut_short

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 
 from vakra_engine.models.descriptors import sockets_allowed
 from vakra_engine.models.limit import MAX_ADAPTIVE, AdaptiveLimit
+from vakra_engine.models.line import Line
 
 _FAILURES_BEFORE_REST = 3
 _REPLIES_TO_JUDGE_BY = 20
@@ -18,6 +19,7 @@ class Endpoint:
     def __init__(self, url: str, concurrency: int | None) -> None:
         self.url = url
         self.limit = AdaptiveLimit(concurrency)
+        self.line = Line()
         self.in_flight = 0
         self.overdue = 0  # of those in flight, how many have probably hung
         self.paused_until = 0.0

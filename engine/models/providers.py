@@ -14,8 +14,13 @@ class Provider(Struct, frozen=True, kw_only=True):
     key_header: str = ""  # where the key is not sent as a bearer token
     context_size: int | None = None
     max_output_tokens: int | None = None
-    max_tools: int | None = None  # at the provider's own address
     timeout_variable: str = ""
+    # These two hold only at the provider's own address.
+    max_tools: int | None = None
+    output_limit_field: str = "max_tokens"
+    # These two are for LiteLLM.
+    scope_variables: dict[str, str] = {}  # by argument; one of them must be set
+    marks_cached_prefix: bool = False  # the provider caches a prompt only up to a mark
 
 
 # Default models, variables and sizes are upstream's.
@@ -34,6 +39,8 @@ PROVIDERS = {
         url_variable="OPENAI_BASE_URL",
         key_variable="OPENAI_API_KEY",
         max_tools=128,
+        # OpenAI's reasoning models refuse the older name, and many compatible servers ignore this one.
+        output_limit_field="max_completion_tokens",
     ),
     "anthropic": Provider(
         client="litellm",
@@ -41,6 +48,7 @@ PROVIDERS = {
         default_url="https://api.anthropic.com",
         url_variable="ANTHROPIC_BASE_URL",
         key_variable="ANTHROPIC_API_KEY",
+        marks_cached_prefix=True,
     ),
     "watsonx": Provider(
         client="litellm",
@@ -50,6 +58,7 @@ PROVIDERS = {
         key_variable="WATSONX_APIKEY",
         max_output_tokens=4096,
         max_tools=128,
+        scope_variables={"project_id": "WATSONX_PROJECT_ID", "space_id": "WATSONX_SPACE_ID"},
     ),
     # A LiteLLM proxy, which speaks OpenAI's protocol.
     "litellm": Provider(

@@ -67,6 +67,7 @@ _BY_WORDS: dict[Refusal, tuple[str, ...]] = {
         "unsupported (value|parameter)",
         "does not support (thinking|parameters)",
         "UnsupportedParams",
+        "temperature.{0,20}(may only be set|is deprecated|is not supported)",
     ),
     "no_memory": ("requires more (system|gpu) memory", "unable to load model"),
     "unknown_model": (

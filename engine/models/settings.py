@@ -3,14 +3,17 @@
 import ipaddress
 import math
 import os
+import re
+from collections.abc import Sequence
 from typing import Any
 from urllib.parse import urlsplit
 
 from msgspec import Struct, structs
 
-from vakra_engine.data.errors import VakraError
+from vakra_engine.data.errors import VakraError, suggest
+from vakra_engine.data.field_types import convert_fields
 from vakra_engine.models.credentials import withhold_credentials
-from vakra_engine.models.providers import provider_named
+from vakra_engine.models.providers import PROVIDERS, provider_named
 
 _CHANGES_RESULTS = (
     "provider",
@@ -31,6 +34,7 @@ _POSITIVE = (
     "request_timeout_s",
 )
 _NOT_NEGATIVE = ("temperature", "retries", "input_price", "output_price")
+_PROVIDER_NAME = re.compile(r"[a-z0-9_-]+")
 REASONING_LEVELS = ("off", "on", "low", "medium", "high")
 
 
@@ -39,7 +43,7 @@ class ModelSettings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tru
 
     provider: str = "ollama"
     model: str = ""  # empty for the provider's default
-    base_urls: tuple[str, ...] = ()  # empty for the provider's variable, then its default
+    base_urls: Sequence[str] = ()  # empty for the provider's variable, then its default
     temperature: float = 0.0
     context_size: int | None = None
     max_output_tokens: int | None = None
@@ -58,13 +62,15 @@ class ModelSettings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tru
     output_price: float | None = None
 
     def __post_init__(self) -> None:
+        if isinstance(self.base_urls, str):
+            structs.force_setattr(self, "base_urls", (self.base_urls,))
+        convert_fields(self)
         name = self.provider.strip().lower()
         provider = provider_named(name)
         resolved = {
             "provider": name,
             "model": self.model.strip() or provider.default_model,
             "base_urls": tuple(dict.fromkeys(map(_checked_url, self.base_urls))),
-            "temperature": float(self.temperature),
             "context_size": provider.context_size if self.context_size is None else self.context_size,
         }
         for field, value in resolved.items():
@@ -80,12 +86,17 @@ class ModelSettings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tru
         """Where requests go. Empty where LiteLLM knows the address."""
         provider = provider_named(self.provider)
         url = os.environ.get(provider.url_variable, "").strip() or provider.default_url
-        return self.base_urls or ((_checked_url(url),) if url else ())
+        return tuple(self.base_urls) or ((_checked_url(url),) if url else ())
 
     @property
     def is_local(self) -> bool:
         """Whether the model takes a machine's memory to itself, so that a sweep runs one at a time."""
-        return self.provider == "ollama"
+        return provider_named(self.provider).client == "ollama"
+
+    @property
+    def is_at_provider(self) -> bool:
+        """Whether requests go to the provider itself, and not to a server that speaks like it."""
+        return self.urls in ((), (provider_named(self.provider).default_url,))
 
     def identity(self) -> dict[str, Any]:
         """The settings that can change a result. The others may differ when a run resumes."""
@@ -123,6 +134,10 @@ def _checked_url(url: str) -> str:
 
 
 def _check(settings: ModelSettings) -> None:
+    if not _PROVIDER_NAME.fullmatch(settings.provider):
+        raise VakraError(
+            f"There is no provider '{settings.provider}'.", suggest(settings.provider, PROVIDERS)
+        )
     if not settings.model:
         raise VakraError(
             f"Provider '{settings.provider}' has no default model.",

@@ -59,3 +59,9 @@ def in_order(*turns):
     """A `respond` that gives each turn once, and then repeats the last."""
     left = list(turns)
     return lambda _: left.pop(0) if len(left) > 1 else left[0]
+
+
+async def until(condition):
+    with anyio.fail_after(300):
+        while not condition():
+            await anyio.sleep(0.01)

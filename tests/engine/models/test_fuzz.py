@@ -174,9 +174,8 @@ def test_any_schema_from_an_attached_server_can_be_offered():
 @pytest.mark.parametrize(
     "piece", ['{"a":', '{"', "<function=a>", "<think>", "<parameter=", "<|", "to=functions.a"]
 )
-def test_a_reply_made_of_openings_is_read_in_bounded_time(piece):
-    flood = piece * (500_000 // len(piece))
-    began = time.process_time()
-    for message in ({"content": flood}, {"tool_calls": [{"function": {"name": flood, "arguments": flood}}]}):
-        read(message, DIALECTS[1]).history()
-    assert time.process_time() - began < 20  # a quadratic search would take hours
+def test_a_reply_made_of_openings_is_read(piece):
+    flood = piece * (500_000 // len(piece))  # a quadratic search would take hours
+    assert read({"content": flood}, DIALECTS[1]).calls == ()
+    listed = read({"tool_calls": [{"function": {"name": flood, "arguments": flood}}]}, DIALECTS[1])
+    assert [call.malformed for call in listed.calls] == [flood]

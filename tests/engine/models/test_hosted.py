@@ -1,5 +1,6 @@
 """Real LiteLLM against loopback servers that hold it to each provider's API reference."""
 
+import json
 import os
 import re
 import socket
@@ -12,7 +13,7 @@ import pytest
 from aiohttp import web
 
 from tests.support.asking import exchange, first_reply, in_order
-from tests.support.model_server import ModelServer, Script, call, raw, say
+from tests.support.model_server import ModelServer, Script, Turn, call, raw, say
 from vakra_engine.data.errors import VakraError
 from vakra_engine.models import ModelFailure, ModelSettings, ModelUnavailable
 
@@ -217,6 +218,18 @@ async def test_any_other_provider_goes_through_litellm_by_name():
     with ModelServer(Script(fault_rate=0.5, faults=("reset", "cut", "500")), respond=turns) as server:
         first, second = await exchange(server.settings("hosted_vllm"))
     assert (first.calls[0].malformed, second.text) == ('{"city": "Os', "Mild [redacted]")
+
+
+@pytest.mark.usefixtures("quick_retries")
+@pytest.mark.parametrize("name", ["hosted_vllm", "lm_studio"])  # by LiteLLM's own client, and by OpenAI's
+async def test_a_servers_own_error_is_kept_whichever_client_litellm_uses(name):
+    error = {"error": {"message": "Failed to parse tool call arguments"}}
+    turns = in_order(Turn(fault="reset"), raw({}, 429, retry_after=0.3), raw(error, 500))
+    with ModelServer(respond=turns) as server, pytest.raises(ModelFailure) as failure:
+        await first_reply(server.settings(name))
+    assert (failure.value.ending, json.loads(failure.value.turn.raw)) == ("malformed_call", error)
+    _, refused, last = server.received
+    assert last.at - refused.at >= 0.3
 
 
 @pytest.mark.parametrize(

@@ -3,9 +3,10 @@ import time
 import anyio
 import pytest
 
-from tests.support.asking import first_reply, start
-from tests.support.model_server import MODEL, ModelServer, Script, raw
+from tests.support.asking import ask_many, first_reply, start, until
+from tests.support.model_server import MODEL, ModelServer, Script, Turn, raw
 from vakra_engine.models import Deadline, ModelFailure, ModelUnavailable, ollama, open_model
+from vakra_engine.models.line import Line
 from vakra_engine.tool_runtime.protocol import Tool
 
 pytestmark = pytest.mark.anyio
@@ -57,33 +58,77 @@ async def test_a_prompt_that_does_not_fit_is_an_overflow_and_not_retried(provide
 
 @pytest.mark.parametrize("concurrency", [None, 24])
 async def test_waiting_for_the_one_slot_is_not_a_tasks_time(concurrency):
-    used = []
+    worked = Turn(body={"message": {"content": "9"}, "prompt_eval_duration": 10**6, "eval_duration": 10**6})
+    with ModelServer(Script([worked], capacity=1, latency_s=0.01)) as server:
+        async with open_model(server.settings("ollama", concurrency=concurrency)) as model:
+            replies = await ask_many(model, 24)
+    assert {reply.turn.latency_s for reply in replies} == {0.002}
 
-    async def task(model):
-        with Deadline(1.5) as deadline:
+
+async def test_a_task_does_not_run_out_of_time_behind_one_that_rambles():
+    failures = []
+
+    async def behind(model):
+        with Deadline(0.2) as deadline, pytest.raises(ModelFailure) as failure:
             await start(model, deadline=deadline).reply()
-            used.append(deadline.elapsed_s)
+        failures.append((failure.value.ending, time.monotonic()))
 
-    with ModelServer(Script(capacity=1, latency_s=0.1)) as server:
+    with ModelServer(Script(capacity=1, latency_s=3600)) as server:
         async with (
-            open_model(server.settings("ollama", concurrency=concurrency)) as model,
-            anyio.create_task_group() as group,
+            open_model(server.settings("ollama")) as model,
+            anyio.create_task_group() as outer,
+            anyio.create_task_group() as rambling,
         ):
-            for _ in range(24):
-                group.start_soon(task, model)
-    assert len(used) == 24
-    assert sum(used) / 24 < 0.4
+            rambling.start_soon(model.ask, "?")
+            await until(lambda: server.received)
+            outer.start_soon(behind, model)
+            await anyio.sleep(0.6)
+            slot_freed = time.monotonic()
+            rambling.cancel_scope.cancel()
+    ((ending, at),) = failures
+    assert (ending, at > slot_freed) == ("timeout", True)
+
+
+def test_a_request_has_begun_once_those_before_it_end_or_a_later_one_is_answered():
+    line = Line()
+    first, second, third, fourth, fifth = (line.join(now) for now in range(5))
+    line.leave(fourth, 5, answered=False)
+    assert [place.began for place in (first, second, third, fifth)] == [0, None, None, None]
+    line.leave(third, 6, answered=True)
+    line.leave(first, 7, answered=False)
+    assert (second.began, fifth.began) == (6, None)
+    line.leave(second, 8, answered=True)
+    assert fifth.began == 8
+
+
+@pytest.mark.parametrize(
+    ("prompt", "reply", "ending"),
+    [(4000, 96, "context_overflow"), (96, 4000, "incomplete_reply"), (3000, 96, "incomplete_reply")],
+)
+async def test_a_cut_reply_is_an_overflow_if_its_prompt_left_little_room(prompt, reply, ending):
+    cut = {
+        "message": {"content": "It"},
+        "done_reason": "length",
+        "prompt_eval_count": prompt,
+        "eval_count": reply,
+    }
+    with ModelServer(Script([raw(cut)])) as server:
+        for cached in (False, True):
+            with pytest.raises(ModelFailure) as failure:
+                await first_reply(server.settings("ollama", context_size=4096, cache=True))
+            assert (failure.value.ending, failure.value.turn.cached) == (ending, cached)
 
 
 async def test_a_cold_model_loads_once_outside_any_deadline():
-    with ModelServer(Script(load_s=0.7)) as server:
-        async with open_model(server.settings("ollama", request_timeout_s=0.5)) as model:
-            with Deadline(0.5) as deadline:
+    with ModelServer(Script(load_s=0.4)) as server:
+        async with open_model(server.settings("ollama", request_timeout_s=0.2, retries=1000)) as model:
+            began = time.monotonic()
+            with Deadline(600) as deadline:
                 await start(model, deadline=deadline).reply()
                 await start(model, deadline=deadline).reply()
+            assert deadline.elapsed_s <= time.monotonic() - began - 0.39
             await model.unload()
         assert server.stats()["events"] == [["load", MODEL], ["unload", MODEL]]
-    assert (deadline.expired, len(server.received)) == (False, 2)
 
 
 async def test_models_on_one_server_load_one_at_a_time():

@@ -66,6 +66,17 @@ async def test_an_oversized_prompt_is_an_overflow(ollama):
     assert failure.value.ending == "context_overflow"
 
 
+async def test_a_prompt_that_leaves_no_room_for_the_reply_is_an_overflow(ollama):
+    question = "Count on: " + " ".join(["one two three"] * 50)
+    settings = ollama.settings(model=ollama.second_model, context_size=256, max_output_tokens=1)
+    with pytest.raises(ModelFailure, match="cut off") as measured:
+        await first_reply(settings, question=question, tools=())
+    padding = " a" * (256 - 3 - measured.value.turn.usage.input_tokens)
+    settings = ollama.settings(model=ollama.second_model, context_size=256)
+    with pytest.raises(ModelFailure, match="took 253 of the context's 256 tokens"):
+        await first_reply(settings, question=question + padding, tools=())
+
+
 async def test_an_unknown_model_is_named(ollama):
     with pytest.raises(ModelUnavailable, match="Did you mean 'smol-tools:latest'"):
         await first_reply(ollama.settings(model="smol-tools:lates"))

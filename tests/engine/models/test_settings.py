@@ -29,7 +29,7 @@ def everything_cached():
 
 
 def test_settings_survive_being_stored():
-    settings = ModelSettings(provider=" OpenAI", base_urls=("localhost:8000/v1/",), temperature=1)
+    settings = ModelSettings(provider=" OpenAI", base_urls="localhost:8000/v1/", temperature=1)
     assert (settings.label, settings.base_urls) == ("openai/gpt-4.1", ("http://localhost:8000/v1",))
     assert msgspec.json.decode(msgspec.json.encode(settings), type=ModelSettings) == settings
 
@@ -51,6 +51,9 @@ def test_workers_share_the_limits():
     [
         ({"base_urls": ("ftp://user:hunter2@host",)}, "^'host' is not a server's address"),
         ({"base_urls": ("http://host:port",)}, "not a server's address"),
+        ({"temperature": "hot"}, "temperature has a bad value. Expected `float`"),
+        ({"model": None}, "model has a bad value"),
+        ({"provider": "openai."}, "Did you mean 'openai'"),
         ({"concurrency": 0}, "concurrency is 0"),
         ({"temperature": float("nan")}, "temperature is nan"),
         ({"reasoning": "max"}, "Choose from: off"),
@@ -78,6 +81,15 @@ async def test_the_address_and_key_come_from_dotenv(provider, url_variable, key_
         assert settings.urls == (f"{server.url}/v1",)
         await first_reply(settings)
     assert server.received[0].headers["authorization"] == f"Bearer {KEY}"
+
+
+@pytest.mark.parametrize("line", [f"MINE: {KEY}", f'MINE="{KEY}', f"MINE={KEY}\0", "'MINE='=1"])
+def test_a_bad_line_of_dotenv_is_named_once_and_never_shown(line, caplog):
+    Path(".env").write_text(f"BEFORE=1\n\n{line}\nAFTER=${{BEFORE}}2\n")
+    model.load_environment()
+    model.load_environment()
+    assert (os.environ["AFTER"], os.environ.get("MINE")) == ("12", None)
+    assert caplog.messages == [f"{Path('.env').absolute()}, line 3 is not used. Write it like NAME=value."]
 
 
 async def test_the_environment_wins_over_dotenv():
