@@ -13,7 +13,9 @@ from tests.support.columns import ids, random_column, random_values, seeds
 from vakra_engine import _core
 from vakra_engine._core.builder import column_from_values, vectors_from_rows
 from vakra_engine._core.distinct import distinct_rows
+from vakra_engine._core.fingerprint import fingerprint
 from vakra_engine._core.like import select_like
+from vakra_engine._core.matching import match_results, same_result
 from vakra_engine._core.patterns import AsciiPattern
 from vakra_engine._core.responses import BlobInResponse, array_text
 from vakra_engine._core.selection import Selection
@@ -108,6 +110,21 @@ def test_every_function_survives_any_arguments():
                         assert array_text(column, True).isascii()
                 returned += 1
     assert returned > 100
+
+
+def test_a_table_matches_its_own_rows_in_any_order_and_no_fewer():
+    for rng in seeds(100):
+        column, values = random_column(rng)
+        columns = (column, column_from_values(random_values(rng, length=len(values))))
+        table = Table(("a", "b"), columns)
+        order = array("I", rng.sample(range(len(values)), len(values)))
+        shuffled = table.take(Selection(order))
+        assert fingerprint(table) == fingerprint(shuffled)
+        other = Table(table.names, (column, column_from_values(random_values(rng, length=len(values)))))
+        assert same_result(table, other) == same_result(other, shuffled)
+        if values:
+            fewer, apart = table.take(Selection(order[1:])), [Table(("a",), (each,)) for each in columns]
+            assert match_results([table, *apart], [fewer, shuffled], together=True) == [1, 1, 1]
 
 
 def test_a_vector_comes_back_from_its_buffers():

@@ -20,6 +20,9 @@ _COUNTED_REPEAT = re.compile(r"(\))?\{(\d+)")
 _VERBOSE_FLAG = re.compile(r"\(\?[a-zA-Z]*x")
 # An escape, a set, or a brace that opens no count.
 _TOKEN = re.compile(rf"\\N\{{[^}}]*\}}|\\.|{_SET}|\{{(?!(?:\d+,?\d*|,\d*)\}})", re.DOTALL)
+_REPEATED_GROUP_OR_COMMENT = re.compile(r"\)[*+{]|\(\?#")
+_BACK_REFERENCE = re.compile(r"\\[1-9]|\(\?P=")
+_MAX_UNTIMED_STEPS = 10**7
 
 # `re` warns that sets such as `[[a]]` may change their meaning, which is no concern of the user's.
 warnings.filterwarnings("ignore", category=FutureWarning, module=re.escape(__name__))
@@ -33,7 +36,6 @@ def rows_matching(column: Column, pattern: str) -> Selection:
     if shortcut := fixed_length_pattern(pattern):
         # `re` cannot be interrupted, so it gets only these patterns, which never backtrack.
         return select_matching(column, lambda texts: map(_compiled(pattern).search, texts), shortcut)
-    _compiled(pattern)  # `re` decides what is valid
     return select_matching(column, _TimedSearch(pattern))
 
 
@@ -72,11 +74,18 @@ def _compiled(pattern: str) -> re.Pattern[str]:
 
 
 class _TimedSearch:
-    """Runs on the `regex` package, which releases the GIL and takes a time limit."""
+    """Runs on the `regex` package, which releases the GIL and takes a time limit.
+
+    Beyond printable ASCII it differs from `re` on what is a letter, a space or the other case.
+    So `re` gets such a text, if it is short enough that no backtracking can take long.
+    """
 
     def __init__(self, pattern: str) -> None:
         import regex
 
+        self._search_exactly = _compiled(pattern).search  # `re` also decides what is valid
+        self._longest_exact = _longest_safe_text(pattern)
+        self._is_ascii = pattern.isascii()
         if _unrolled_size(pattern) > limits.MAX_PATTERN_REPEATS:
             raise ToolFailure(f"the pattern repeats more than {limits.MAX_PATTERN_REPEATS:,} times")
         try:
@@ -100,6 +109,10 @@ class _TimedSearch:
         # The first try keeps the GIL: handing it over costs more than most searches.
         timeout, concurrent = 0.005, False
         while (left := deadline - time.thread_time()) > 0:
+            agreed = self._is_ascii and text and text.isascii() and text.isprintable()
+            # `re` can be much the slower, and must not use up the time that `regex` would have met.
+            if not agreed and len(text) <= self._longest_exact and left > limits.PATTERN_SECONDS / 2:
+                return self._search_exactly(text)
             try:
                 return self._search(text, concurrent=concurrent, timeout=timeout)
             except TimeoutError:
@@ -107,6 +120,16 @@ class _TimedSearch:
             except MemoryError:
                 break
         raise ToolFailure("the pattern takes too long on this column; use a simpler one")
+
+
+def _longest_safe_text(pattern: str) -> float:
+    """Each repeat multiplies the ways to match by the text's length at most, and each choice by two."""
+    if _VERBOSE_FLAG.search(pattern) or _REPEATED_GROUP_OR_COMMENT.search(pattern):
+        return 0
+    bare = _TOKEN.sub("a", pattern)
+    repeats = sum(map(bare.count, "*+{")) + len(_BACK_REFERENCE.findall(pattern))
+    choices = bare.count("|") + bare.count("?") - bare.count("(?")
+    return float((_MAX_UNTIMED_STEPS // (len(pattern) + 1) >> choices) ** (1 / (repeats + 1))) - 1
 
 
 def _unrolled_size(pattern: str) -> int:

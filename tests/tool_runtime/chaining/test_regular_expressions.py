@@ -1,3 +1,5 @@
+import re
+
 import pytest
 
 from tests.support.columns import ids
@@ -7,11 +9,12 @@ from vakra_engine.tool_runtime.chaining import limits
 from vakra_engine.tool_runtime.chaining.regular_expressions import rows_matching
 
 
-@pytest.mark.parametrize("pattern", ["(a|aa)+$", "(a|a)" * 40 + "$"])
-def test_a_catastrophic_pattern_is_refused(pattern, monkeypatch):
+@pytest.mark.parametrize("pattern", ["(a|aa)+$", "(a|a)" * 40 + "$", "(?#[)(a|aa)+$(?#])"])
+@pytest.mark.parametrize("opening", ["x", "é"])
+def test_a_catastrophic_pattern_is_refused(pattern, opening, monkeypatch):
     monkeypatch.setattr(limits, "PATTERN_SECONDS", 0.05)
     with pytest.raises(ToolFailure, match="takes too long"):
-        rows_matching(column_from_values(["x" + "a" * 80 + "!"]), pattern)
+        rows_matching(column_from_values([opening + "a" * 80 + "!"]), pattern)
 
 
 @pytest.mark.parametrize(
@@ -44,3 +47,10 @@ def test_a_malformed_or_outsized_pattern_is_a_failure(pattern):
 )
 def test_patterns_mean_what_they_mean_to_re(pattern, rows):
     assert ids(rows_matching(column_from_values(["abc", ":]", "abd{e<=1}", "2020-01"]), pattern)) == rows
+
+
+@pytest.mark.parametrize("pattern", [r"\bm\b", r"\B", r"^\w+$", r"\W+", r"\s+", "ı+", "İ+"])
+def test_letters_spaces_and_case_are_those_of_re_beyond_ascii(pattern):
+    texts = ["", "m", "m²", "e\u0301", "हिन्दी", "\x1c", "i", "ı", "İ"]
+    found = [row for row, text in enumerate(texts) if re.search(pattern, text, re.IGNORECASE)]
+    assert ids(rows_matching(column_from_values(texts), pattern)) == found
