@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import stat
 import time
 import zlib
 from collections.abc import Callable
@@ -71,6 +72,8 @@ def file_digest(path: Path) -> str:
     """A hash of the file's content. A large file is read again only when its stamps change."""
     try:
         status = path.stat()
+        if not stat.S_ISREG(status.st_mode):
+            raise VakraError(f"{path} is not an ordinary file.", "Replace it with one, or remove it.")
         changed_ns = max(status.st_mtime_ns, status.st_ctime_ns)
         if status.st_size <= _HASH_EVERY_TIME_BYTES or 0 <= time.time_ns() - changed_ns < _SETTLED_NS:
             return _hash_file(path)

@@ -128,7 +128,9 @@ class _Window:
 
     def broken(self, problem: str) -> VakraError:
         column = self._start + self._at - self._line_start + 1
-        return text.broken_json(self._path, self._line, column, problem)
+        return text.broken_json(
+            self._path, self._line, column, text.habit_at(self._text, self._at) or problem
+        )
 
     def _scan_whole_value(self) -> tuple[Any, int]:
         while True:
@@ -167,4 +169,5 @@ class _Window:
             self._start += self._at
             self._text = self._text[self._at :] + more.decode("latin-1")
             self._at = 0
+            text.check_brackets(self._text, self._path, self._line)
         return bool(more)

@@ -13,6 +13,7 @@ from vakra_engine.data.errors import VakraError
 MAX_TEXT_BYTES = 256 * 2**20
 MAX_LINE_CHARACTERS = 64 * 2**20
 MAX_NESTING = 100
+MAX_BRACKETS = 10_000_000
 
 # UTF-32 comes first: its little-endian mark begins with UTF-16's.
 _MARKS = (
@@ -22,6 +23,14 @@ _MARKS = (
     (codecs.BOM_UTF16_BE, "utf-16"),
 )
 _ARCHIVES = {b"\x1f\x8b": "a gzip archive", b"PK\x03\x04": "a ZIP archive or a workbook"}
+_HABITS = {
+    "```": "a Markdown code fence",
+    "//": "a comment",
+    "/*": "a comment",
+    "#": "a comment",
+    "'": "single quotes in place of double",
+    "version https://": "a Git LFS pointer in place of the file",
+}
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
@@ -101,10 +110,12 @@ def read_json(path: Path, *, max_bytes: int = MAX_TEXT_BYTES) -> Any:
 
 def parse_json(text: str, path: Path, *, first_line: int = 1) -> Any:
     """Parse as Python writes JSON, `NaN` included. `text` starts on `first_line` of `path`."""
+    check_brackets(text, path, first_line)
     try:
         value = json.loads(text)
     except json.JSONDecodeError as error:
-        raise broken_json(path, first_line + error.lineno - 1, error.colno, error.msg) from error
+        problem = habit_at(text, error.pos) or error.msg
+        raise broken_json(path, first_line + error.lineno - 1, error.colno, problem) from error
     except RecursionError as error:
         raise too_deep(path, first_line) from error
     except ValueError as error:
@@ -122,6 +133,19 @@ def is_too_deep(value: Any) -> bool:
         if not level:
             return False
     return True
+
+
+def habit_at(text: str, at: int) -> str | None:
+    """Names what people write, and JSON forbids, where parsing stopped."""
+    if text.startswith(("]", "}"), at) and text[max(at - 1000, 0) : at].rstrip().endswith(","):
+        return "a comma before the closing bracket"
+    return next((habit for opening, habit in _HABITS.items() if text.startswith(opening, at)), None)
+
+
+def check_brackets(text: str, path: Path, line: int) -> None:
+    """Empty arrays and objects take twenty times their size in memory, so size alone is no bound."""
+    if len(text) > MAX_BRACKETS and text.count("[") + text.count("{") > MAX_BRACKETS:
+        raise VakraError(f"{path}, line {line}: more than {MAX_BRACKETS:,} opening brackets.", "Split it.")
 
 
 def broken_json(path: Path, line: int, column: int, problem: str) -> VakraError:
