@@ -9,7 +9,7 @@ from typing import Any
 
 import anyio
 import msgspec
-from anyio import from_thread, to_thread
+from anyio import to_thread
 from msgspec import Struct, structs
 
 from vakra_engine.data.errors import VakraError
@@ -180,18 +180,9 @@ async def _prepare_documents(plan: Plan, writer: RunWriter, display: Display) ->
     """Indexes are built before any task starts, so that no task's deadline pays for them."""
     if not (domains := [domain for number, domain in plan.domains if number == 4]):
         return
-    from vakra_engine.tool_runtime.retrievers import prepare_retrievers
+    from vakra_engine.tool_runtime.retrievers import index_documents
 
-    begun: set[str] = set()
-
-    def on_progress(collection: str, _passages: int) -> None:
-        from_thread.check_cancelled()
-        if collection not in begun:
-            begun.add(collection)
-            display.say(f"Indexing the documents of {collection}. Later runs use the same index.")
-
-    suite = plan.suite
-    if bare := await to_thread.run_sync(prepare_retrievers, suite, suite.upstream, domains, on_progress):
+    if bare := await index_documents(plan.suite, domains, display.say):
         note = f"Capability 4 ran without retrievers where the suite has no documents: {', '.join(bare)}."
         await writer.update_info(notes=(*writer.info.notes, note))
 
