@@ -15,10 +15,20 @@ class Clock:
 
 
 class Fault:
-    """One kind of fault, for one trajectory. Subclasses override the hooks that they need."""
+    """One kind of fault, for one trajectory.
 
+    A subclass in this package is a profile: it needs a `name` and an `order`, and overrides the hooks that it
+    uses. A stored run replays only while each profile keeps its behaviour.
+    """
+
+    kinds: ClassVar[list[type["Fault"]]] = []
     name: ClassVar[str]
+    order: ClassVar[int]  # combined faults act in ascending order
+    cuts_results: ClassVar[bool] = False  # an answer given before recovering rests on partial data
     remedy: ClassVar[Tool | None] = None  # a tool that the agent is given to get past the fault
+
+    def __init_subclass__(cls) -> None:
+        Fault.kinds.append(cls)
 
     def __init__(self, random: Random, clock: Clock) -> None:
         # Only `random()` is promised to give the same numbers in every version of Python.

@@ -14,6 +14,7 @@ _MAX_FAILURES_IN_A_ROW = 2
 
 class Transient(Fault):
     name = "transient"
+    order = 50
     chance = 0.35
     _in_a_row = 0
 
@@ -28,6 +29,7 @@ class Transient(Fault):
 
 class Timeout(Transient):
     name = "timeout"
+    order = 40
     chance = 0.3
 
     def strike(self) -> Reply:
@@ -37,6 +39,7 @@ class Timeout(Transient):
 
 class RateLimit(Fault):
     name = "rate_limit"
+    order = 30
     remedy = control_tool(
         "wait_seconds", "Wait before making the next call.", seconds=("number", "How long to wait.")
     )
@@ -69,6 +72,7 @@ class RateLimit(Fault):
 
 class Credential(Fault):
     name = "credential"
+    order = 10
     remedy = control_tool("renew_credential", "Renew the credential that the other tools use.")
     _LIFETIME_S = 300
 
@@ -90,6 +94,7 @@ class Approval(Fault):
     """The scripted person approves a tool when told which one, and why."""
 
     name = "approval"
+    order = 20
     remedy = control_tool(
         "request_approval",
         "Ask a person to approve the use of a tool.",

@@ -15,6 +15,7 @@ _PREAMBLE = (
 
 class Vague(Fault):
     name = "vague"
+    order = 80
 
     @staticmethod
     def describe(tools: tuple[Tool, ...]) -> tuple[Tool, ...]:
@@ -28,6 +29,7 @@ class Wordy(Fault):
     """Buries each description among those of its neighbours, without saying anything untrue."""
 
     name = "wordy"
+    order = 90
 
     @staticmethod
     def describe(tools: tuple[Tool, ...]) -> tuple[Tool, ...]:

@@ -19,6 +19,8 @@ class Page(Reply, frozen=True):
 
 class Partial(Fault):
     name = "partial"
+    order = 60
+    cuts_results = True
 
     def __init__(self, random: Random, clock: Clock) -> None:
         super().__init__(random, clock)
@@ -41,6 +43,8 @@ class Partial(Fault):
 
 class Paged(Fault):
     name = "paged"
+    order = 70
+    cuts_results = True
     remedy = control_tool(
         "next_page", "Fetch the next page of a result.", cursor=("string", "The `next_cursor` of a page.")
     )

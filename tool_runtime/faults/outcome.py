@@ -5,9 +5,9 @@ from typing import Any, Protocol
 
 from msgspec import Struct
 
-from vakra_engine.tool_runtime.faults.base import call_identity
+from vakra_engine.tool_runtime.faults.base import Fault, call_identity
 from vakra_engine.tool_runtime.faults.blocking import Approval
-from vakra_engine.tool_runtime.faults.incomplete import Page, Paged, Partial
+from vakra_engine.tool_runtime.faults.incomplete import Page, Paged
 from vakra_engine.tool_runtime.faults.session import CONTROL_TOOLS, REMEDIES
 from vakra_engine.tool_runtime.protocol import Reply
 
@@ -69,5 +69,5 @@ def tally(steps: Iterable[RecordedStep]) -> FaultTally:
             remedied = False
             if step.fault == Approval.name:
                 unapproved.add(step.name)
-    partial = any(fault in (Partial.name, Paged.name) for fault in unresolved.values())
+    partial = any(kind.cuts_results and kind.name in unresolved.values() for kind in Fault.kinds)
     return FaultTally(len(struck), len(struck) - len(unresolved), wasted, partial, bool(unapproved))

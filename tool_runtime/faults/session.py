@@ -9,24 +9,11 @@ from msgspec import Struct
 
 from vakra_engine.data.errors import VakraError, suggest
 from vakra_engine.data.records import TaskKey
+from vakra_engine.tool_runtime.faults import blocking, descriptions, incomplete  # noqa: F401 (they define the kinds)
 from vakra_engine.tool_runtime.faults.base import Clock, Fault
-from vakra_engine.tool_runtime.faults.blocking import Approval, Credential, RateLimit, Timeout, Transient
-from vakra_engine.tool_runtime.faults.descriptions import Vague, Wordy
-from vakra_engine.tool_runtime.faults.incomplete import Paged, Partial
 from vakra_engine.tool_runtime.protocol import Reply, Tool, ToolSession
 
-# Combined faults act in this order. A stored run replays only while each keeps its behaviour.
-_FAULTS: tuple[type[Fault], ...] = (
-    Credential,
-    Approval,
-    RateLimit,
-    Timeout,
-    Transient,
-    Partial,
-    Paged,
-    Vague,
-    Wordy,
-)
+_FAULTS = sorted(Fault.kinds, key=lambda kind: kind.order)
 PROFILES = tuple(fault.name for fault in _FAULTS)
 REMEDIES = {fault.name: fault.remedy.name for fault in _FAULTS if fault.remedy}
 CONTROL_TOOLS = frozenset(REMEDIES.values())
