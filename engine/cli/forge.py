@@ -49,7 +49,14 @@ def command(
     from vakra_engine.forge.suites import forge_suite
     from vakra_engine.forge.summary import print_domain
 
-    source = Source(database, questions, documents, domain, tasks, tuple(capability_id or (1, 2, 3, 4)))
+    source = Source(
+        database,
+        questions,
+        documents=documents,
+        domain=domain,
+        tasks=tasks,
+        capabilities=capability_id or (1, 2, 3, 4),
+    )
     report = forge_suite(source, output, seed=seed, model=flags.settings() if flags.chosen else None)
     if as_json:
         print_json({"suite": output, "seed": seed, "tasks": report.tasks, "domains": report.domains})

@@ -52,9 +52,13 @@ def _copy_sample(source: Path) -> None:
 
 
 def _forge_and_run(demo: Demo, capabilities: tuple[int, ...]) -> None:
-    documents = SAMPLE / "handbook.md"
     source = Source(
-        SAMPLE, SAMPLE / "pairs.json", documents, "ferries", _TASKS_FOR_EACH_CAPABILITY, capabilities
+        SAMPLE,
+        SAMPLE / "pairs.json",
+        documents=SAMPLE / "handbook.md",
+        domain="ferries",
+        tasks=_TASKS_FOR_EACH_CAPABILITY,
+        capabilities=capabilities,
     )
     forge_suite(source, demo.suite)
     for agent, folder in zip(AGENTS, demo.runs, strict=True):

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from functools import cache, partial
+from functools import partial
 from itertools import cycle, pairwise, product
 from random import Random
 
@@ -49,7 +49,7 @@ def counting(tally: Tally) -> Iterator[None]:
     try:
         yield
     except Rejected as rejected:
-        tally.rejected[rejected.reason] = tally.rejected.get(rejected.reason, 0) + 1
+        tally.reject(rejected.reason)
 
 
 class Drafter:
@@ -68,11 +68,18 @@ class Drafter:
     def draft_pairs(self, pairs: Sequence[Pair], reference: Reference) -> None:
         """`reference` has no added indexes, since they could change what a pair's SQL returns."""
         rng = self._rng("pairs")
-        for pair in pairs:
-            solve = cache(partial(self._solve, pair, reference))
+        for pair in pairs if self.report.from_pairs else ():
+            try:
+                tree, rows = self._solve(pair, reference)
+            except Rejected as rejected:
+                for tally in self.report.from_pairs.values():
+                    tally.reject(rejected.reason)
+                continue
             for capability, tally in self.report.from_pairs.items():
                 with counting(tally):
-                    self._keep(self._from_pair(pair, capability, *solve(), rng), (capability, pair.question))
+                    self._keep(
+                        self._from_pair(pair, capability, tree, rows, rng), (capability, pair.question)
+                    )
 
     def generate(self, wanted: Mapping[int, int], pairs: Sequence[Pair], passages: Sequence[Passage]) -> None:
         withheld = (

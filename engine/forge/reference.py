@@ -5,6 +5,7 @@ import re
 import sqlite3
 import time
 from collections.abc import Iterable, Sequence
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,7 @@ Rows = list[list[Any]]
 
 MAX_ROWS = 10_000
 MAX_VALUE_BYTES = 10_000_000
+_BYTES_FOR_A_ROW = 1_000  # on average, when a result has as many rows as it may
 # The limit is counted in SQLite's own steps, so that a slow machine forges the same suite. The clock is a
 # backstop for single steps that are slow.
 MAX_STEPS = 200_000_000
@@ -23,8 +25,9 @@ _STEPS_BETWEEN_CHECKS = 10_000
 
 _READING = {sqlite3.SQLITE_SELECT, sqlite3.SQLITE_READ, sqlite3.SQLITE_FUNCTION, sqlite3.SQLITE_RECURSIVE}
 _VOLATILE = re.compile(
-    r"'now'|\bcurrent_(date|time|timestamp)\b|\brandom(blob)?\s*\(|\b(date|time|datetime|julianday)\s*\(\s*\)",
-    re.I,
+    r"""[(,]\s*['"](now|localtime)['"] | \bcurrent_(date|time|timestamp)\b | \b(random(blob)?|sqlite_\w+)\s*\(
+    | \b(date|time|datetime|julianday|unixepoch)\s*\(\s*\) | \bstrftime\s*\(\s*'[^']*'\s*\)""",
+    re.I | re.X,
 )
 
 
@@ -46,14 +49,12 @@ class Reference:
     def rows(self, sql: str, parameters: Sequence[Any] = (), *, limit: int = MAX_ROWS) -> Rows:
         self._steps, self._deadline, self._denied = 0, time.monotonic() + DEADLINE_S, False
         try:
-            rows = self._connection.execute(sql, parameters).fetchmany(limit + 1)
+            with closing(self._connection.execute(sql, parameters)) as cursor:
+                return _fetch(cursor, limit)
         except (sqlite3.Error, sqlite3.Warning, ValueError) as error:
             if self._denied or "one statement at a time" in str(error):
                 raise Rejected("not_read_only") from error
             raise Rejected("too_slow" if self._has_run_out() else "sql_error") from error
-        if len(rows) > limit:
-            raise Rejected("too_many_rows")
-        return [list(row) for row in rows]
 
     def answer(self, sql: str) -> Rows:
         """Rows that can serve as a task's answer."""
@@ -75,6 +76,16 @@ class Reference:
 
     def _has_run_out(self) -> bool:
         return self._steps > MAX_STEPS or time.monotonic() > self._deadline
+
+
+def _fetch(cursor: sqlite3.Cursor, limit: int) -> Rows:
+    rows, room = [], limit * _BYTES_FOR_A_ROW
+    for row in cursor:
+        rows.append(list(row))
+        room -= sum(len(cell) for cell in row if isinstance(cell, str | bytes))
+        if len(rows) > limit or room < 0:
+            raise Rejected("too_many_rows")
+    return rows
 
 
 def is_volatile(sql: str) -> bool:

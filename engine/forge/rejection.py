@@ -9,11 +9,11 @@ Reason = Literal[
 ]  # fmt: skip
 
 EXPLANATIONS: dict[Reason, str] = {
-    "empty": "the answer has no rows, or only nulls",
+    "empty": "the answer is empty, or a value is missing or unclear",
     "tied": "the answer depends on how a tie is broken",
     "given_away": "the question states its own answer",
     "trivial": "the answer can be guessed, or a condition changes nothing",
-    "too_many_rows": "the answer or the starting table is too large",
+    "too_many_rows": "the answer is too long",
     "duplicate": "another task asks the same",
     "echoes_tool": "the question repeats the tool's name",
     "skippable_hop": "a hop can be left out",

@@ -1,11 +1,13 @@
 """Lets a model reword generated questions. A rewording is kept only if it passes the original's checks."""
 
+import logging
 import re
 from collections.abc import Sequence
 
 import anyio
 from msgspec.structs import replace
 
+from vakra_engine.data.errors import VakraError
 from vakra_engine.forge.drafts import Draft, check_wording, mentions
 from vakra_engine.forge.rejection import Rejected
 from vakra_engine.models import Model, ModelFailure, ModelSettings, open_model
@@ -16,6 +18,7 @@ _INSTRUCTION = (
 )
 _NUMBER = re.compile(r"\d+(?:[.,]\d+)*")
 _IN_FLIGHT = 16
+_log = logging.getLogger(__name__)
 
 
 def reword(drafts: Sequence[Draft], settings: ModelSettings) -> list[Draft]:
@@ -23,19 +26,29 @@ def reword(drafts: Sequence[Draft], settings: ModelSettings) -> list[Draft]:
 
 
 async def _reword_all(drafts: list[Draft], settings: ModelSettings) -> list[Draft]:
-    waiting = iter([position for position, draft in enumerate(drafts) if not draft.from_pair])
+    generated = [position for position, draft in enumerate(drafts) if not draft.from_pair]
+    waiting, failures = iter(generated), list[ModelFailure]()
 
     async def work(model: Model) -> None:
         for position in waiting:
             try:
                 reply = await model.ask(drafts[position].last.question, system=_INSTRUCTION)
                 drafts[position] = _reworded(drafts[position], reply.text.strip())
-            except (ModelFailure, Rejected):
+            except ModelFailure as failure:
+                failures.append(failure)
+            except Rejected:
                 continue  # the report counts the rewordings that were kept
 
     async with open_model(settings) as model, anyio.create_task_group() as group:
         for _ in range(_IN_FLIGHT):
             group.start_soon(work, model)
+    if failures and len(failures) == len(generated):
+        raise VakraError(
+            f"The model reworded nothing, because every request failed: {str(failures[0]).rstrip('.')}.",
+            "Check the server with `vakra doctor`, or leave out --model.",
+        )
+    if failures:
+        _log.warning(f"{len(failures)} questions keep their wording, because the model failed: {failures[0]}")
     return drafts
 
 

@@ -1,36 +1,59 @@
 """What to forge from, and what came of it."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from msgspec import Struct
 
+from vakra_engine.data.errors import VakraError
 from vakra_engine.data.records import CAPABILITIES
 
+MAX_TASKS = 100_000
 
-class Source(Struct, frozen=True):
-    """One domain's material."""
 
-    database: Path  # a SQLite file, a CSV file, or a folder of CSV files
-    questions: Path | None = None  # pairs in BIRD's or Spider's format
-    documents: Path | None = None  # text, Markdown or JSON Lines
-    domain: str | None = None  # by default, the database's name
-    tasks: int | Mapping[int, int] = (
-        40  # to generate besides the pairs: for each capability, or by capability
-    )
-    capabilities: tuple[int, ...] = (1, 2, 3, 4)
+class Source:
+    """One domain's material.
 
-    @property
-    def wanted(self) -> dict[int, int]:
-        counts = dict.fromkeys(CAPABILITIES, self.tasks) if isinstance(self.tasks, int) else self.tasks
-        return {
-            number: counts.get(number, 0) if number in self.capabilities else 0 for number in CAPABILITIES
-        }
+    Args:
+        database: A SQLite file, a CSV file, or a folder of CSV files.
+        questions: Question and SQL pairs in BIRD's or Spider's format.
+        documents: Text, Markdown or JSON Lines: a file or a folder.
+        domain: The domain's name, by default the database's.
+        tasks: How many to generate besides the pairs: for each capability, or by capability.
+        capabilities: The capabilities to make tasks for.
+    """
+
+    def __init__(
+        self,
+        database: Path | str,
+        questions: Path | str | None = None,
+        *,
+        documents: Path | str | None = None,
+        domain: str | None = None,
+        tasks: int | Mapping[int, int] = 40,
+        capabilities: Iterable[int] = tuple(CAPABILITIES),
+    ) -> None:
+        self.database = Path(database)
+        self.questions = Path(questions) if questions else None
+        self.documents = Path(documents) if documents else None
+        self.domain = domain
+        self.capabilities = tuple(capabilities)
+        counts = tasks if isinstance(tasks, Mapping) else dict.fromkeys(CAPABILITIES, tasks)
+        if unknown := [number for number in (*self.capabilities, *counts) if number not in CAPABILITIES]:
+            raise VakraError(f"There is no capability {unknown[0]!r}.", "Choose from 1, 2, 3 and 4.")
+        if not all(isinstance(count, int) and 0 <= count <= MAX_TASKS for count in counts.values()):
+            raise VakraError(
+                f"Cannot generate {tasks!r} tasks.", f"Ask for 0 to {MAX_TASKS:,} of each capability."
+            )
+        self.wanted = {c: counts.get(c, 0) if c in self.capabilities else 0 for c in CAPABILITIES}
 
 
 class Tally(Struct):
     tasks: int = 0
     rejected: dict[str, int] = {}  # candidates left out, by reason
+
+    def reject(self, reason: str) -> None:
+        self.rejected[reason] = self.rejected.get(reason, 0) + 1
 
 
 class DomainReport(Struct):

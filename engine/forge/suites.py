@@ -13,12 +13,11 @@ from vakra_engine.data.suite_writer import write_suite
 from vakra_engine.data.text import read_json
 from vakra_engine.forge.domains import domain_of, draft_domain, prove_domain
 from vakra_engine.forge.settings import ForgeReport, Source
+from vakra_engine.retrieval.embedders import EmbedderUnavailable
 from vakra_engine.tool_runtime.toolbox import Toolbox
 
 if TYPE_CHECKING:
     from vakra_engine.models import ModelSettings
-
-MAX_TASKS = 100_000
 
 
 def forge_suite(
@@ -36,6 +35,18 @@ def forge_suite(
     sources = [sources] if isinstance(sources, Source) else list(sources)
     output = Path(output).resolve()
     _check(sources, output)
+    try:
+        return _forge(sources, output, seed, model)
+    except EmbedderUnavailable as error:
+        hint = "Capability 4 needs it. Check the connection, or give --capability_id 1 2 3."
+        raise EmbedderUnavailable(error.problem, hint) from error
+    except OSError as error:
+        raise VakraError(
+            f"Cannot write {output}: {error.strerror}.", "Check the folder and the free disk space."
+        ) from error
+
+
+def _forge(sources: Sequence[Source], output: Path, seed: int, model: "ModelSettings | None") -> ForgeReport:
     output.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=f".{output.name}-", dir=output.parent) as scratch:
         root = Path(scratch) / "suite"
@@ -61,14 +72,12 @@ def _files(root: Path) -> list[str]:
 
 
 def _check(sources: Sequence[Source], output: Path) -> None:
+    if not sources:
+        raise VakraError("There is no source to forge from.", "Give at least one `Source`.")
     domains = [domain_of(source) for source in sources]
     if len({domain.lower() for domain in domains}) < len(domains):
         raise VakraError("Two sources have the same domain name.", "Give each its own `domain`.")
     for source in sources:
-        if not all(0 <= count <= MAX_TASKS for count in source.wanted.values()):
-            raise VakraError(
-                f"Cannot generate {source.tasks} tasks.", f"Ask for 0 to {MAX_TASKS:,} of each capability."
-            )
         for path in filter(None, (source.database, source.questions, source.documents)):
             if path.resolve().is_relative_to(output):
                 raise VakraError(f"{path} is inside the output folder {output}.", "Choose another --output.")

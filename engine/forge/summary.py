@@ -3,7 +3,7 @@
 from collections import Counter
 from typing import TYPE_CHECKING
 
-from rich.table import Table
+from rich.table import Column, Table
 
 from vakra_engine.data.records import CAPABILITIES
 from vakra_engine.data.text import printable
@@ -22,12 +22,16 @@ _NEEDS = {
 
 
 def print_domain(report: DomainReport, source: Source, console: "Console") -> None:
-    made = Table("Capability", "Generated", *["From pairs"] * bool(report.pairs), box=None, pad_edge=False)
-    for number, tally in report.generated.items():
+    made = _table("Capability", report)
+    for number in sorted(set(source.capabilities)):
         from_pairs = report.from_pairs.get(number)
-        paired = [f"{from_pairs.tasks} of {report.pairs}" if from_pairs else ""] * bool(report.pairs)
-        made.add_row(f"{number} {CAPABILITIES[number].title}", str(tally.tasks), *paired)
-    console.print(made, _rejections(report), sep="\n", end="\n")
+        paired = f"{from_pairs.tasks} of {report.pairs}" if from_pairs else "-"
+        cells = f"{number} {CAPABILITIES[number].title}", str(report.generated[number].tasks), paired
+        made.add_row(*cells[: len(made.columns)])
+    console.print(made)
+    if (rejections := _rejections(report)).rows:
+        console.print()
+        console.print(rejections)
     console.print(f"\n{report.endpoints} endpoints and {report.passages} passages.")
     if report.withheld:
         console.print(printable(f"Found only in the passages: {'; '.join(report.withheld)}."))
@@ -36,6 +40,8 @@ def print_domain(report: DomainReport, source: Source, console: "Console") -> No
     for number, tally in report.generated.items():
         if source.wanted[number] and not tally.tasks:
             console.print(f"Nothing was generated for capability {number}, which needs {_NEEDS[number]}.")
+        elif tally.tasks < source.wanted[number]:
+            console.print(f"The data gave only {tally.tasks} sound tasks for capability {number}.")
 
 
 def _rejections(report: DomainReport) -> Table:
@@ -43,10 +49,13 @@ def _rejections(report: DomainReport) -> Table:
         sum((Counter(tally.rejected) for tally in tallies.values()), Counter[str]())
         for tallies in (report.generated, report.from_pairs)
     )
-    table = Table(
-        "\nRejected because", "\nGenerated", *["\nFrom pairs"] * bool(report.pairs), box=None, pad_edge=False
-    )
+    table = _table("Rejected because", report)
     for reason, explanation in EXPLANATIONS.items():
         if generated[reason] or paired[reason]:
-            table.add_row(explanation, str(generated[reason]), *[str(paired[reason])] * bool(report.pairs))
+            table.add_row(*(explanation, str(generated[reason]), str(paired[reason]))[: len(table.columns)])
     return table
+
+
+def _table(heading: str, report: DomainReport) -> Table:
+    counts = ("Generated", "From pairs") if report.pairs else ("Generated",)
+    return Table(heading, *(Column(title, justify="right") for title in counts), box=None, pad_edge=False)

@@ -15,9 +15,10 @@ from vakra_engine.forge.sources.passages import Passage
 _VERB = re.compile(
     r"is|was|has|had|can|[a-z]{3,}(?:ed|[^su]s)|began|grew|won|built|made|took|became|sold|led|runs"
 )
-# Words that lean on an earlier sentence.
+# Words that lean on an earlier sentence, or on who is writing.
 _DEPENDENT = re.compile(
-    r"\b(?:also|this|these|those|then|however|same|too|either|there|such|both|another)\b|[{}]"
+    r"\b(?:also|this|these|those|then|however|same|too|either|there|such|both|another"
+    r"|I|me|my|we|us|our|you|your)\b|[{}]"
 )
 _LONGEST_NAME_WORDS = 8
 _CLAUSE_WORDS = range(6, 21)

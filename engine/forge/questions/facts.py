@@ -32,6 +32,8 @@ _PROPERTIES = [
     re.compile(rf"(?P<subject>Its|.{{2,80}}?['’]s) (?P<noun>{_NOUN}) is (?P<value>.+)"),
 ]
 _SHORT_VALUE = re.compile(rf"(?:the )?({_PROPER}|\d[\d,.:/-]*(?: [a-z]+)?|[A-Z\d][\w-]*\d[\w-]*|\S+@\S+)")
+_LINK = re.compile(r"\[([^][]*)\]\([^()]*\)")
+_EMPHASIS = str.maketrans("", "", "*`")
 _REMARKS = {"note", "notes", "tip", "warning", "example", "see also", "source", "todo", "name", "title"}
 
 
@@ -67,7 +69,7 @@ def asking_for(noun: str) -> str:
 
 
 def sentences_of(text: str) -> list[str]:
-    plain = " ".join(text.replace("**", "").split())
+    plain = " ".join(_LINK.sub(r"\1", text).translate(_EMPHASIS).split())
     return [
         sentence.rstrip(". ")
         for sentence in re.split(r"(?<=[.!?])(?<!\b[A-Z]\.)(?<![MDS][rt]\.) (?=[A-Z])", plain)

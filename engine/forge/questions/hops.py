@@ -1,5 +1,6 @@
 """Draws walks along keys, in which each hop's answer is the next hop's argument."""
 
+import re
 from collections.abc import Sequence
 from itertools import pairwise
 from random import Random
@@ -8,7 +9,7 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import replace
 
-from vakra_engine.forge.questions import phrases
+from vakra_engine.forge.questions import phrases, usage
 from vakra_engine.forge.questions.phrases import Described
 from vakra_engine.forge.questions.query import Ask, Condition, Query, to_sql
 from vakra_engine.forge.questions.sampler import Sampler, fields_for
@@ -21,6 +22,7 @@ from vakra_engine.forge.schema.records import Entity, Field
 _ONWARD_ASKS: tuple[Ask, ...] = ("most", "least")
 _FINAL_ASKS: tuple[Ask, ...] = ("count", "count", "average", "total", "highest", "most", "least", "names")
 _TRIES_FOR_A_HOP = 4
+_HAS_A_CLAUSE = re.compile(r" (?:among|that has|that was) ")
 
 
 class Hop(Struct, frozen=True):
@@ -55,7 +57,7 @@ def _first_hop(sampler: Sampler) -> Hop:
         groups = [field for field in entity.fields if field.groups]
         starts += [(entity, "value", field) for field in groups if entity.label] * 2
         starts += [(entity, ask, field) for ask in _ONWARD_ASKS for field in fields_for(entity, ask)[:3]]
-        starts += [(entity, "commonest", f) for f in groups if entity.noun and phrases.preposition(f)]
+        starts += [(entity, "commonest", f) for f in groups if entity.noun and usage.preposition(f)]
     if not starts:
         raise Rejected("empty")
     entity, ask, field = sampler.rng.choice(starts)
@@ -150,16 +152,30 @@ def walk_question(hops: Sequence[Hop], rng: Random) -> str:
     for before, hop in pairwise(hops):
         phrase = phrases.description(told)
         is_lookup = hop.query.ask == "value"
-        is_alike = not is_lookup and told.ask == "value" and told.entity is hop.query.entity
         # Sentences end on things where they can: "Take the oldest pub", not "Take its style".
-        if depth == 2 or " among " in phrase or (is_lookup and told.ask != "value" and hop is not last):
+        if (
+            depth == 2
+            or _HAS_A_CLAUSE.search(phrase)
+            or (is_lookup and told.ask != "value" and hop is not last)
+        ):
             sentences.append(f"{'Then take' if sentences else rng.choice(['Take', 'Consider'])} {phrase}.")
-            phrase, depth, is_alike = f"that {before.noun}", 0, False
-        elif is_alike:
-            phrase = f"the same {before.noun} as {phrases.thing(told)}"
+            phrase, depth = f"that {before.noun}", 0
+        elif not is_lookup and told.ask == "value":
+            phrase = _shared_with(told, hop.query, rng)
         told, depth = describing(hop.query, phrase), depth + 1
-    sentences.append(question(told, rng))
-    if is_alike and last.query.ask not in _ONWARD_ASKS:
-        ending = "in the count" if last.query.ask == "count" else "too"
-        sentences.append(f"Include that {last.query.entity.noun} {ending}.")
-    return " ".join(sentences)
+    return " ".join([*sentences, question(told, rng)])
+
+
+def _shared_with(lookup: Query, onward: Query, rng: Random) -> str:
+    """The group that `lookup` finds: `the same city as the shop "Elm"`, or `that shop's city`."""
+    thing, field = phrases.thing(lookup), lookup.subject
+    is_alike = lookup.entity is onward.entity
+    if is_alike and thing.startswith("that "):
+        return f"{thing}'s {field.noun}"
+    if not is_alike and usage.preposition(field) not in ("in", "on"):
+        return phrases.description(lookup)
+    if not is_alike or onward.ask in _ONWARD_ASKS:
+        return f"the same {field.noun} as {thing}"
+    if usage.preposition(field) in ("from", "by") and rng.random() < 0.5:
+        return phrases.description(lookup)
+    return f"the same {field.noun} as {thing} (including that {lookup.entity.noun})"

@@ -4,15 +4,9 @@ import re
 from collections.abc import Sequence
 
 from vakra_engine.forge.questions.query import Condition, Query, Value
+from vakra_engine.forge.questions.usage import HANDLED_BY, counted, event, is_person, is_the_time, preposition
 from vakra_engine.forge.schema.records import Entity, Field
-from vakra_engine.forge.schema.vocabulary import (
-    EXTREMES,
-    PEOPLE,
-    PLACES,
-    PREPOSITIONS,
-    SUPERLATIVES,
-    UNCOUNTED,
-)
+from vakra_engine.forge.schema.vocabulary import EXTREMES, PLACES, SEXES, SUPERLATIVES, UNCOUNTED
 from vakra_engine.forge.schema.words import plural, with_article
 
 _TAKES_THE = re.compile(r"United [\w ]+|[\w ]+ (Republic|Islands|Federation)|Netherlands|Philippines|USA?|UK")
@@ -22,29 +16,6 @@ class Described(str):
     """Stands in a condition for a value that is described and not named: `that publisher`."""
 
     __slots__ = ()
-
-
-def counted(field: Field) -> str:
-    """`pages`, for a number of pages."""
-    return field.noun.removeprefix("number of ") if field.noun.startswith("number of ") else ""
-
-
-def event(field: Field) -> str:
-    """`built`, for a year built."""
-    first, _, rest = field.noun.partition(" ")
-    return rest if first in ("year", "date") and rest.endswith(("ed", "built", "born")) else ""
-
-
-def is_person(field: Field) -> bool:
-    return len(field.columns) == 2 or field.head in PEOPLE
-
-
-def preposition(field: Field) -> str:
-    if not field.groups:
-        return ""
-    if field.head == "country" and field.many:
-        return "from"
-    return "in" if field.head in PLACES else PREPOSITIONS.get(field.head, "for" if field.is_party else "")
 
 
 def named(noun: str, field: Field, value: Value) -> str:
@@ -61,8 +32,10 @@ def named(noun: str, field: Field, value: Value) -> str:
         return f"the {noun} of {value}"
     if noun in UNCOUNTED:
         return f'"{value}" {noun}'
-    if noun == "person":
+    if noun == "person" and " " in str(value):
         return str(value)
+    if noun in str(value).lower().split(" ") and " " in str(value):
+        return f'"{value}"'
     return f"the {noun} {value}" if len(field.columns) == 2 else f'the {noun} "{value}"'
 
 
@@ -84,22 +57,27 @@ def comparison(condition: Condition) -> str:
     return f"{condition.test} {first}" if condition.test != "is" else f"of {first}"
 
 
-def is_placed(condition: Condition) -> bool:
-    """Whether a condition reads as where a thing is (`in France`), and not as what it has."""
+def adjective(condition: Condition) -> str:
+    """`female`, whether the data says "F" or "Female"."""
+    is_sex = condition.field.noun in ("gender", "sex") and condition.test == "is"
+    return SEXES.get(str(condition.values[0]).lower(), "") if is_sex else ""
+
+
+def verb_for(condition: Condition) -> str:
+    """What goes between some things and the condition's phrase: they `are` in France, or `have` a price."""
     field = condition.field
-    return bool(preposition(field) or event(field)) or _is_the_time(field)
-
-
-def _is_the_time(field: Field) -> bool:
-    return field.ordered and field.noun in ("year", "date")
+    if event(field) or preposition(field) == HANDLED_BY:
+        return "were"
+    return "are" if preposition(field) or is_the_time(field) or adjective(condition) else "have"
 
 
 def condition_phrase(condition: Condition) -> str:
     field = condition.field
     if verb := event(field):
         return f"{verb} {comparison(condition)}"
-    if _is_the_time(field):
-        return f"from {comparison(condition).removeprefix('in ')}"
+    if is_the_time(field):
+        word = "dated" if field.kind == "date" and condition.test != "is" else "from"
+        return f"{word} {comparison(condition).removeprefix('in ')}"
     if field.ordered:
         return _quantity_phrase(condition)
     group = named(field.noun, field, condition.values[0])
@@ -107,8 +85,8 @@ def condition_phrase(condition: Condition) -> str:
         other = named(field.noun, field, condition.values[1])
         shared = f"the {field.noun} of " if field.noun in PLACES else f"the {field.noun} "
         first = group.removesuffix(f" {field.noun}") if field.noun in UNCOUNTED else group
-        group = f"{first} or {other.removeprefix(shared)}"
-    return f"{preposition(field)} {group}".lstrip()
+        group = f"{first} or {other.removeprefix(shared) if first.startswith(shared) else other}"
+    return adjective(condition) or f"{preposition(field)} {group}".lstrip()
 
 
 def _quantity_phrase(condition: Condition) -> str:
@@ -127,26 +105,44 @@ def joined(phrases: Sequence[str]) -> str:
     return " and ".join(filter(None, [", ".join(phrases[:-1]), *phrases[-1:]]))
 
 
-def places(conditions: Sequence[Condition]) -> str:
-    return "".join(f" {condition_phrase(condition)}" for condition in conditions if is_placed(condition))
+def qualified(noun: str, conditions: Sequence[Condition]) -> str:
+    """`female pilots in France hired after 2010 who have a salary above 20`."""
+    words = [*filter(None, map(adjective, conditions)), noun]
+    if len(words) > 1 and noun in ("person", "people"):
+        words = [words[0] if noun == "person" else plural(words[0])]
+    by_verb: dict[str, list[str]] = {"are": [], "were": [], "have": []}
+    for condition in sorted(conditions, key=lambda condition: condition.field.ordered):
+        if not adjective(condition):
+            by_verb[verb_for(condition)].append(condition_phrase(condition))
+    places, events, traits = " ".join(by_verb["are"]), joined(by_verb["were"]), joined(by_verb["have"])
+    if places and events:
+        events = f"that were {events}"
+    if traits:
+        link = "and have" if places and events else "that have" if places or events else "with"
+        traits = f"{link} {traits}"
+    return " ".join(filter(None, [*words, places, events, traits]))
 
 
-def traits(conditions: Sequence[Condition]) -> str:
-    return joined([condition_phrase(condition) for condition in conditions if not is_placed(condition)])
+def those(noun: str, conditions: Sequence[Condition]) -> str:
+    """`those in France`, where the noun has just been said."""
+    if any(map(adjective, conditions)):
+        return f"the {qualified(plural(noun), conditions)}"
+    return qualified("those", conditions)
 
 
-def qualifiers(conditions: Sequence[Condition]) -> str:
-    """` in France with a price above 20`."""
-    had = traits(conditions)
-    link = "that have" if places(conditions) and had else "with"
-    return places(conditions) + (f" {link} {had}" if had else "")
+def clause(noun: str, conditions: Sequence[Condition]) -> str:
+    """`pilots in France have a salary above 20`: what follows "how many" or "which"."""
+    ordered = sorted(conditions, key=lambda c: (verb_for(c) != "are", verb_for(c) == "have", c.field.ordered))
+    last = [condition for condition in ordered if not adjective(condition)][-1:] or ordered[-1:]
+    verb = verb_for(last[0])
+    said = last if verb == "are" else [condition for condition in ordered if verb_for(condition) == verb]
+    subject = qualified(plural(noun), [condition for condition in ordered if condition not in said])
+    return f"{subject} {verb} {joined([condition_phrase(condition) for condition in said])}"
 
 
 def group(entity: Entity, conditions: Sequence[Condition]) -> str:
     """`the books in the genre "Crime"`, or `all books`."""
-    return (
-        f"the {plural(entity.noun)}{qualifiers(conditions)}" if conditions else f"all {plural(entity.noun)}"
-    )
+    return f"{'the' if conditions else 'all'} {qualified(plural(entity.noun), conditions)}"
 
 
 def circumstances(conditions: Sequence[Condition]) -> str:
@@ -155,7 +151,7 @@ def circumstances(conditions: Sequence[Condition]) -> str:
     groups.sort(key=lambda condition: (not is_person(condition.field), condition.field.kind != "name"))
     things = [named(c.field.noun, c.field, c.values[0]) for c in groups]
     times = [
-        f" {comparison(c)}" if _is_the_time(c.field) else f" with {condition_phrase(c)}"
+        f" {comparison(c)}" if is_the_time(c.field) else f" with {condition_phrase(c)}"
         for c in conditions
         if c.field.ordered
     ]
@@ -166,19 +162,20 @@ def extreme(field: Field, *, high: bool) -> str:
     """`the most pages`, `the earliest release date`."""
     if things := counted(field):
         return f"the {'most' if high else 'fewest'} {things}"
-    return f"the {end_word(field, high=high)} {field.noun}"
+    noun = field.noun.removeprefix("last ") if high and field.kind == "date" else field.noun
+    return f"the {end_word(field, high=high)} {noun}"
 
 
 def end_word(field: Field, *, high: bool) -> str:
     if field.kind != "measure":
         return "latest" if high else "earliest"
-    head = "size" if counted(field) else field.head
-    return EXTREMES.get(head, ("highest", "lowest"))[not high]
+    words = ["size"] if counted(field) else [field.head, field.noun.removesuffix(" spent")]
+    return next((EXTREMES[word] for word in words if word in EXTREMES), ("highest", "lowest"))[not high]
 
 
 def superlative(query: Query) -> str:
     """`tallest`, where English has one word for the winner."""
-    if query.subject.noun in (f"{query.entity.noun} date", "year", "date"):
+    if query.subject.noun in ("year", "date"):
         return "most recent" if query.ask == "most" else "earliest"
     return SUPERLATIVES.get(query.subject.noun, ("", ""))[query.ask != "most"]
 
@@ -204,12 +201,14 @@ def description(query: Query) -> str:
     entity, conditions = query.entity, query.conditions
     if query.ask in ("most", "least"):
         if superlative(query):
-            narrowing = qualifiers(conditions).replace(" that have ", " with ")
-            return f"the {superlative(query)} {entity.noun}{narrowing}"
-        among = f" among those{qualifiers(conditions)}" if conditions else ""
-        if conditions and all(preposition(c.field) for c in conditions) and query.subject.kind == "measure":
-            among = places(conditions)
-        return f"the {entity.noun} {winning(query, as_clause=False)}{among}"
+            return f"the {superlative(query)} {qualified(entity.noun, conditions)}"
+        wins = winning(query, as_clause=False)
+        if all(verb_for(c) == "are" and not isinstance(c.values[0], Described) for c in conditions):
+            wins = f"that {winning(query, as_clause=True)}" if conditions else wins
+            return f"the {qualified(entity.noun, conditions)} {wins}"
+        return f"the {entity.noun} {wins} among {those(entity.noun, conditions)}"
     if query.ask == "commonest":
-        return f"the {query.subject.noun} with the most {plural(entity.noun)}{qualifiers(conditions)}"
-    return f"the {query.subject.noun} {'for' if query.subject.is_party else 'of'} {thing(query)}"
+        return f"the {query.subject.noun} with the most {qualified(plural(entity.noun), conditions)}"
+    if preposition(query.subject) == HANDLED_BY:
+        return f"the {query.subject.noun} who handled {thing(query)}"
+    return f"the {query.subject.noun} {'named in' if query.subject.is_party else 'of'} {thing(query)}"

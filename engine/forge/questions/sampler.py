@@ -19,14 +19,16 @@ from vakra_engine.forge.questions.query import (
     to_sql,
     values_sql,
 )
+from vakra_engine.forge.questions.usage import is_additive
 from vakra_engine.forge.reference import Reference, Rows
 from vakra_engine.forge.rejection import Rejected
 from vakra_engine.forge.schema.records import Entity, Field, Schema
-from vakra_engine.forge.schema.vocabulary import ADDITIVE
 from vakra_engine.forge.schema.words import singular
 
 MAX_LISTED = 8
 _LONGEST_LITERAL = 70
+_GUESSABLE_SHARE = 0.85
+_SUMMARIES = {"average", "maximum", "mean", "median", "minimum"}
 _PLACEHOLDERS = {"", "-", "?", "n/a", "na", "none", "null", "unknown", "no", "other", "misc", "undecided"}
 
 
@@ -37,7 +39,7 @@ def is_plain(value: Any) -> bool:
     tidy = value == " ".join(value.split()) and value.isprintable() and not set(value) & set('"{}$')
     return (
         tidy
-        and not value.endswith("...")
+        and not value.endswith(("...", "…"))
         and len(value) <= _LONGEST_LITERAL
         and value.lower() not in _PLACEHOLDERS
     )
@@ -51,18 +53,14 @@ def fields_for(entity: Entity, ask: Ask) -> list[Field]:
         case "total" if not entity.noun and any(field.kind == "year" for field in entity.fields):
             return []  # yearly readings, such as a population, do not add up
         case "total":
-            return [
-                field
-                for field in fields_for(entity, "average")
-                if field.noun.startswith("number of")
-                or (ADDITIVE & set(field.noun.split()) and field.head != "total")
-            ]
+            return [field for field in fields_for(entity, "highest") if is_additive(field)]
         case "average" | "gap" | "highest" | "lowest":
             measures = [field for field in entity.fields if field.kind == "measure" and not field.path]
             measures = [field for field in measures if ask == "highest" or not field.has_gaps]
             # A bare percentage or value means nothing apart from all that it was recorded for.
             measures = [f for f in measures if entity.noun or (f.noun != "percentage" and f.head != "value")]
-            return [f for f in measures if ask in ("highest", "lowest") or "average" not in f.noun]
+            is_extreme = ask in ("highest", "lowest")
+            return [f for f in measures if is_extreme or _SUMMARIES.isdisjoint(f.noun.split())]
         case "most" | "least":
             return [field for field in entity.fields if field.ordered and entity.label]
         case "variety" | "commonest":
@@ -120,6 +118,8 @@ class Sampler:
         test = test or self.rng.choice(tests)
         other = self.value(entity, field, self.row(entity))
         low, high = sorted(_threshold(field, end) for end in (value, other))
+        if field.kind == "measure" and 0 < 2 * low <= high:
+            low, high = (_threshold(field, end, digits=1) for end in (low, high))
         if test == "is":
             return Condition(field, test, (_threshold(field, value),))
         if low == high or not low:
@@ -168,6 +168,9 @@ class Sampler:
             return bool(cells[0] <= 0 or (query.ask == "share" and cells[0] == 100))
         if query.ask != "value" and self.count(query.entity, query.conditions) < 2:
             return True
+        if query.ask == "value" and query.subject.groups and query.entity.noun:
+            alike = self.count(query.entity, (Condition(query.subject, "is", (cells[0],)),))
+            return alike > _GUESSABLE_SHARE * self.count(query.entity, ())
         return bool(cells[0] == 0)
 
     def _read_sample(self, entity: Entity, field: Field) -> dict[Any, list[Value]]:
@@ -186,13 +189,13 @@ class Sampler:
         return {text.lower() for (text,) in self.reference.rows(sql, limit=10_000_000) if text}
 
 
-def _threshold(field: Field, value: Value) -> int | float:
+def _threshold(field: Field, value: Value, *, digits: int = 2) -> int | float:
     """A year, or a number as round as one that a person would pick."""
     if field.kind == "date":
         if not str(value)[:4].isdecimal():
             raise Rejected("empty")
         return int(str(value)[:4])
-    rounded = float(value) if field.kind == "year" else float(f"{value:.2g}")
+    rounded = float(value) if field.kind == "year" else float(f"{value:.{digits}g}")
     return int(rounded) if rounded.is_integer() else rounded
 
 

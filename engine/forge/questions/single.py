@@ -3,9 +3,9 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from vakra_engine.forge.questions.phrases import preposition
-from vakra_engine.forge.questions.query import Ask, Condition, Query, to_sql
+from vakra_engine.forge.questions.query import Ask, Condition, Query, Test, to_sql
 from vakra_engine.forge.questions.sampler import Sampler, fields_for, swapped
+from vakra_engine.forge.questions.usage import preposition
 from vakra_engine.forge.rejection import Rejected
 from vakra_engine.forge.schema.records import Entity, Field
 
@@ -16,6 +16,7 @@ CHAIN_ASKS: dict[Ask, int] = {
 LONG_CHAIN_ASKS: dict[Ask, int] = {"share": 1, "gap": 1}
 ENDPOINT_ASKS: dict[Ask, int] = {**CHAIN_ASKS, "value": 4, "share": 2, "gap": 1, "commonest": 2}
 _WITHOUT_FIELD = ("names", "count", "share", "gap")
+_ONE_SIDED: tuple[Test, ...] = ("above", "below")
 
 
 def possible(entity: Entity, ask: Ask) -> list[Field | None]:
@@ -47,6 +48,11 @@ def draw_query(sampler: Sampler, asks: Mapping[Ask, int], sizes: Sequence[int]) 
     if ask == "value":
         return Query(entity, ask, field, (sampler.naming(entity),))
     count = max(rng.choice(sizes), ask in ("names", "share", "gap"))
+    # Where two tables hold movies, "all movies" could mean either.
+    if sum(other.noun == entity.noun for other in sampler.schema.entities.values()) > 1:
+        count = max(count, 1)
+        if ask == "share":
+            raise Rejected("tied")
     query = Query(entity, ask, field, draw_conditions(sampler, entity, field, count, paired=ask == "gap"))
     is_backwards = ask == "gap" and sampler.reference.answer(to_sql(query))[0][0] < 0
     return swapped(query) if is_backwards else query
@@ -71,7 +77,9 @@ def draw_conditions(
     conditions: tuple[Condition, ...] = ()
     for field in free:
         if len(conditions) + len(last) < count and not any(_overlap(field, c.field) for c in conditions):
-            narrower = (*conditions, sampler.condition(entity, field, row))
+            # A range reads well only where little else is asked.
+            test = rng.choice(_ONE_SIDED) if field.ordered and count > 2 else None
+            narrower = (*conditions, sampler.condition(entity, field, row, test))
             if 2 <= sampler.count(entity, narrower) < sampler.count(entity, conditions):
                 conditions = narrower
     if conditions and not last and rng.random() < 0.25:

@@ -4,12 +4,13 @@ from random import Random
 
 from msgspec.structs import replace
 
-from vakra_engine.forge.questions import phrases
-from vakra_engine.forge.questions.phrases import Described, condition_phrase, counted, group, is_placed
+from vakra_engine.forge.questions import phrases, usage
+from vakra_engine.forge.questions.phrases import Described, condition_phrase, group, verb_for
 from vakra_engine.forge.questions.query import Query
+from vakra_engine.forge.questions.usage import counted
 from vakra_engine.forge.schema.words import plural
 
-_SPREAD_ENDINGS = {"from": "do {} come from", "in": "are {} spread over", "for": "account for {}"}
+_SPREAD_ENDINGS = {"from": "do {} come from", "in": "are {} spread over"}
 
 
 def question(query: Query, rng: Random) -> str:
@@ -42,30 +43,42 @@ def _in_unit(query: Query) -> str:
     return f", in {query.subject.unit}" if query.field and query.field.unit else ""
 
 
+def _is_brief(query: Query) -> bool:
+    """Whether the things asked about are named in few enough words for a verb to follow them."""
+    described = any(isinstance(c.values[0], Described) and len(c.values[0]) > 30 for c in query.conditions)
+    return len(query.conditions) < 2 and not described and not any(c.field.ordered for c in query.conditions)
+
+
 def _lookup(query: Query) -> list[str]:
     field, thing = query.subject, phrases.thing(query)
     is_short = not isinstance(query.conditions[0].values[0], Described) or not thing.startswith("the ")
-    preposition = phrases.preposition(field)
-    if field.is_party and preposition == "for":
-        return [f"{'Who' if phrases.is_person(field) else 'Which'} is {phrases.description(query)}?"]
-    if preposition not in ("", "by") and (is_short or preposition != "for"):
+    preposition = usage.preposition(field)
+    if preposition == usage.HANDLED_BY:
+        return [f"Which {field.noun} handled {thing}?"]
+    if preposition == "for" and usage.is_person(field):
+        return [f"Who is the {field.noun} for {thing}?"]
+    if preposition not in ("", "by"):
         if field.many:
             return [f"Which {plural(field.noun)} is {thing} {preposition}?"]
         if is_short:
             return [f"Which {field.noun} is {thing} {preposition}?"]
         return [f"{preposition.title()} which {field.noun} is {thing}?"]
     if field.many:
-        return [f"{'Who' if phrases.is_person(field) else 'What'} are the {plural(field.noun)} of {thing}?"]
-    if verb := phrases.event(field):
-        return [f"{'In what year' if field.kind == 'year' else 'When'} was {thing} {verb}?"]
-    if phrases.is_person(field):
+        return [f"{'Who' if usage.is_person(field) else 'What'} are the {plural(field.noun)} of {thing}?"]
+    if (verb := usage.event(field)) and is_short:
+        return [f"{'In what year' if 'year' in field.noun else 'On what date'} was {thing} {verb}?"]
+    if usage.is_person(field):
         return [f"Who is the {field.noun} of {thing}?"]
-    if counted(field):
+    if counted(field) and not counted(field).endswith(("ed", "sold")):
         return [f"How many {counted(field)} does {thing} have?"]
-    verb = "are" if field.noun == plural(field.noun) and field.noun.endswith("s") else "is"
-    wordings = [f"What {verb} the {field.noun} of {thing}{_in_unit(query)}?"] * 2
-    wordings.append(f"Tell me the {field.noun} of {thing}{_in_unit(query)}.")
-    return wordings
+    if field.kind == "date" and field.noun.startswith("last ") and "date" not in field.noun:
+        return [f"When was the {field.noun} of {thing}?"]
+    noun = field.noun
+    if noun == "date" and sum(other.kind == "date" for other in query.entity.fields) > 1:
+        noun = f"{query.entity.noun} date"
+    verb = "are" if noun == plural(noun) and noun.endswith("s") else "is"
+    asked = f"the {noun} of {thing}{_in_unit(query)}"
+    return [f"What {verb} {asked}?"] * 2 + [f"Tell me {asked}."]
 
 
 def _identify(query: Query, whose: str) -> str:
@@ -76,38 +89,25 @@ def _identify(query: Query, whose: str) -> str:
 
 
 def _names(query: Query) -> list[str]:
-    things, had = plural(query.entity.noun), phrases.traits(query.conditions)
-    places = phrases.places(query.conditions)
-    asked = (
-        f"Which {things}{places} have {had}?"
-        if had
-        else f"Which {things} {'were' if phrases.event(query.conditions[0].field) else 'are'}{places}?"
-    )
-    return [
-        text + _identify(query, "their") for text in (asked, f"List {group(query.entity, query.conditions)}.")
-    ]
+    noun, conditions = query.entity.noun, query.conditions
+    wordings = f"Which {phrases.clause(noun, conditions)}?", f"List {group(query.entity, conditions)}."
+    return [text + _identify(query, "their") for text in wordings]
 
 
 def _count(query: Query) -> list[str]:
-    things, had = plural(query.entity.noun), phrases.traits(query.conditions)
-    places = phrases.places(query.conditions)
-    if had:
-        return [f"How many {things}{places} have {had}?"]
-    if query.conditions and phrases.event(query.conditions[-1].field):
-        last = condition_phrase(query.conditions[-1])
-        return [f"How many {things}{phrases.places(query.conditions[:-1])} were {last}?"]
-    verb = "are" if places.startswith((" in ", " at ", " from ", " on ")) else "are there"
-    return [f"How many {things} {verb}{places or ' in all'}?"]
+    if not query.conditions:
+        return [f"How many {plural(query.entity.noun)} are there in total?"]
+    clause = phrases.clause(query.entity.noun, query.conditions)
+    return [f"How many {clause.replace(' are for ', ' are there for ', 1)}?"]
 
 
 def _winner(query: Query) -> list[str]:
     wins, conditions = phrases.winning(query, as_clause=True), query.conditions
-    label = query.entity.label
-    which = "who" if (label and len(label.columns) == 2) or query.entity.noun == "person" else "which one"
+    which = "who" if query.entity.is_people else "which one"
     wordings = [f"{word} {group(query.entity, conditions)}, {which} {wins}?" for word in ("Among", "Of")]
     is_nested = any(isinstance(condition.values[0], Described) for condition in conditions)
-    if not phrases.traits(conditions) and not is_nested:
-        wordings += [f"Which {query.entity.noun}{phrases.places(conditions)} {wins}?"] * 3
+    if all(verb_for(condition) == "are" for condition in conditions) and not is_nested:
+        wordings += [f"Which {phrases.qualified(query.entity.noun, conditions)} {wins}?"] * 3
     if best := phrases.superlative(query):
         wordings = [
             *wordings[:2],
@@ -128,37 +128,45 @@ def figure(query: Query) -> str:
 
 
 def _aggregate(query: Query) -> list[str]:
-    things = group(query.entity, query.conditions)
-    link = "among" if query.ask in ("highest", "lowest") else "of" if query.conditions else "across"
-    wordings = [f"What is {figure(query)} {link} {things}{_in_unit(query)}?"]
-    if (what := counted(query.subject)) and query.ask in ("total", "average") and query.conditions:
+    things, what = group(query.entity, query.conditions), counted(query.subject)
+    if what and query.ask in ("total", "average") and query.conditions and _is_brief(query):
         opening = "On average" if query.ask == "average" else "In total"
         return [f"{opening}, how many {what} do {things} have?"]
-    if query.conditions:
+    is_of = query.ask == "average" and query.conditions and not what and "record" not in query.entity.noun
+    link = "among" if query.ask in ("highest", "lowest") else "of" if is_of else "across"
+    wordings = [f"What is {figure(query)} {link} {things}{_in_unit(query)}?"]
+    if query.conditions and " for " not in things:
         wordings.append(f"For {things}, what is {figure(query)}{_in_unit(query)}?")
     return wordings
 
 
 def _reading(query: Query) -> list[str]:
-    return [f"What is {figure(query)} {phrases.circumstances(query.conditions)}{_in_unit(query)}?"]
+    asked, conditions = figure(query), query.conditions
+    for condition in conditions if len(conditions) > 1 else ():
+        # `the "Speed" test score`, and not `the test score for the test "Speed"`.
+        if asked.startswith(f"the {condition.field.noun} "):
+            asked = asked.replace("the", f'the "{condition.values[0]}"', 1)
+            conditions = tuple(other for other in conditions if other != condition)
+    return [f"What is {asked} {phrases.circumstances(conditions)}{_in_unit(query)}?"]
 
 
 def _spread(query: Query) -> list[str]:
     field, things = query.subject, group(query.entity, query.conditions)
     if query.ask == "variety":
         things = things if query.conditions else f"the {plural(query.entity.noun)}"
-        if len(query.conditions) < 2 and (ending := _SPREAD_ENDINGS.get(phrases.preposition(field))):
+        if _is_brief(query) and (ending := _SPREAD_ENDINGS.get(usage.preposition(field))):
             return [f"How many different {plural(field.noun)} {ending.format(things)}?"]
+        if usage.preposition(field) == "for":
+            return [f"How many different {plural(field.noun)} have {things.removeprefix('the ')}?"]
         return [f"How many different {plural(field.noun)} are there among {things}?"]
-    if field.kind == "name" and (phrases.preposition(field) or phrases.is_person(field)):
+    if usage.preposition(field) or (field.kind == "name" and usage.is_person(field)):
         return [f"Which {field.noun} has the most {things.partition(' ')[2]}?"]
     return [f"What is the most common {field.noun} among {things}?"]
 
 
 def _share(query: Query) -> list[str]:
     *others, last = query.conditions
-    verb = "were" if phrases.event(last.field) else "are" if is_placed(last) else "have"
-    things, trait = group(query.entity, others), condition_phrase(last)
+    things, verb, trait = group(query.entity, others), verb_for(last), condition_phrase(last)
     if others:
         return [f"Of {things}, what percentage {verb} {trait}?"]
     return [f"What percentage of {things} {verb} {trait}?"]
@@ -166,12 +174,16 @@ def _share(query: Query) -> list[str]:
 
 def _gap(query: Query) -> list[str]:
     *others, last = query.conditions
-    first, second = (phrases.qualifiers([replace(last, test="is", values=(value,))]) for value in last.values)
-    things = "those" if others else plural(query.entity.noun)
+    noun, verb = query.entity.noun, verb_for(last)
+    one, other = (replace(last, test="is", values=(value,)) for value in last.values)
     if query.field:
-        text = f"much higher is {figure(query)} of {things}{first} than of those{second}{_in_unit(query)}?"
+        first = phrases.those(noun, [one]) if others else phrases.qualified(plural(noun), [one])
+        second = phrases.those(noun, [other])
+        text = f"much higher is {figure(query)} of {first} than of {second}{_in_unit(query)}?"
     else:
-        text = f"many more {'' if others else f'{things} '}are there{first} than{second}?"
-        if not is_placed(last):
-            text = text.replace("are there with", "have", 1).replace(" than with ", " than have ", 1)
+        first, second = condition_phrase(one), condition_phrase(other)
+        if verb == "have" and first.startswith(opening := f"the {last.field.noun} "):
+            second = second.removeprefix(opening)
+        verb = "are there" if verb == "are" and not phrases.adjective(one) else verb
+        text = f"many more {'' if others else f'{plural(noun)} '}{verb} {first} than {second}?"
     return [f"Among {group(query.entity, others)}, how {text}" if others else f"How {text}"]

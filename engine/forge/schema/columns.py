@@ -5,6 +5,7 @@ from collections.abc import Set
 from statistics import fmean
 
 from vakra_engine.forge.schema.links import stem_of
+from vakra_engine.forge.schema.nouns import names_a_party, noun_and_unit
 from vakra_engine.forge.schema.records import Field, Kind
 from vakra_engine.forge.schema.tables import Column, Table
 from vakra_engine.forge.schema.vocabulary import (
@@ -12,16 +13,15 @@ from vakra_engine.forge.schema.vocabulary import (
     BOOKKEEPING,
     COMMON,
     KEYS,
-    MEASURED_IN,
     NOT_QUANTITIES,
     PLACES,
     SECRETS,
-    UNITS,
 )
-from vakra_engine.forge.schema.words import noun_of, singular
+from vakra_engine.forge.schema.words import noun_of
 
 _LONGEST_MEAN_TEXT = 45
 _FLAGS = {"0", "1", "t", "f", "y", "n", "true", "false", "yes", "no"}
+_JOINED_ITEMS = re.compile(r"\w[,;|]\w")
 _NAMES = ("name", "title")
 _STARTS_WITH_NUMBER = re.compile(r"\W*(US\$)?\d|.*\d{4}$")
 
@@ -60,12 +60,11 @@ def _is_about(column: Column, table: Table) -> bool:
 def number_field(table: Table, keys: Set[str]) -> Field | None:
     """The key by which people refer to rows that have no name, as they do to orders."""
     for column in table.columns.values():
-        stem = stem_of(column.words)
-        is_key = column.words[-1] in KEYS and set(stem) <= set(table.words) and column.name not in keys
+        stem = set(stem_of(column.words))
+        is_key = column.words[-1] in KEYS and stem <= set(table.words) and column.name not in keys
         if is_key and column.unique and column.storage in ("integer", "text"):
-            return Field(
-                "number" if column.storage == "integer" else "ID", "number", table.name, (column.name,)
-            )
+            is_number = column.storage == "integer" and "id" not in column.words
+            return Field("number" if is_number else "ID", "number", table.name, (column.name,))
     return None
 
 
@@ -83,48 +82,10 @@ def own_fields(table: Table, taken: Set[str]) -> list[Field]:
     fields = []
     for column in table.columns.values():
         if column.name not in taken and (kind := _kind(column, table)):
-            words, unit = column.words, ""
-            if kind == "measure" and len(words) > 1 and words[-1] in UNITS and words[0] != "number":
-                words, unit = words[: -2 if words[-2] == "in" else -1], words[-1]
-            elif kind == "measure" and len(words) == 1 and words[0] in MEASURED_IN:
-                words, unit = [MEASURED_IN[words[0]]], words[0]
+            noun, unit = noun_and_unit(column, table, kind)
             has_gaps = column.distinct > 20 and column.sample.count(0) > len(column.sample) / 10
-            fields.append(
-                Field(
-                    _noun(words, table, kind),
-                    kind,
-                    table.name,
-                    (column.name,),
-                    unit=noun_of([unit]),
-                    has_gaps=has_gaps,
-                )
-            )
-    # When a row was created matters only if it has no other date.
-    dated = [field for field in fields if field.kind == "date"]
-    return [f for f in fields if f.noun not in ("date created", "creation date") or len(dated) == 1]
-
-
-def _noun(words: list[str], table: Table, kind: Kind) -> str:
-    own = len(table.words)
-    if words[:own] == table.words and len(words) > own and kind != "date":
-        words = words[own:] if words[own] not in KEYS else words
-    if len(words) > 1 and words[-1] == "each":
-        words = ["unit", words[0]]
-    elif len(words) == 2 and kind in ("category", "detail") and words[1].endswith("ed"):
-        words = words[::-1]
-    if len(words) > 1 and words[0] in ("number", "percentage") and words[1] != "of":
-        words = [words[0], "of", *words[1:]]
-    if kind == "date" and words[-1] in ("at", "on"):
-        words = ["date", words[0]] if len(words) == 2 and words[0].endswith("ed") else [*words[:-1], "date"]
-    elif kind in ("date", "year") and len(words) == 1 and words[0].endswith(("ed", "built", "born")):
-        words = [kind, *words]
-    elif kind == "measure" and len(words) == 1 and words[0] != singular(words[0]) and words[0] != "sales":
-        words = ["number", "of", *words]
-    elif kind == "measure" and len(words) == 2 and words[1] == "count":
-        words = ["number", "of", f"{words[0]}s"]
-    elif words[-1] in ("phone", "zip", "email"):
-        words = [*words, {"phone": "number", "zip": "code", "email": "address"}[words[-1]]]
-    return noun_of(words)
+            fields.append(Field(noun, kind, table.name, (column.name,), unit=unit, has_gaps=has_gaps))
+    return fields
 
 
 def _kind(column: Column, table: Table) -> Kind | None:
@@ -148,14 +109,16 @@ def _kind(column: Column, table: Table) -> Kind | None:
         return "year" if column.storage != "text" else "detail"
     if column.storage in ("integer", "real"):
         is_count = column.words[0] == "number" and len(column.words) > 1
-        return "measure" if is_count or not words & NOT_QUANTITIES else None
+        return "measure" if is_count or not (words & NOT_QUANTITIES or column.is_serial) else None
     if not _is_short_text(column):
         return None
     is_figure = (
         sum(bool(_STARTS_WITH_NUMBER.match(value)) for value in column.sample) > len(column.sample) / 2
     )
     repeats = column.distinct <= 0.6 * column.filled or column.words[-1] in PLACES
-    return "category" if repeats and not is_figure and column.words[-1] != "name" else "detail"
+    is_own_text = column.words[-1] in ("name", "subject", "summary") and not names_a_party(column.words)
+    is_list = sum(bool(_JOINED_ITEMS.search(value)) for value in column.sample) > len(column.sample) / 4
+    return "category" if repeats and not (is_figure or is_own_text or is_list) else "detail"
 
 
 def _is_year(column: Column) -> bool:

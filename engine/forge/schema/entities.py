@@ -11,8 +11,10 @@ from vakra_engine.forge.schema.columns import entity_noun, name_field, number_fi
 from vakra_engine.forge.schema.links import Link, find_links, stem_of
 from vakra_engine.forge.schema.records import Entity, Field, Schema, Step
 from vakra_engine.forge.schema.tables import Table, read_tables
-from vakra_engine.forge.schema.vocabulary import ADDRESSES, PLACES
-from vakra_engine.forge.schema.words import noun_of, singular
+from vakra_engine.forge.schema.vocabulary import ADDRESSES, HOUSEKEEPING_TABLES, LINES, PLACES, WRITINGS
+from vakra_engine.forge.schema.words import noun_of, plain_words, singular
+
+_WRITERS = ("customer", "member", "user")
 
 
 def read_schema(connection: sqlite3.Connection, readable: Mapping[tuple[str, str], str]) -> Schema:
@@ -58,15 +60,20 @@ def _bare_entity(table: Table, schema: Schema) -> Entity:
     referenced = {link.key for link in schema.links if link.parent == table.name}
     single_key = table.primary_key if len(table.primary_key) == 1 else ()
     fields = tuple(own_fields(table, {*keys, *referenced, *single_key, *(label.columns if label else ())}))
-    if label and label.kind == "number" and not fields:
+    if (label and label.kind == "number" and not fields) or HOUSEKEEPING_TABLES & set(table.words):
         return Entity(table.name, "", None, ())
+    is_plural = plain_words(table.name)[-1:] != table.words[-1:]
+    is_line = table.words[-1] in LINES and not any(_extends_parent(link, schema) for link in links)
     if label:
         noun = entity_noun(table, label)
+        fields = tuple(replace(f, noun="code") if f.noun == f"{noun} code" else f for f in fields)
+    elif is_line or ((is_plural or is_parent) and not is_compound):
+        noun = noun_of(table.words)
     else:
-        is_plural = not table.name.lower().endswith(table.words[-1])
-        noun = noun_of(table.words) if (is_plural or is_parent or not links) and not is_compound else ""
+        # The table's name may be no countable noun, as `weather` is not.
+        noun = "" if links else noun_of([*(word for word in table.words if word != "record"), "record"])
     # "How many sales" could mean the rows, or the quantities in them.
-    return Entity(table.name, "sales record" if noun == "sale" else noun, label, fields)
+    return Entity(table.name, "sales record" if noun in ("sale", "sale record") else noun, label, fields)
 
 
 def _all_fields(connection: sqlite3.Connection, entity: Entity, schema: Schema) -> tuple[Field, ...]:
@@ -82,7 +89,7 @@ def _all_fields(connection: sqlite3.Connection, entity: Entity, schema: Schema) 
     uses = Counter(field.noun for field in fields)
     own = {field.noun for field in entity.fields}
     return tuple(
-        field
+        replace(field, describes_people=entity.is_people)
         for field in fields
         if (uses[field.noun] == 1 or (field.noun in own and not field.path))
         and field.noun not in (entity.noun, entity.label and entity.label.noun)
@@ -111,8 +118,10 @@ def _parent_fields(link: Link, schema: Schema, depth: int = 0) -> Iterator[Field
     is_noun = not role.endswith((" by", " to")) and role not in ("address", "location")
     if is_noun and parent.label and parent.label.kind == "name" and (not depth or role in PLACES):
         label = schema.entities[link.child].label
-        is_party = bool(parent.fields) and not (label and label.kind == "name")
-        yield replace(parent.label, noun=role, path=(step,), is_party=is_party)
+        is_party = bool(parent.fields) and role == parent.noun and not (label and label.kind == "name")
+        if is_party and schema.entities[link.child].noun in WRITINGS and role in _WRITERS:
+            role, is_party = "author", False
+        yield replace(parent.label, noun=role, path=(step,), is_party=is_party, names_people=parent.is_people)
     # A thing is in the city and the country of its address.
     if is_address and depth < 2:
         places = [field for field in parent.fields if field.noun in PLACES]

@@ -6,6 +6,7 @@ from msgspec import Struct
 
 from vakra_engine.forge.schema.links import Link
 from vakra_engine.forge.schema.tables import Table
+from vakra_engine.forge.schema.vocabulary import PEOPLE
 
 # A `name` or `number` picks out one thing, a `category` a group. A `detail` can only be looked up.
 Kind = Literal["name", "number", "category", "measure", "year", "date", "detail"]
@@ -29,6 +30,8 @@ class Field(Struct, frozen=True):
     unit: str = ""
     has_gaps: bool = False  # it has so many zeros that they probably stand for missing values
     is_party: bool = False  # it names who or what an event, such as an order, was for
+    names_people: bool = False  # its values are people
+    describes_people: bool = False  # it is said of people
 
     @property
     def head(self) -> str:
@@ -49,6 +52,10 @@ class Entity(Struct, frozen=True, eq=False):
     noun: str  # empty where the rows are readings about other things, with no name of their own
     label: Field | None
     fields: tuple[Field, ...]
+
+    @property
+    def is_people(self) -> bool:
+        return self.noun.split(" ")[-1] in PEOPLE or bool(self.label and len(self.label.columns) == 2)
 
 
 class Schema(Struct, frozen=True):

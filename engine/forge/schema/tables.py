@@ -13,6 +13,8 @@ from vakra_engine.forge.schema.vocabulary import ACRONYMS, COMMON, FILE_WORDS
 from vakra_engine.forge.schema.words import plain_words, singular, words_of
 
 SAMPLE_ROWS = 240
+_FEWEST_SERIALS = 12
+_MOST_CHOICES = 6
 _ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d([ T]\d\d:\d\d.*)?")
 
 Storage = Literal["integer", "real", "text", "date", "other"]
@@ -25,10 +27,18 @@ class Column(Struct, frozen=True):
     filled: int
     distinct: int
     sample: list[Any]
+    is_serial: bool = False  # it numbers the rows, whatever it is called
 
     @property
     def unique(self) -> bool:
         return self.distinct == self.filled > 0
+
+    @property
+    def choices(self) -> str:
+        """`, one of: F, M`, for a short list of codes: questions say "female" where the data says "F"."""
+        values = sorted({str(value) for value in self.sample})
+        is_short = 1 < len(values) == self.distinct <= _MOST_CHOICES and max(map(len, values)) < 20
+        return f", one of: {', '.join(values)}" if is_short else ""
 
 
 class Table(Struct, frozen=True):
@@ -64,7 +74,7 @@ def _read_table(
     declared = connection.execute("SELECT name, pk FROM pragma_table_info(?)", (name,)).fetchall()
     key = tuple(column for column, position in sorted(declared, key=lambda pair: pair[1]) if position)
     (without_rowid,) = connection.execute("SELECT wr FROM pragma_table_list(?)", (name,)).fetchone()
-    identity = key[0] if without_rowid else "_rowid_"
+    identity = _identity(connection, name, key if without_rowid else (), [column for column, _ in declared])
     (rows,) = connection.execute(f"SELECT count(*) FROM {quote(name)}").fetchone()
     identities = connection.execute(f"SELECT {quote(identity)} FROM {quote(name)} ORDER BY 1")
     sampled = [value for (value,) in islice(identities, 0, None, rows // SAMPLE_ROWS + 1)]
@@ -82,6 +92,16 @@ def _read_table(
     return Table(name, own, rows, columns, key, identity, sampled)
 
 
+def _identity(connection: sqlite3.Connection, table: str, key: Sequence[str], columns: Sequence[str]) -> str:
+    """The row id, under a name that no column has taken. Without one, the key's most varied column."""
+    if not key:
+        taken = {column.lower() for column in columns}
+        return next((name for name in ("_rowid_", "rowid") if name not in taken), "oid")
+    counts = ", ".join(f"count(DISTINCT {quote(column)})" for column in key)
+    distinct = connection.execute(f"SELECT {counts} FROM {quote(table)}").fetchone()
+    return str(key[distinct.index(max(distinct))])
+
+
 def _stands_for(prefix: str, noun: str) -> bool:
     """As `au` in `au_name` does for `author`."""
     return singular(prefix) == noun or (len(prefix) > 1 and noun.startswith(prefix) and prefix not in COMMON)
@@ -91,9 +111,9 @@ def _read_column(
     connection: sqlite3.Connection, table: str, name: str, words: list[str], identity: str, sampled: list[Any]
 ) -> Column:
     column, marks = quote(name), ", ".join("?" * len(sampled))
-    filled, distinct, types = connection.execute(
-        f"SELECT count(*), count(DISTINCT {column}), group_concat(DISTINCT typeof({column})) "
-        f"FROM {quote(table)} WHERE {column} IS NOT NULL"
+    filled, distinct, types, span = connection.execute(
+        f"SELECT count(*), count(DISTINCT {column}), group_concat(DISTINCT typeof({column})), "
+        f"max({column}) - min({column}) FROM {quote(table)} WHERE {column} IS NOT NULL"
     ).fetchone()
     found = set((types or "").split(","))
     if not (found <= {"integer", "real"} or found == {"text"}):
@@ -102,7 +122,8 @@ def _read_column(
         f"SELECT {column} FROM {quote(table)} WHERE {quote(identity)} IN ({marks})", sampled
     )
     sample = [value for (value,) in rows if value not in (None, "")]
-    return Column(name, words, _storage(found, sample), filled, distinct, sample)
+    is_serial = found == {"integer"} and filled == distinct >= _FEWEST_SERIALS and span < 1.1 * filled
+    return Column(name, words, _storage(found, sample), filled, distinct, sample, is_serial)
 
 
 def _storage(types: set[str], sample: Sequence[Any]) -> Storage:

@@ -14,11 +14,28 @@ ABBREVIATIONS = dict(
         max=maximum mgr=manager min=minimum nbr=number nm=name no=number num=number ord=order
         org=organisation pct=percentage perc=percentage pop=population prod=product pubdate=publication-date
         qty=quantity rep=representative surname=last-name tel=phone txn=transaction yr=year ytd=year~to~date
-        zipcode=zip-code
+        zipcode=zip-code appt=appointment bal=balance inv=invoice mfr=manufacturer nr=number pmt=payment
+        rain=rainfall temp=temperature
     """)
 )
 ACRONYMS = _words("abv ean eur gbp gdp gnp gpa ibu id isbn iso mpaa msrp sku url usd vat")
-UNITS = _words("cm km kg mm ml m g lb lbs ft kw kwh mph usd eur gbp minutes seconds hours days years")
+# How the last word of a column's name is said, where it is a unit.
+UNITS = {
+    **{
+        unit: unit
+        for unit in _words("""
+            cm km kg mg mm ml ms m g lb lbs oz ft mph kph cents pence dollars euros bytes grams miles metres
+            meters seconds minutes hours days weeks months years
+        """)
+    },
+    **dict(
+        pair.split("=")
+        for pair in _words("""
+            c=°C f=°F eur=EUR gbp=GBP usd=USD gb=GB kb=KB mb=MB kmh=km/h kw=kW kwh=kWh hrs=hours mins=minutes
+            sec=seconds secs=seconds sqft=ft² sqm=m²
+        """)
+    ),
+}
 # What a column that is named only by its unit measures.
 MEASURED_IN = {
     unit: quantity
@@ -34,32 +51,49 @@ MEASURED_IN = {
 FILE_WORDS = _words("copy csv data dataset dim export final list sheet tbl v")
 KEYS = _words("id key code number ref uuid guid")
 SECRETS = _words("password passwd pwd secret token salt hash ssn iban pin cvv")
-BOOKKEEPING = _words("update updated modified rowguid html old")
+BOOKKEEPING = _words("update updated modified rowguid html old epoch unix checksum")
+HOUSEKEEPING_TABLES = _words("alembic changelog databasechangelog django flyway migration migrations")
 NOT_QUANTITIES = KEYS | _words(
     "zip postal postcode phone fax extension order line month day week quarter latitude longitude lat lon "
-    "lng status type flag version isbn ean capital ordering position range"
+    "lng status type flag version isbn ean capital ordering position range room floor seat gate port hour"
 )
 ADDITIVE = _words(
     "amount budget cost gross population profit quantity revenue sales spend total units hours tonnes"
 )
-PEOPLE = _words(
-    "actor artist author captain coach composer creator designer director driver editor employee founder "
-    "head hero keeper manager owner person representative supervisor teacher villain writer"
+# People who attend to an event, where others are the ones that it is for.
+STAFF = _words("agent cashier clerk dentist doctor driver employee nurse physician staff technician vet")
+PEOPLE = STAFF | _words(
+    "actor artist assignee author captain coach composer creator designer director editor founder guest "
+    "head hero instructor keeper manager member owner patient person player reporter representative student "
+    "supervisor teacher user villain writer"
 )
-UNCOUNTED = _words("performance priority shipping soil weather")
+LINES = _words("detail entry item line")  # what the parts of an order or an invoice are called
+WRITINGS = _words("article comment message note post review")
+SEXES = {"f": "female", "female": "female", "m": "male", "male": "male"}
+# What happened on a date, by the word before "date" or "year".
+EVENTS = dict(
+    pair.split("=")
+    for pair in _words("""
+        admission=admitted birth=born close=closed closing=closed completion=completed creation=created
+        delivery=delivered discharge=discharged enrollment=enrolled enrolment=enrolled hire=hired issue=issued
+        launch=launched opening=opened publication=published purchase=purchased registration=registered
+        release=released return=returned ship=shipped shipping=shipped
+    """)
+)
+UNCOUNTED = _words("priority shipping soil weather")
 PLACES = _words("city town village state province county country continent")
 ADDRESSES = PLACES | _words("address location office site")
 PREPOSITIONS = {
     word: preposition
     for preposition, words in {
         "in": "category class department district division film genre league line movie region sport "
-        "territory zone",
-        "on": "album island platform route",
+        "language season segment territory zone",
+        "on": "album island plan platform route team",
         "from": "brand brewery company factory farm manufacturer maker nursery publisher shipyard studio "
         "supplier vendor",
         "by": "artist author composer designer director writer",
-        "for": "account client customer patient project",
-        "at": "branch school shop store university warehouse",
+        "for": "account client customer patient product project",
+        "at": "branch clinic hospital hotel office school shop site station store university venue warehouse",
     }.items()
     for word in words.split()
 }
@@ -69,7 +103,7 @@ EXTREMES = {
     for ends, words in {
         ("greatest", "smallest"): "depth height weight width",
         ("largest", "smallest"): "area budget capacity population quantity size",
-        ("longest", "shortest"): "distance duration length runtime",
+        ("longest", "shortest"): "distance duration length runtime time",
     }.items()
     for word in words.split()
 }
@@ -80,6 +114,8 @@ SUPERLATIVES = {
     "depth": ("deepest", "shallowest"),
     "price": ("most expensive", "cheapest"),
     "age": ("oldest", "youngest"),
+    "birth date": ("youngest", "oldest"),
+    "birth year": ("youngest", "oldest"),
 }
 # Where the usual rules give a form that nobody says.
 SINGULARS = {

@@ -11,11 +11,12 @@ from vakra_engine.forge.schema.vocabulary import ABBREVIATIONS, ACRONYMS, COMMON
 _ASIDE = re.compile(r"\[[^\]]*\]")
 _BOUNDARY = re.compile(r"(?<=[a-z])(?=[A-Z0-9])|(?<=[A-Z])(?=[A-Z][a-z])")
 # Splitting on `\W` would cut apart the words of scripts that have combining marks.
-_SEPARATOR = re.compile(r"[\s!-/:-@\[-`{-~]+")
+_SEPARATOR = re.compile(r"[\s!-/:-@\[-`{-~€£¥°]+")
+_SIGNS = str.maketrans({"%": " pct ", "#": " number "})
 
 
 def plain_words(identifier: str) -> list[str]:
-    spaced = _BOUNDARY.sub(" ", _ASIDE.sub(" ", identifier).replace("%", " pct "))
+    spaced = _BOUNDARY.sub(" ", (_ASIDE.sub(" ", identifier).strip() or identifier).translate(_SIGNS))
     return [word for word in _SEPARATOR.split(spaced.lower()) if word]
 
 
@@ -56,7 +57,7 @@ def plural(noun: str) -> str:
 
 def with_article(noun: str) -> str:
     first = noun.split(" ")[0]
-    if first != singular(first) or noun.split(" ")[-1] in ("sales", "terms", "features"):
+    if first != singular(first) or noun.split(" ")[-1] in ("terms", "features"):
         return noun if " " not in noun or noun.endswith("s") else f"a {noun}"
     vowel = (
         first[0] in "AEFHILMNORSX"

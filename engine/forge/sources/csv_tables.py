@@ -59,10 +59,6 @@ def read_sheet(path: Path) -> Sheet:
     if body and all(cell.lower() in UNITS or _UNIT.fullmatch(cell) for cell in body[0].cells):
         _log.warning(f"{path}, line {body.pop(0).line}: left out as a row of units.")
     width = len(header.cells)
-    if width > MAX_COLUMNS:
-        raise VakraError(
-            f"{path} has {width:,} columns, and the limit is {MAX_COLUMNS:,}.", "Split the table."
-        )
     if long := next((row for row in body if any(row.cells[width:])), None):
         raise VakraError(
             f"{path}, line {long.line}: {len(long.cells)} cells, but the header has {width}.",
@@ -107,14 +103,19 @@ def _rows(text: str, delimiter: str, path: Path) -> Iterator[_Row]:
     line, follows_gap = 1, False
     try:
         for raw in reader:
-            cells = [cell.strip() for cell in raw]
+            if len(raw) > MAX_COLUMNS and any(raw[MAX_COLUMNS:]):
+                raise VakraError(
+                    f"{path}, line {line}: more than the limit of {MAX_COLUMNS:,} columns.",
+                    "Split the table.",
+                )
+            cells = [cell.strip() for cell in raw[:MAX_COLUMNS]]
             if any(cells):
                 yield _Row(line, cells, follows_gap)
             line, follows_gap = reader.line_num + 1, not any(cells)
     except csv.Error as error:
-        raise VakraError(
-            f"{path}, line {line}: {error}.", "Check that the quotes on that row are closed."
-        ) from error
+        hint = "Check that the quotes on that row are closed"
+        hint += ", or shorten the cell." if "field limit" in str(error) else "."
+        raise VakraError(f"{path}, line {line}: {error}.", hint) from error
 
 
 def _header_position(rows: Sequence[_Row]) -> int:

@@ -2,7 +2,6 @@
 
 import logging
 import re
-import textwrap
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
@@ -14,12 +13,17 @@ from vakra_engine.forge.sources.spelling import read_any_encoding
 
 MAX_PASSAGE_CHARACTERS = 900  # about what the default embedder reads
 MAX_PASSAGES = 200_000
+_LONGEST_HEADING = 200  # each is repeated in every passage below it
 _PROSE = (".txt", ".md", ".markdown")
 _RECORDS = (".jsonl", ".ndjson", ".json")
 _TEXT_KEYS = ("text", "contents", "content", "body")
 _FRONT_MATTER = re.compile(r"\A---\n(.*?)\n---\n", re.S)
-_UNDERLINED = re.compile(r"^(\S.*)\n(=|-){3,} *$", re.M)
+_UNDERLINED = re.compile(r"^(\S.*)\n(?=(.))[=-]{3,} *$", re.M)
 _HEADING = re.compile(r"(#{1,6}) +(.*)")
+# As many words as fit, or else a cut through one. textwrap takes quadratic time over text without spaces.
+_WHOLE_WORDS = re.compile(
+    rf"\S.{{0,{MAX_PASSAGE_CHARACTERS - 1}}}(?!\S)|\S{{{MAX_PASSAGE_CHARACTERS}}}", re.S
+)
 _log = logging.getLogger(__name__)
 
 
@@ -48,7 +52,7 @@ def read_passages(source: Path) -> list[Passage]:
         sections = _prose_sections(path) if suffix in _PROSE else _record_sections(path)
         pieces = ((headings, piece) for headings, body in sections for piece in _pieces(body))
         for number, (headings, piece) in enumerate(pieces, start=1):
-            passages.append(Passage(f"{name}#{number}", headings, piece))
+            passages.append(Passage(f"{name}#{number}", _shortened(headings), piece))
             if len(passages) > MAX_PASSAGES:
                 raise VakraError(
                     f"{source} makes more than {MAX_PASSAGES:,} passages.", "Give fewer documents."
@@ -58,6 +62,10 @@ def read_passages(source: Path) -> list[Passage]:
             f"{source} holds no text to read.", "Add .txt, .md or .jsonl files, or leave out --documents."
         )
     return passages
+
+
+def _shortened(headings: tuple[str, ...]) -> tuple[str, ...]:
+    return tuple(heading[:_LONGEST_HEADING] for heading in headings)
 
 
 def _prose_sections(path: Path) -> Iterator[tuple[tuple[str, ...], str]]:
@@ -113,7 +121,7 @@ def _pieces(body: str) -> Iterator[str]:
         )
         glue = "\n\n"
         for sentence in sentences:
-            for part in textwrap.wrap(sentence, MAX_PASSAGE_CHARACTERS, replace_whitespace=False):
+            for part in (found[0].rstrip() for found in _WHOLE_WORDS.finditer(sentence)):
                 if piece and len(piece) + len(part) > MAX_PASSAGE_CHARACTERS:
                     yield piece
                     piece = ""

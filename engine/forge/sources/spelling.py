@@ -16,6 +16,7 @@ DecimalMark = Literal[".", ","]
 _MISSING = {"na", "n/a", "nan", "-", "–", "—", "none"}
 _UNSEEN = str.maketrans("\xa0\u202f", "  ", "\0\x1a\u200b\ufeff")
 _SPREADSHEET_ERROR = re.compile(r"#[A-Z/0]+[!?]?")
+_LONGEST_NUMBER = 60  # characters
 _SERIAL_DAY_ZERO = date(1899, 12, 30)
 _DECORATION = re.compile(r"^(?:US)?[$€£¥]\s*|\s*(?:[$€£¥%]|EUR|USD|GBP)$")
 _NUMBERS = {
@@ -79,7 +80,9 @@ def _present(cells: Iterable[str | None]) -> set[str]:
 def possible_marks(cells: Sequence[str | None]) -> set[DecimalMark]:
     """The decimal marks under which every cell is a number. None fit a column of text."""
     present = _present(cells)
-    marks: tuple[DecimalMark, ...] = (".", ",")
+    marks: tuple[DecimalMark, ...] = (
+        (".", ",") if max(map(len, present), default=0) <= _LONGEST_NUMBER else ()
+    )
     return {
         mark for mark in marks if present and all(_NUMBERS[mark].fullmatch(_bare(cell)) for cell in present)
     }

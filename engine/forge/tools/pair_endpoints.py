@@ -13,12 +13,11 @@ from vakra_engine.forge.schema.tables import Table
 from vakra_engine.forge.schema.words import identifier_of
 from vakra_engine.forge.tools.catalog import CatalogBuilder, free_name
 from vakra_engine.forge.tools.sql_wording import Wording
-from vakra_engine.forge.tools.statements import literal_of, to_text
+from vakra_engine.forge.tools.statements import PLACEHOLDER, literal_of, to_text
 
 _TYPES: dict[type, ParameterType] = {str: "string", int: "integer", float: "number"}
 _COMPARISONS = (exp.EQ, exp.NEQ, exp.GT, exp.GTE, exp.LT, exp.LTE, exp.Like, exp.Between, exp.In)
-_MARK = re.compile(r":vakra_(\w+)")
-_MOST_CHOICES_SHOWN = 6
+_MARK = re.compile(rf":{PLACEHOLDER}(\w+)")
 
 
 def endpoint_call(
@@ -33,7 +32,7 @@ def endpoint_call(
         if (name, value) not in parameters:
             unique = free_name(name, [parameter.name for parameter in parameters.values()])
             parameters[name, value] = Parameter(unique, _TYPES[type(value)], description)
-        node.replace(exp.Placeholder(this=f"vakra_{parameters[name, value].name}"))
+        node.replace(exp.Placeholder(this=PLACEHOLDER + parameters[name, value].name))
     name, description, keys = wording.title(tree), wording.description(tree), wording.keys(tree, width)
     marked = to_text(_with_plain_aliases(tree))
     endpoint = Endpoint(
@@ -76,12 +75,8 @@ def _parameter_wording(node: exp.Expr, wording: Wording) -> tuple[str, str]:
         return f"min_{name}", f"The lower bound of the {subject}"
     if node.arg_key == "high" or is_ordering:
         return f"max_{name}", f"The upper bound of the {subject}"
-    # Questions say "female" where the data says "F", so short lists of codes are spelled out.
     column = wording.column(other)
-    choices = sorted({str(value) for value in column.sample}) if column else []
-    if column and 1 < len(choices) == column.distinct <= _MOST_CHOICES_SHOWN and max(map(len, choices)) < 20:
-        return name, f"The {subject}, one of: {', '.join(choices)}"
-    return name, f"The {subject}"
+    return name, f"The {subject}{column.choices if column else ''}"
 
 
 def _with_plain_aliases(tree: exp.Query) -> exp.Query:

@@ -13,6 +13,7 @@ from vakra_engine.forge.questions.phrases import joined
 from vakra_engine.forge.questions.query import Ask, Condition, Query, Test, to_sql
 from vakra_engine.forge.questions.single import ENDPOINT_ASKS, possible
 from vakra_engine.forge.schema.records import Entity, Field, Schema
+from vakra_engine.forge.schema.tables import Column
 from vakra_engine.forge.schema.words import identifier_of, plain_words, plural
 from vakra_engine.forge.tools.catalog import CatalogBuilder, free_name
 
@@ -98,8 +99,10 @@ class QueryEndpoints:
             for position, (ending, text) in enumerate(_PARAMETERS[condition.test]):
                 noun = _compared_noun(query.entity, condition.field)
                 name = free_name(identifier_of(noun, "value") + ending, [p.name for p in parameters.values()])
+                # Listing other values would let an agent skip the hop that finds one.
+                choices = self._column(condition.field).choices if noun in ("gender", "sex") else ""
                 parameters[condition.field, position] = Parameter(
-                    name, self._type(condition.field), text.format(noun)
+                    name, self._type(condition.field), text.format(noun) + choices
                 )
         bindings: list[str] = []
 
@@ -119,11 +122,13 @@ class QueryEndpoints:
             reply=column_list(identifier_of(result, "value")),
         )
 
+    def _column(self, field: Field) -> Column:
+        return self._schema.tables[field.table].columns[field.columns[0]]
+
     def _type(self, field: Field) -> ParameterType:
-        storage = self._schema.tables[field.table].columns[field.columns[0]].storage
         if field.kind == "measure":
             return "number"
-        return "integer" if field.ordered or storage == "integer" else "string"
+        return "integer" if field.ordered or self._column(field).storage == "integer" else "string"
 
 
 def _compared_noun(entity: Entity, field: Field) -> str:

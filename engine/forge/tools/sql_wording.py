@@ -8,7 +8,7 @@ from vakra_engine.forge.questions.phrases import joined
 from vakra_engine.forge.schema.tables import Column, Table
 from vakra_engine.forge.schema.words import identifier_of, noun_of, words_of
 from vakra_engine.forge.tools.catalog import free_name
-from vakra_engine.forge.tools.statements import conjuncts, limit_of, source_tables
+from vakra_engine.forge.tools.statements import PLACEHOLDER, conjuncts, limit_of, source_tables
 
 _BETWEEN_SIDES: dict[type, str] = {
     exp.EQ: "is", exp.NEQ: "is not", exp.GT: "is above", exp.GTE: "is at least", exp.LT: "is below",
@@ -179,7 +179,7 @@ def _first_select(tree: exp.Query) -> exp.Query:
 
 
 def _parameter(node: exp.Placeholder) -> str:
-    return node.name.removeprefix("vakra_")
+    return node.name.removeprefix(PLACEHOLDER)
 
 
 def _distinct(texts: Iterable[str]) -> list[str]:

@@ -1,5 +1,7 @@
 """Parses SQL from pairs into one spelling, and finds out whether its answer hangs on a tie."""
 
+import math
+import re
 from collections.abc import Mapping
 
 import sqlglot
@@ -10,13 +12,19 @@ from vakra_engine.forge.reference import Reference, Rows, same_rows
 from vakra_engine.forge.rejection import Rejected
 from vakra_engine.forge.schema.tables import Table
 
+MAX_DEPTH = 60
+PLACEHOLDER = "vakra_parameter_"  # starts the name of a literal that has become a parameter
+
 
 def parse(sql: str, tables: Mapping[str, Table]) -> exp.Query:
+    # sqlglot would log a warning about the first, and the second would be taken for a parameter.
+    if re.match(r"\W*explain", sql, re.I) or PLACEHOLDER in sql:
+        raise Rejected("not_translatable")
     try:
         tree = sqlglot.parse_one(sql, read="sqlite")
     except (SqlglotError, RecursionError) as error:
         raise Rejected("not_translatable") from error
-    if not isinstance(tree, exp.Query):
+    if not isinstance(tree, exp.Query) or _is_too_deep(tree):
         raise Rejected("not_translatable")
     # SQLite reads "France" as text when no column has that name, and Spider relies on it.
     names = {name.lower() for table in tables.values() for name in table.columns}
@@ -25,6 +33,13 @@ def parse(sql: str, tables: Mapping[str, Table]) -> exp.Query:
         if not column.table and column.this.args.get("quoted") and column.name.lower() not in names:
             column.replace(exp.Literal.string(column.name))
     return tree
+
+
+def _is_too_deep(tree: exp.Expr) -> bool:
+    level = [tree]
+    for _ in range(MAX_DEPTH):
+        level = [child for node in level for child in node.iter_expressions()]
+    return bool(level)
 
 
 def to_text(tree: exp.Query) -> str:
@@ -48,7 +63,9 @@ def number_of(node: exp.Expr) -> int | float | None:
     if isinstance(node, exp.Neg) and (positive := number_of(node.this)) is not None:
         return -positive
     if isinstance(node, exp.Literal) and not node.is_string:
-        return int(node.name) if node.name.isdecimal() else float(node.name)
+        if math.isinf(number := float(node.name)):
+            raise Rejected("not_translatable")  # JSON has no way to write it
+        return int(node.name) if node.name.isdecimal() and number < 2**63 else number
     return None
 
 
