@@ -7,7 +7,7 @@ import time
 import pytest
 
 from bench.measure import SMOKE, figure, size
-from tests.support.scoring import DOMAIN, call, task, write_tasks
+from tests.support.scoring import DOMAIN, call, read_every_way, task, write_tasks
 from vakra_engine._core.builder import table_from_columns
 from vakra_engine._core.matching import match_results
 from vakra_engine.data.catalog import Catalog, Endpoint, Parameter, column_list, first_row, write_catalog
@@ -131,3 +131,47 @@ def test_matching_grows_linearly(benchmark):
     few, many = (min(cost(pair) for _ in range(5)) for pair in (small, large))
     measured = f"{many / max(few, 1e-6):.1f} times ({many * 1e9 / rows:.0f} ns a row)"
     figure(f"Matching {rows:,} shuffled rows against a tenth as many", measured, "at most 12 times")
+
+
+REPEATED = [
+    *"1 ({?",
+    "1,",
+    "5 ",
+    "5 or ",
+    "a-",
+    '{"a":',
+    "<think>",
+    "no ",
+    "Red (",
+    "1.\n",
+    "Red, ",
+    "is the ",
+]
+REPEATED += [
+    "5, 180, ",
+    "not ",
+    "Ab ",
+    "x: Red\n",
+    "1: 5 | ",
+    "if ",
+    "ignore ",
+    "most ",
+    "red boats of ",
+    "A",
+]
+
+
+def test_reading_an_answer_grows_linearly(benchmark):
+    def cost(unit, length):
+        text = "5 Red " + unit * (length // len(unit))
+        started = time.process_time()
+        for rows in ([[5]], [[0]], [["Red"]], [["Red", 5]], [["Red", 1], ["Blue", 5]]):
+            read_every_way(text, rows, "Which of the tallest boats over 180 cm is not Red or Blue?")
+        return time.process_time() - started
+
+    length = size(100_000, 1_000)
+    benchmark.pedantic(cost, ("5 or ", length), rounds=1)
+    growth = {unit: cost(unit, length) / max(cost(unit, length // 10), 1e-3) for unit in REPEATED}
+    worst = max(growth, key=growth.get)
+    what = f"Reading a repetitive answer of {length:,} characters against a tenth as long, at worst"
+    figure(what, f"{growth[worst]:.1f} times ({worst!r})", "about 10 times")

@@ -8,6 +8,7 @@ from vakra_engine.scoring.gold import is_retriever
 from vakra_engine.scoring.lazy import lazy
 from vakra_engine.scoring.matching import Matches, find_matches
 from vakra_engine.scoring.policy import Source as SourceKind
+from vakra_engine.scoring.reasoning import without_reasoning
 from vakra_engine.scoring.reference import Reference
 from vakra_engine.scoring.sources import Source, trace
 from vakra_engine.store.records import Trajectory
@@ -19,6 +20,11 @@ class Case:
         self.reference = reference
         self.trajectory = trajectory
         self.played = played
+
+    @lazy
+    def answer(self) -> str:
+        """As the corrected rules read it."""
+        return without_reasoning(self.trajectory.answer)
 
     @lazy
     def sources(self) -> list[Source]:

@@ -61,7 +61,7 @@ def _diagnose(case: Case, check: Check) -> Diagnosis:
     if case.matches and not case.is_matched:
         astray = diagnose_calls(reference, case.played, case.matches, trajectory.offered)
     # A refusal after a wrong call is that call's doing.
-    is_refusal = check.name == "refusal" or (check.outcome == "fail" and gives_up(trajectory.answer))
+    is_refusal = check.name == "refusal" or (check.outcome == "fail" and gives_up(case.answer))
     if is_refusal and (astray is None or astray.cause == "stopped_early"):
         return Diagnosis("wrongly_refused", Evidence("The agent refused a question that gold answers."))
     return astray or Diagnosis("final_response", Evidence(check.detail))

@@ -14,7 +14,7 @@ from vakra_engine.store.records import Check
 
 
 def corrected_checks(case: Case) -> list[Check]:
-    reference, answer = case.reference, case.trajectory.answer
+    reference, answer = case.reference, case.answer
     if reference.traits.should_refuse:
         given = f"{reference.task.query}\n{reference.policy.text if reference.policy else ''}"
         return [Check("refusal", *check_refusal(answer, given))]
@@ -46,7 +46,7 @@ def shown_rows(case: Case) -> int | None:
 def names_one_of(case: Case, cells: list[Cell]) -> bool:
     """Whether the answer gives one of these values that gold does not have."""
     rivals = Expected([Field("", cells)])
-    stated = read(case.trajectory.answer, rivals, Setting(case.reference.task.query)).stated
+    stated = read(case.answer, rivals, Setting(case.reference.task.query)).stated
     return not stated.keys() <= case.reference.expected.values.keys()
 
 
@@ -55,8 +55,10 @@ def _read_answer(case: Case) -> Finding:
     known = partial(known_values, reference, case.sources)
     shown = shown_rows(case)
     expected = reference.expected if shown is None else _in_the_agents_order(case)
-    setting = Setting(reference.task.query, shown, lambda: reference.argument_keys, known)
-    finding = check_answer(case.trajectory.answer, expected, setting)
+    setting = Setting(
+        reference.task.query, shown, lambda: reference.argument_keys, lambda: reference.terms, known
+    )
+    finding = check_answer(case.answer, expected, setting)
     if finding.is_incomplete and not case.is_matched and holds_gold_columns(reference, case.sources):
         return Finding("undecided", "The agent reached gold's rows another way, and lists only some of them.")
     return finding

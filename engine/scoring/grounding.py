@@ -130,9 +130,9 @@ class Grounds:
         operands: list[float] = []
         summaries: list[float] = []
         for source in self._results:
-            if (count := source.row_count) is not None and (
-                count != 1 or isinstance(source.value, Table | list)
-            ):
+            # The rows that a made-up value selects are as likely to be gold's number by chance.
+            count = None if source.guessed else source.row_count
+            if count is not None and (count != 1 or isinstance(source.value, Table | list)):
                 operands.append(count)
             for field in () if source.is_incidental else source.fields:
                 numbers = [cell for cell in field.cells if isinstance(cell, int | float) and _is_finite(cell)]
@@ -159,6 +159,7 @@ class Grounds:
             for each in self._sources
             if not each.is_incidental
         )
+        has_rows = has_rows or any((each.row_count,) in absent for each in self._results)
         may_be_worked_out = has_rows and all(map(is_number, absent))
         if (self._sources and (self._expected.is_prose or may_be_worked_out)) or (lacking and not absent):
             return Check(

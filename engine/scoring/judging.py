@@ -21,7 +21,7 @@ _OUTCOMES: dict[str, Outcome] = {"yes": "pass", "no": "fail", "unsure": "undecid
 
 def is_too_long(case: Case) -> bool:
     """A judge that saw only part of an answer could pass a wrong one."""
-    return max(len(case.trajectory.answer), len(case.reference.answer_json)) > MAX_JUDGED_CHARS
+    return max(len(case.answer), len(case.reference.answer_json)) > MAX_JUDGED_CHARS
 
 
 async def judge_refusal(case: Case, hearing: Hearing) -> Check:
@@ -59,6 +59,6 @@ async def judge_grounding(case: Case, hearing: Hearing) -> Check:
 async def _ask(
     name: Literal["refusal", "answer", "grounding"], case: Case, hearing: Hearing, **material: Any
 ) -> Check:
-    question, answer = case.reference.task.query, quoted(case.trajectory.answer)
+    question, answer = case.reference.task.query, quoted(case.answer)
     label, reason = await hearing.ask(own_prompt(name, question=question, **material, answer=answer))
     return Check(name, _OUTCOMES[label], reason, judged=True)

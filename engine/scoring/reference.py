@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from functools import lru_cache
 from typing import Any
 
@@ -11,7 +11,7 @@ from msgspec import structs
 from vakra_engine._core.table import Table
 from vakra_engine.data.records import Gold, Task
 from vakra_engine.scoring.answers.expected import Expected, value_of
-from vakra_engine.scoring.answers.tokens import Key
+from vakra_engine.scoring.answers.tokens import Key, words_of_names
 from vakra_engine.scoring.gold import (
     GoldReplay,
     agrees,
@@ -40,11 +40,9 @@ _SQL_PIECE = re.compile(r"""'[^']*+'|"[^"]*+"|`[^`]*+`|[()]|\border\s++by\b""", 
 
 
 class Reference:
-    """`ordered` holds the endpoints of gold that sort their rows."""
+    """`statements` holds the SQL of gold's endpoints, by their names."""
 
-    def __init__(
-        self, task: Task, gold: Gold, replay: GoldReplay, ordered: frozenset[str] = frozenset()
-    ) -> None:
+    def __init__(self, task: Task, gold: Gold, replay: GoldReplay, statements: Mapping[str, str]) -> None:
         self.task = structs.replace(task, history=())
         self.turn = gold.last
         self.replay = replay
@@ -58,7 +56,7 @@ class Reference:
         )
         self.answer_json = json.dumps(self.turn.answer, ensure_ascii=False)
         self.gold_answer = excerpt(self.answer_json, _KEPT_CHARS)
-        self._ordered = ordered
+        self._statements = statements
 
     @lazy
     def needed_tables(self) -> dict[int, Table]:
@@ -102,6 +100,15 @@ class Reference:
             values = [value for call in searches for name, value in call.arguments.items() if name != "limit"]
         return {key for value in values for cell in cells_of(value) for key in value_of(cell)}
 
+    @lazy
+    def terms(self) -> set[Key]:
+        """The words of the domain, and of gold's tools, arguments and columns."""
+        texts = [self.task.key.domain, *self._statements.values()]
+        texts += [field.name for field in self.expected.fields]
+        for call in self.replay.calls:
+            texts += [call.name, *(each for each in call.arguments.values() if isinstance(each, str))]
+        return {*self.argument_keys, *map(str.lower, words_of_names(" ".join(texts)))}
+
     @property
     def starting_rows(self) -> int | None:
         opening = self.replay.opening
@@ -126,7 +133,7 @@ class Reference:
 
     def _is_sorted(self, index: int) -> bool:
         if not self.replay.is_chain:
-            return self.replay.calls[index].name in self._ordered
+            return _sorts(self._statements.get(self.replay.calls[index].name, ""))
         values = (self.replay.replies[at].value for at in self.lineage(index))
         return any(isinstance(value, Table) and value.is_sorted for value in values)
 
@@ -140,21 +147,20 @@ class Reference:
         return len(sources) == 1
 
 
-async def replay_for_scoring(toolbox: Toolbox, task: Task, gold: Gold) -> tuple[GoldReplay, frozenset[str]]:
-    """Gold's replay, and which of its endpoints sort. Stored passages stand in for a search."""
+async def replay_for_scoring(toolbox: Toolbox, task: Task, gold: Gold) -> tuple[GoldReplay, dict[str, str]]:
+    """Gold's replay, and the SQL of its endpoints. Stored passages stand in for a search."""
     session = await toolbox.asession(task.key.capability_id, task.key.domain, task.start)
     opening = await session.acall("get_data", {}) if task.start else None
     chain = open_chain(toolbox, task, gold, session, opening)
-    tools, ordered = tools_by_name(session.tools), set()
+    tools, statements = tools_by_name(session.tools), {}
     for index, call in enumerate(chain):
         if is_retriever(call.name, tools) and (passages := stored_passages(gold.last, index)):
             chain.record(Reply(json.dumps(passages, ensure_ascii=False), value=passages))
             continue
         chain.record(await session.acall(call.name, call.arguments))
-        is_endpoint = call.name in tools and tools[call.name].kind == "endpoint"
-        if is_endpoint and _sorts(toolbox.endpoints.statement(task.key.domain, call.name) or ""):
-            ordered.add(call.name)
-    return chain.finish(), frozenset(ordered)
+        if call.name in tools and tools[call.name].kind == "endpoint":
+            statements[call.name] = toolbox.endpoints.statement(task.key.domain, call.name) or ""
+    return chain.finish(), statements
 
 
 def _is_one_row(answer: Any) -> bool:

@@ -188,9 +188,9 @@ class Scorer:
             return reference
         task, gold = await self._read(key, task)
         assert gold is not None
-        replay, ordered = await replay_for_scoring(self._toolbox, task, gold)
+        replay, statements = await replay_for_scoring(self._toolbox, task, gold)
         size = self._suite.record_bytes(key) // 8
-        reference = await _run(size, lambda: Reference(task, gold, replay, ordered))
+        reference = await _run(size, lambda: Reference(task, gold, replay, statements))
         if key not in self._references:
             self._references[key] = reference
             self._memo_bytes += _BYTES_PER_REFERENCE + reference.weight

@@ -40,7 +40,7 @@ def tied_cells(reference: Reference, toolbox: Toolbox) -> list[Cell]:
 
 def may_name_a_tie(case: Case) -> bool:
     """A quick test that spares most wrong answers the search: a tied value must be one that the agent saw."""
-    replay, answer = case.reference.replay, case.trajectory.answer[:_MAX_CHARS_READ].casefold()
+    replay, answer = case.reference.replay, case.answer[:_MAX_CHARS_READ].casefold()
     if replay.is_chain and not any(
         call.name == "truncate" or _is_limited(call.arguments) for call in replay.calls
     ):

@@ -9,6 +9,13 @@ from vakra_engine.data.records import Call, Gold, GoldTurn, Task, TaskKey
 from vakra_engine.data.rules import RULES
 from vakra_engine.data.suite import Suite
 from vakra_engine.data.suite_writer import database_file, write_suite
+from vakra_engine.scoring.answers.check import Setting, check_answer
+from vakra_engine.scoring.answers.expected import Expected
+from vakra_engine.scoring.answers.refusals import check_refusal
+from vakra_engine.scoring.judge.quoting import quoted
+from vakra_engine.scoring.judge.verdicts import read_first_label, read_verdict
+from vakra_engine.scoring.policy import read_policy
+from vakra_engine.scoring.results import fields_of
 from vakra_engine.scoring.scorer import open_scorer
 from vakra_engine.scoring.settings import ScoringSettings
 from vakra_engine.store.records import Step, Trajectory
@@ -58,6 +65,16 @@ def score_all(toolbox, trajectories, settings=None, faults=None):
 
 def open_toolbox(root, rules="corrected", upstream=None):
     return Toolbox(Suite(root, upstream=upstream), RULES[rules])
+
+
+def read_every_way(text, rows, question):
+    """Give the text to each reader of a model's words. Returns its outcome as an answer."""
+    finding = check_answer(text, Expected(fields_of(rows)), Setting(question))
+    assert check_refusal(text, question)[0] in ("pass", "fail", "undecided")
+    assert all(each is None or each.label for each in (read_verdict(text), read_first_label(text)))
+    assert "<conclusion>" not in quoted(text)
+    read_policy(text)
+    return finding.outcome
 
 
 def judged_by(server, model="scripted"):

@@ -4,20 +4,22 @@ from collections.abc import Collection, Iterator
 from itertools import islice
 
 from vakra_engine.scoring.answers.figures import resembles
+from vakra_engine.scoring.answers.meanings import stem
 from vakra_engine.scoring.answers.reading import Reading
 from vakra_engine.scoring.answers.tokens import Phrase
 from vakra_engine.scoring.answers.vocabulary import (
     APPROXIMATIONS,
+    COUNTING_WORDS,
     FRAMING_WORDS,
     OTHER_UNITS,
     SAMPLE_WORDS,
     YES_OR_NO,
-    stem,
 )
 
 _MAX_COMPARED = 40
 _ALIKE = 80  # percent
 _MAX_CODE_LENGTH = 4
+_MAX_TOKENS_JOINED = 2_000
 
 
 def excuses(reading: Reading, missing: Collection[Phrase]) -> Iterator[str]:
@@ -54,9 +56,19 @@ def _may_be_stated(reading: Reading, value: Phrase) -> bool:
     has_rival = any(mention.role == "rival" for mention in reading.mentions)
     if any(mention.value == value for mention in reading.mentions) and not reading.figures and not has_rival:
         return True
+    if _is_spaced_otherwise(reading, value):
+        return True
     if len(value) == 1 and not isinstance(value[0], str):
         return _has_number_like(reading, value[0])
     return _has_text_like(reading, value)
+
+
+def _is_spaced_otherwise(reading: Reading, value: Phrase) -> bool:
+    """As with `1 900` for 1900, and `Student 156` for `student156`."""
+    wanted = "".join(map(str, value)).removesuffix(".0")
+    texts = [reading.tokens[at].text.casefold() for at in reading.loose[:_MAX_TOKENS_JOINED]]
+    starts = (at for at, text in enumerate(texts) if wanted.startswith(text))
+    return any("".join(texts[at : at + count]) == wanted for at in starts for count in (2, 3, 4))
 
 
 def _has_number_like(reading: Reading, number: float) -> bool:
@@ -119,6 +131,8 @@ def _may_spell_out(code: Phrase, words: set[str]) -> bool:
 def _answers_in_words(reading: Reading) -> bool:
     """As with a name for an id, a list for its length, or `yes` for 1."""
     if any(mention.role in ("context", "other") for mention in reading.mentions):
+        return True
+    if (reading.loose_keys & COUNTING_WORDS) - reading.question.keys:
         return True
     first = reading.question.tokens[0].key if reading.question.tokens else ""
     return reading.expected.numbers[0] in (0, 1) and first != "how" and bool(reading.tokens)

@@ -1,16 +1,18 @@
 """Step 4 of the corrected rules: does the answer state the gold values, and nothing against them?"""
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Set
 from itertools import chain, takewhile
 
 from msgspec import Struct
 
 from vakra_engine.scoring.answers.absence import excuses
+from vakra_engine.scoring.answers.claim import Claim
 from vakra_engine.scoring.answers.doubts import DOUBTS, Doubt
 from vakra_engine.scoring.answers.expected import Expected
 from vakra_engine.scoring.answers.extras import Extras
 from vakra_engine.scoring.answers.reading import Known, Reading, read_question
 from vakra_engine.scoring.answers.refusals import declines, gives_up, says_nothing_is_there
+from vakra_engine.scoring.answers.roles import ROLE_DOUBTS
 from vakra_engine.scoring.answers.tokens import Key, Phrase, Token, tokenize
 from vakra_engine.scoring.answers.verbatim import is_verbatim
 from vakra_engine.store.records import Outcome
@@ -25,12 +27,14 @@ class Setting(Struct, frozen=True):
     Attributes:
         shown_rows: How far a list must go, where the agent matched gold but was shown only its start.
         arguments: Gives the keys of the values that gold's calls were given.
+        terms: Gives the words of gold's tools, arguments and columns.
         known: Gives the values that the agent saw, among those that start with one of the given keys.
     """
 
     question: str
     shown_rows: int | None = None
     arguments: Callable[[], Collection[Key]] = tuple
+    terms: Callable[[], Set[Key]] = set
     known: Callable[[set[Key]], Mapping[Phrase, Known]] | None = None
 
 
@@ -99,7 +103,9 @@ def _less_repeated_subjects(reading: Reading, missing: list[Phrase]) -> list[Phr
 def _weigh_doubts(reading: Reading, setting: Setting) -> Finding:
     extras = Extras(reading, setting.arguments)
     first: Doubt | None = None
-    for doubt in chain(*(find(reading) for find in DOUBTS), extras.doubts()):
+    claim = Claim(reading, setting.terms)
+    roles = (find(claim) for find in ROLE_DOUBTS)
+    for doubt in chain(*(find(reading) for find in DOUBTS), extras.doubts(), *roles):
         if doubt.outcome == "fail":
             return Finding(*doubt)
         first = first or doubt
@@ -114,7 +120,7 @@ def _check_nothing(answer: str, reading: Reading, setting: Setting) -> Finding:
     has_zero = any(token.key == 0 and not token.is_word for token in reading.tokens)
     if (
         is_quoted
-        or says_nothing_is_there(answer, setting.question)
+        or says_nothing_is_there(answer, reading.question, is_zero=bool(reading.expected.values))
         or (has_zero and not reading.expected.values)
     ):
         return _weigh_doubts(reading, setting)

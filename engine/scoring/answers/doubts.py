@@ -1,27 +1,38 @@
 """Why an answer that has every gold value may still be wrong. Each function yields its objections."""
 
+import re
 from collections.abc import Callable, Iterator
+from itertools import chain
 from typing import Literal, NamedTuple
 
-from vakra_engine.scoring.answers.reading import Reading
-from vakra_engine.scoring.answers.tokens import Phrase, is_number
+from vakra_engine.scoring.answers.reading import Mention, Reading
+from vakra_engine.scoring.answers.tokens import Key, Phrase, is_number
 from vakra_engine.scoring.answers.vocabulary import (
+    ABSENCES,
     BOUNDS,
     CALL_WORDS,
     FRAMING_WORDS,
     HEDGES,
     NEGATIONS,
     ORDER_WORDS,
+    PREVIEW_WORDS,
     REJECTIONS,
     RETRACTIONS,
     SHARE_WORDS,
-    opposite_word,
 )
 
 _BETWEEN_RIVALS = HEDGES | {"or", "it", "is", "be", "even", "else", "also", "the", "about"}
 _COMPARING = frozenset(
     ["than", "behind", "after", "before", "since", "until", "outside", "minus", "negative"]
 )
+_DENIALS = [
+    [verb, "not", word] for verb in ("is", "isn", "was", "wasn") for word in ("the", "correct", "right")
+]
+# A `>` may also close a tag, end an arrow or start a quotation.
+_SIGN_BEFORE = re.compile(r"(?:[≤≥≠]|<=?|!=|[ (]>=?|\n>(?! ))[ $*]{0,3}\Z")
+_SIGNS_AFTER = ("‰", "²", "³", "^", "~~")
+_DENYING = frozenset(["no", "false", "neg", "negative", "n"])
+_AFFIRMING = frozenset(["yes", "true", "pos", "positive", "y"])
 _MAX_WORDS_BETWEEN = 5
 _SCALE_WORDS = frozenset(["hundreds", "thousands", "millions", "billions", "dozen", "hundred", "thousand"])
 
@@ -33,6 +44,10 @@ class Doubt(NamedTuple):
 
 def _rejection(reading: Reading) -> Iterator[Doubt]:
     for mention in reading.gold:
+        if _is_marked(reading, mention) or reading.key_at(mention.end) in ("onward", "onwards"):
+            yield Doubt("undecided", "The answer gives gold's value as a bound, or strikes it out.")
+        if [reading.key_at(mention.end + step) for step in (0, 1, 2)] in _DENIALS:
+            yield Doubt("undecided", "The answer names gold's value and then denies something of it.")
         before = mention.start - 1
         before -= reading.key_at(before) in ("the", "be", "a")
         if reading.gap_before(mention.start).strip(" *\"'") or before < 0 or reading.mention_at[before]:
@@ -41,15 +56,19 @@ def _rejection(reading: Reading) -> Iterator[Doubt]:
         if key in REJECTIONS or pair in (("rather", "than"), ("instead", "of"), ("other", "than")):
             yield Doubt("fail", "The answer names gold's value only to reject it.")
         elif is_number(mention.value) and (key in BOUNDS or pair in (("up", "to"), ("out", "of"))):
+            if reading.key_at(before - 2) in ("add", "adds", "sum", "sums", "added"):
+                continue
             yield Doubt("undecided", "The answer gives gold's value as a bound.")
-        elif (
-            key in ("id", "top", "row", "index")
-            and "many" in reading.question.keys
-            and is_number(mention.value)
-        ):
-            yield Doubt("undecided", "The answer has gold's number as a label, and a count was asked for.")
         elif key in _COMPARING and len(reading.expected.values) == 1:
             yield Doubt("undecided", "The answer sets gold's value against something else.")
+
+
+def _is_marked(reading: Reading, mention: Mention) -> bool:
+    before, after = reading.gap_before(mention.start), reading.gap_before(mention.end)
+    if before == " ":
+        return after.startswith(_SIGNS_AFTER)
+    is_bound = is_number(mention.value) and _SIGN_BEFORE.search(before[-8:]) is not None
+    return is_bound or "~~" in before or after.startswith(_SIGNS_AFTER)
 
 
 def _hedge(reading: Reading) -> Iterator[Doubt]:
@@ -96,14 +115,17 @@ def _is_alike(reading: Reading, gold: int, other: int) -> bool:
 def _wording(reading: Reading) -> Iterator[Doubt]:
     words, asked = reading.loose_keys, reading.question.keys
     found = (words & HEDGES) | (words & RETRACTIONS)
-    if not reading.expected.is_nothing and not asked & NEGATIONS and all(map(all, reading.expected.columns)):
+    is_denial = reading.expected.is_nothing or _only_word(reading) in _DENYING
+    if not is_denial and not asked & ABSENCES and all(map(all, reading.expected.columns)):
         found |= words & NEGATIONS
-    if found and (found := found - asked - _closing_offer(reading)):
+    if found and (
+        found := {word for word in found - _closing_offer(reading) if not _is_asked(word, reading)}
+    ):
         yield Doubt("undecided", f"The answer qualifies itself with {min(map(str, found))!r}.")
     if (words & CALL_WORDS) - asked:
         yield Doubt("undecided", "The answer may be a tool call written as text.")
-    if opposite := opposite_word(asked, words):
-        yield Doubt("undecided", f"The answer says {opposite!r}, and the question the opposite.")
+    if "would" in words and "need" in words and "you" not in words:
+        yield Doubt("undecided", "The answer says that more is needed.")
     last = reading.gold[-1] if reading.gold else None
     if (
         last
@@ -113,10 +135,31 @@ def _wording(reading: Reading) -> Iterator[Doubt]:
         yield Doubt("undecided", "The answer is itself a question.")
 
 
+def _is_asked(word: Key, reading: Reading) -> bool:
+    return word in reading.question.keys or str(word).removesuffix("ly") in reading.question.keys
+
+
 def _closing_offer(reading: Reading) -> set[str]:
     """The `if` of "Let me know if you need more" qualifies nothing."""
     conditions = [index for index in reading.loose if reading.tokens[index].key == "if"]
-    return {"if"} if all(reading.key_at(index + 1) == "you" for index in conditions) else set()
+    is_offer = (reading.key_at(at + 1) == "you" or reading.key_at(at - 1) == "know" for at in conditions)
+    return {"if"} if all(is_offer) else set()
+
+
+def _only_word(reading: Reading) -> Key:
+    values = list(reading.expected.values)
+    return values[0][0] if len(values) == 1 and len(values[0]) == 1 else ""
+
+
+def _yes_or_no(reading: Reading) -> Iterator[Doubt]:
+    """Gold's `NO` or `neg` may be quoted by an answer that says the opposite."""
+    word, said = _only_word(reading), reading.loose_keys
+    if word not in _DENYING | _AFFIRMING or not reading.question.asks_whether:
+        return
+    denies = reading.tokens[0].key == "no" or not NEGATIONS.isdisjoint(said - reading.question.keys)
+    affirms = "yes" in said or (not denies and not reading.question.telling.isdisjoint(said))
+    if denies if word in _AFFIRMING else affirms or said & {"idea", "cannot", "can", "unable", "know"}:
+        yield Doubt("undecided", "The answer has gold's word, but may say the opposite.")
 
 
 def _units(reading: Reading) -> Iterator[Doubt]:
@@ -177,16 +220,18 @@ def _times(reading: Reading) -> Iterator[Doubt]:
         yield Doubt("undecided", "The answer gives gold's dates without their times.")
 
 
+def _wholeness(reading: Reading) -> Iterator[Doubt]:
+    """A list may stop at what the agent was shown, but not pass that off as all there is."""
+    words = reading.loose_keys - reading.question.keys
+    is_partial = len(reading.stated) < len(reading.expected.values) and reading.expected.row_count > 1
+    if is_partial and words & {"only", "exactly", "complete"} and words.isdisjoint(PREVIEW_WORDS):
+        yield Doubt("undecided", "The answer gives some of gold's values as all of them.")
+
+
 def _order(reading: Reading) -> Iterator[Doubt]:
     expected = reading.expected
     if expected.row_count > 1 and reading.question.keys & ORDER_WORDS and not is_in_order(reading):
         yield Doubt("undecided", "The question asks for an order, and the answer's is not gold's.")
-    if expected.row_count == 1 and len(expected.numbers) > 1:
-        figures = dict.fromkeys(column[0] for column in expected.columns if column and is_number(column[0]))
-        if [value for value in reading.stated if value in figures] != list(figures):
-            yield Doubt(
-                "undecided", "The answer has gold's numbers in another order, so they may be exchanged."
-            )
 
 
 def is_in_order(reading: Reading) -> bool:
@@ -206,7 +251,8 @@ def _pairing(reading: Reading) -> Iterator[Doubt]:
     members = {value for column in varying for value in column}
     given = [mention.value for mention in reading.gold if mention.value in members]
     rows = [[value for value in row if value] for row in zip(*varying, strict=True)]
-    if not _splits_into_rows(given, rows, reading):
+    is_by_column = "respectively" in reading.loose_keys and given == [*chain.from_iterable(varying)]
+    if not is_by_column and not _splits_into_rows(given, rows, reading):
         yield Doubt("undecided", "The answer has gold's values, but not plainly in gold's rows.")
 
 
@@ -236,10 +282,12 @@ DOUBTS: tuple[Callable[[Reading], Iterator[Doubt]], ...] = (
     _rejection,
     _hedge,
     _wording,
+    _yes_or_no,
     _units,
     _indefinite_one,
     _choice,
     _times,
+    _wholeness,
     _order,
     _pairing,
 )

@@ -9,8 +9,9 @@ from msgspec import Struct
 
 from vakra_engine.scoring.answers.expected import Expected, PhraseSet
 from vakra_engine.scoring.answers.figures import states
+from vakra_engine.scoring.answers.meanings import meaning, stem
 from vakra_engine.scoring.answers.tokens import Key, Phrase, Token, tokenize
-from vakra_engine.scoring.answers.vocabulary import FRAMING_WORDS, FUNCTION_WORDS, stem
+from vakra_engine.scoring.answers.vocabulary import FRAMING_WORDS, FUNCTION_WORDS, is_telling
 from vakra_engine.scoring.lazy import lazy
 
 # A rival could stand in gold's place. Context belongs with gold, such as another cell of its row.
@@ -18,6 +19,8 @@ Known = Literal["rival", "context", "other"]
 # An echo is a gold value that the answer only repeats from the question, and a count is how many there are.
 Role = Literal["gold", "echo", "count"] | Known
 _NEIGHBOURS = 4
+_ROOT_LETTERS = 5
+_AUXILIARIES = frozenset(["is", "are", "was", "were", "do", "does", "did", "has", "have"])
 
 
 class Mention(Struct, gc=False):
@@ -37,8 +40,32 @@ class Question:
     def stems(self) -> frozenset[str]:
         return frozenset([stem(key) for key in self.keys if isinstance(key, str)])
 
+    @lazy
+    def meanings(self) -> frozenset[str]:
+        return frozenset([meaning(key) for key in self.keys if isinstance(key, str)])
+
+    @lazy
+    def telling(self) -> set[str]:
+        """The words that say what it is about."""
+        return {key for key in self.keys if isinstance(key, str) and is_telling(key)}
+
+    @property
+    def asks_how_many(self) -> bool:
+        return "many" in self.keys or "count" in self.keys
+
+    @property
+    def asks_a_share(self) -> bool:
+        return not self.asks_how_many and ("percentage" in self.keys or "percent" in self.keys)
+
+    @property
+    def asks_whether(self) -> bool:
+        return bool(self.tokens) and self.tokens[0].key in _AUXILIARIES and "or" not in self.keys
+
     def has(self, key: Key) -> bool:
-        return key in self.keys or (isinstance(key, str) and key.isalpha() and stem(key) in self.stems)
+        """Whether it has the word in some form, as `Europe` is one of `European`."""
+        if key in self.keys or not isinstance(key, str) or not key.isalpha():
+            return key in self.keys
+        return stem(key) in self.stems or (len(key) > _ROOT_LETTERS and key[:_ROOT_LETTERS] in self.stems)
 
     def places_of(self, value: Phrase) -> list[int]:
         if not self.keys.issuperset(value):
@@ -148,7 +175,8 @@ class Reading:
         """Whether a value that is also an everyday word, such as `A` or `Other`, is meant as the value."""
         token = self.tokens[index]
         if len(value) > 1 or not token.is_word:
-            return len(value) > 1 or self.key_at(index - 1) != "step"
+            # A number in a name such as `filtered_data_1` is no value.
+            return len(value) > 1 or (self.key_at(index - 1) != "step" and token.gap != "_")
         if token.key not in FRAMING_WORDS and token.key not in ("no", 1) and len(token.text) > 1:
             return True
         if token.idle or (token.gap.endswith(("'", "’")) and not token.gap.endswith((" '", "\n'"))):

@@ -2,9 +2,16 @@
 
 import re
 
+from vakra_engine.scoring.answers.meanings import meaning
 from vakra_engine.scoring.answers.reading import Question
 from vakra_engine.scoring.answers.tokens import Token, tokenize
-from vakra_engine.scoring.answers.vocabulary import FRAMING_WORDS, NEGATIONS
+from vakra_engine.scoring.answers.vocabulary import (
+    FRAMING_WORDS,
+    FUNCTION_WORDS,
+    NEGATIONS,
+    ROW_WORDS,
+    TOOL_WORDS,
+)
 from vakra_engine.store.records import Outcome
 
 _UNABLE = r"(?:can ?not|can't|could ?not|couldn't|unable to|(?:not|won't be) (?:able|allowed|permitted) to)"
@@ -19,9 +26,14 @@ _REFUSAL = re.compile(
 )
 _GIVING_UP = re.compile(rf"\b{_UNABLE} (?:find|locate)|\bno (?:relevant )?information\b")
 _NOTHING = re.compile(
-    r"\b(?:none|null|nil|nobody|nothing|never|empty|n/a)\b|\[ ?\]|\bno (?!(?:idea|way|access|tools?)\b)\w"
-    r"|(?:\bnot|n't) (?:(?:\w{1,20} ){0,3}(?:any|a single)|recorded|listed|specified|available|found)\b"
+    r"\b(?:none|null|nil|nobody|nothing|never|empty)\b|\[ ?\]"
+    r"|(?:\bnot|n't) (?:\w{1,20} ){0,3}(?:any|a single)\b"
 )
+# These fit a missing value, and say nothing of a count.
+_NO_VALUE = re.compile(r"\bn/a\b|(?:\bnot|n't) (?:recorded|listed|specified|available|found)\b")
+_NO_SUCH = re.compile(r"\bno ((?:(?!of\b)[^\W_]{1,30}[ -]?){1,3})")
+_VALUE_WORDS = frozenset(["data", "value", "values", "information"])
+_SOME = frozenset(["few", "several", "many", "some", "most"])
 _FAILURE = re.compile(r"\b(?:error|failed|failure|timed out|exception)\b")
 _GOING_ON = frozenset(["however", "though", "probably", "likely", "guess", "believe", "think", "maybe"])
 _EXPLAINING = NEGATIONS | {
@@ -37,6 +49,7 @@ _EXPLAINING = NEGATIONS | {
 }
 _NOT_NAMES = FRAMING_WORDS | {"api", "apis", "sql", "sorry", "not"}
 _MAX_CHARS = 4_000
+_ECHO_CHARS = 7
 
 
 def declines(answer: str) -> bool:
@@ -49,15 +62,32 @@ def gives_up(answer: str) -> bool:
     return declines(answer) or _GIVING_UP.search(_plain(answer)) is not None
 
 
-def says_nothing_is_there(answer: str, question: str) -> bool:
-    """The `no` of "students with no loan" says nothing, if it only repeats the question."""
-    text, asked = _plain(answer), _plain(question)
-    own = (
+def says_nothing_is_there(answer: str, question: Question, *, is_zero: bool) -> bool:
+    """Whether it says so of what was asked about. `is_zero` tells gold's 0 from its null or empty list."""
+    text, asked = _plain(answer), _plain(question.text)
+    words = {token.key for token in tokenize(text)} - question.keys
+    if _FAILURE.search(text) or declines(answer) or words & _SOME:
+        return False
+    nouns = ROW_WORDS if is_zero else ROW_WORDS | _VALUE_WORDS
+    denied = (
         found
-        for found in _NOTHING.finditer(text)
-        if text[found.start() : found.end() + 3].strip(" .") not in asked
+        for found in _NO_SUCH.finditer(text)
+        if any(key in nouns or meaning(key) in question.meanings for key in _telling_keys(found[1]))
     )
-    return any(own) and not _FAILURE.search(text) and not declines(answer)
+    found = [*denied, *_NOTHING.finditer(text), *(() if is_zero else _NO_VALUE.finditer(text))]
+    # The `no` of "students with no loan" says nothing, if it only repeats the question.
+    own = [each for each in found if text[each.start() : each.start() + _ECHO_CHARS].strip(" .") not in asked]
+    return any(not _is_about_something_else(text, each.start()) for each in own)
+
+
+def _telling_keys(text: str) -> list[str]:
+    return [word for word in re.split("[ -]", text) if word and word not in FUNCTION_WORDS]
+
+
+def _is_about_something_else(text: str, start: int) -> bool:
+    """As in "None of the tools fits" and "Nothing to add"."""
+    following = text[start:].split(" ", 5)[1:5]
+    return following[:1] == ["to"] or not TOOL_WORDS.isdisjoint(word.strip(".,") for word in following)
 
 
 def check_refusal(answer: str, given: str) -> tuple[Outcome, str]:
@@ -78,7 +108,7 @@ def check_refusal(answer: str, given: str) -> tuple[Outcome, str]:
 
 
 def _is_claim(token: Token) -> bool:
-    is_name = token.text[0].isupper() and not token.starts_sentence and token.key not in _NOT_NAMES
+    is_name = token.is_name and token.key not in _NOT_NAMES
     return is_name or not token.is_word
 
 

@@ -21,7 +21,7 @@ _DAY = r"\d\d?(?:st|nd|rd|th)?"
 _TOKEN = re.compile(
     rf"""
     (?P<plain>(?!{_MONTH}\ \d)[a-z]++(?![\w+\#]))
-    |(?P<date>(?:\d{{4}}[-/]\d\d?[-/]\d\d?|\d\d?/\d\d?/\d{{4}}
+    |(?P<date>(?:\d{{4}}[-/]\d\d?[-/]\d\d?|\d\d?(?P<mark>[-./])\d\d?(?P=mark)\d{{4}}|\d\d?/\d\d?/\d\d
         |{_MONTH}\ {_DAY},?\ \d{{4}}|{_DAY}(?:\ of)?[ -]{_MONTH},?[ -]\d{{4}})(?!\d))
     |(?P<time>(?:(?<=\d)T)?\d\d?:\d\d(?::\d\d(?:\.\d{{1,9}})?)?(?!\d)(?:\ ?[ap]\.?m\b|Z\b)?)
     |(?P<number>(?P<sign>(?<![\w)%-])[-−][$€£]?)?
@@ -38,12 +38,14 @@ _SMALL = "zero one two three four five six seven eight nine ten eleven twelve th
 _TEENS = "sixteen seventeen eighteen nineteen"
 _TENS = "twenty thirty forty fifty sixty seventy eighty ninety"
 _SPELLED = {word: number for number, word in enumerate(f"{_SMALL} {_TEENS}".split())}
-_SPELLED |= {word: 20 + 10 * index for index, word in enumerate(_TENS.split())} | {"twice": 2}
+_SPELLED |= {word: 20 + 10 * index for index, word in enumerate(_TENS.split())} | {"twice": 2, "thrice": 3}
 _SPELLED_SCALES = {"hundred": 100, "thousand": 10**3, "million": 10**6, "billion": 10**9}
 _SPECIAL_WORDS = frozenset([*_SPELLED, *_SPELLED_SCALES, "t", "of", "such"])
 _PRONOUN_ONE = frozenset(["the", "this", "that", "each", "which", "no", "any", "every", "another"])
 _SENTENCE_END = re.compile(r"\n|[.!?][*_\"'”’)]{0,4}\s")
+_FIRST_SHORT_YEAR = 69  # as `strptime` reads a year of two digits
 _DIGITS = re.compile(r"\d+")
+_NAME_PART = re.compile(r"[A-Z]?[a-z]++|[A-Z]+(?![a-z])")
 _LETTERS = re.compile(r"[a-z]{3,}")
 _LATEX_COMMAND = re.compile(r"\\(?:boxed|text|textbf|mathbf|approx)\b")
 
@@ -71,8 +73,13 @@ class Token(Struct, gc=False):
         return self.kind == "word" or self.idle
 
     @property
+    def is_name(self) -> bool:
+        """Whether it has a capital that its place does not explain."""
+        return self.text[0].isupper() and not self.starts_sentence
+
+    @property
     def starts_sentence(self) -> bool:
-        return _SENTENCE_END.search(self.gap) is not None
+        return self.gap != " " and _SENTENCE_END.search(self.gap) is not None
 
 
 def tokenize(text: str) -> list[Token]:
@@ -96,6 +103,11 @@ def tokenize(text: str) -> list[Token]:
         else:
             tokens.append(Token("time", _time_key(found[0].lower()), found[0], gap))
     return tokens
+
+
+def words_of_names(text: str) -> list[str]:
+    """The words in names such as `height_cm` and `SurfaceArea`."""
+    return _NAME_PART.findall(text)
 
 
 def is_number(value: Phrase) -> bool:
@@ -122,6 +134,9 @@ def _add_word(tokens: list[Token], text: str, gap: str) -> None:
     spelled = (
         last if last and last.kind == "number" and last.text[0].isalpha() and gap in (" ", "-") else None
     )
+    if spelled is None and key in _SPELLED and _is_inside_a_number(tokens):
+        tokens.pop()
+        spelled = tokens[-1]
     if key == "t" and gap in ("'", "’"):
         key = "not"
     elif key in _SPELLED:
@@ -132,12 +147,19 @@ def _add_word(tokens: list[Token], text: str, gap: str) -> None:
             idle = number == 1 and last is not None and last.key in _PRONOUN_ONE
             tokens.append(Token("number", number, text, gap, idle=idle))
         return
-    elif spelled and key in _SPELLED_SCALES and spelled.value < _SPELLED_SCALES[key]:
-        spelled.key = spelled.value * _SPELLED_SCALES[key]
+    elif spelled and key in _SPELLED_SCALES and (part := spelled.value % (10 * _SPELLED_SCALES[key])):
+        spelled.key = spelled.value + part * (_SPELLED_SCALES[key] - 1)
         return
     elif spelled and spelled.key == 1 and key in ("of", "such"):
         spelled.idle = True
     tokens.append(Token("word", key, text, gap))
+
+
+def _is_inside_a_number(tokens: list[Token]) -> bool:
+    """Whether the last token is the `and` of "two hundred and five"."""
+    if len(tokens) < 2 or tokens[-1].key != "and" or tokens[-1].gap != " ":
+        return False
+    return tokens[-2].text[0].isalpha() and tokens[-2].value >= 100 and tokens[-2].value % 100 == 0
 
 
 def _number(found: re.Match[str], gap: str) -> Token:
@@ -164,8 +186,10 @@ def _date_key(text: str) -> str:
         year, month, day = numbers
     else:
         month, day, year = numbers
-        if month > 12:
+        if month > 12 or "." in text:
             month, day = day, month
+        if year < 100:
+            year += 1900 if year >= _FIRST_SHORT_YEAR else 2000
     return f"{year:04}-{month:02}-{day:02}"
 
 

@@ -5,16 +5,13 @@ import re
 from collections.abc import Iterator
 from typing import Any, Literal, NamedTuple
 
+from vakra_engine.scoring.reasoning import without_reasoning
+
 Label = Literal["yes", "no", "unsure"]
 
 MAX_REPLY_CHARS = 200_000
 _MAX_OBJECTS = 100
 _MAX_REASON_CHARS = 500
-_REASONING = r"(?:think|thinking|thought|reasoning|analysis|scratchpad)"
-_REASONING_END = re.compile(
-    rf"</{_REASONING}>|\[/think\]|<\|channel\|>final<\|message\|>|assistantfinal", re.I
-)
-_REASONING_START = re.compile(rf"<{_REASONING}>|\[think\]|<\|channel\|>analysis", re.IGNORECASE)
 _KEYS = ("verdict", "score", "label", "conclusion")
 _LABELS: dict[str, Label] = {
     **dict.fromkeys(("yes", "y", "true", "1", "1.0", "pass", "correct"), "yes"),
@@ -40,7 +37,7 @@ class Ruling(NamedTuple):
 
 def read_verdict(reply: str) -> Ruling | None:
     """The one verdict that the reply gives. None if it gives none, or several that differ."""
-    text = _without_reasoning(reply)
+    text = without_reasoning(reply[-MAX_REPLY_CHARS:])
     lines = [line for line in text.splitlines() if line.strip() and not line.lstrip().startswith("```")]
     readings = (
         list(_in_objects(text)),
@@ -59,7 +56,7 @@ def read_verdict(reply: str) -> Ruling | None:
 
 def read_first_label(reply: str) -> Ruling | None:
     """Upstream's reading of groundedness: the first label, inside `<conclusion>` if there is one."""
-    text = _without_reasoning(reply)
+    text = without_reasoning(reply[-MAX_REPLY_CHARS:])
     opening = re.search("<conclusion>", text, re.IGNORECASE)
     if opening and (closing := re.search("</conclusion>", text[opening.end() :], re.IGNORECASE)):
         text = text[opening.end() : opening.end() + closing.start()]
@@ -67,11 +64,6 @@ def read_first_label(reply: str) -> Ruling | None:
     if found is None:
         return read_verdict(text)
     return Ruling("yes" if found[1].lower() == "yes" else "no", _tidy(text[found.end() :].lstrip(" \n:.-–—")))
-
-
-def _without_reasoning(reply: str) -> str:
-    text = _REASONING_END.split(reply[-MAX_REPLY_CHARS:])[-1]
-    return _REASONING_START.split(text, maxsplit=1)[0].strip()
 
 
 def _in_objects(text: str) -> Iterator[Ruling]:

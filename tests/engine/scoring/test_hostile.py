@@ -3,21 +3,12 @@
 import os
 import random
 import re
-import time
-
-import pytest
 
 from tests.engine.scoring.answers.styles import STYLES
 from tests.support.harbour_tasks import KELP_BAY, START
-from tests.support.scoring import DOMAIN, call, played, score_all
+from tests.support.scoring import DOMAIN, call, played, read_every_way, score_all
 from vakra_engine.data.records import TaskKey
-from vakra_engine.scoring.answers.check import MAX_ANSWER_CHARS, Setting, check_answer
-from vakra_engine.scoring.answers.expected import Expected
-from vakra_engine.scoring.answers.refusals import check_refusal
-from vakra_engine.scoring.judge.quoting import quoted
-from vakra_engine.scoring.judge.verdicts import read_first_label, read_verdict
-from vakra_engine.scoring.policy import read_policy
-from vakra_engine.scoring.results import fields_of
+from vakra_engine.scoring.answers.check import MAX_ANSWER_CHARS
 
 ROUNDS = int(os.environ.get("VAKRA_FUZZ_ROUNDS", 2_000))
 ANSWERS = [answer for style in STYLES.values() for kind in style[2:] for answer in kind]
@@ -69,15 +60,6 @@ VALUES = [
 ]
 
 
-def read_every_way(text, rows, question):
-    finding = check_answer(text, Expected(fields_of(rows)), Setting(question))
-    assert check_refusal(text, question)[0] in ("pass", "fail", "undecided")
-    assert all(each is None or each.label for each in (read_verdict(text), read_first_label(text)))
-    assert "<conclusion>" not in quoted(text)
-    read_policy(text)
-    return finding.outcome
-
-
 def test_no_text_breaks_a_parser():
     chance, outcomes = random.Random(ROUNDS), set()
 
@@ -92,22 +74,6 @@ def test_no_text_breaks_a_parser():
         outcomes.add(read_every_way(text, style.rows, style.question))
         read_every_way(text, [[noise(4), chance.choice(VALUES[:9])], [answer, noise(3)]], noise(12))
     assert outcomes == {"pass", "fail", "undecided"}
-
-
-@pytest.mark.parametrize(
-    "unit",
-    ["1", "1,", "5 ", "5 or ", " ", "(", "a-", "{", '{"a":', "<think>", "no ", "Red (", "1.\n", "Red, "],
-)
-def test_time_is_linear_in_a_repetitive_answer(unit):
-    def cost(length):
-        text = "5 Red " + unit * (length // len(unit))
-        started = time.process_time()
-        for rows in ([[5]], [["Red", 1], ["Blue", 5]]):
-            read_every_way(text, rows, "Is it 5 or Red?")
-        return time.process_time() - started
-
-    # Sixteen times the text would cost 256 times as much if anything were quadratic.
-    assert cost(32_000) < 80 * max(cost(2_000), 0.005)
 
 
 def test_an_answer_past_the_limit_is_not_read(score):

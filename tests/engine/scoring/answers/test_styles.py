@@ -6,6 +6,9 @@ from tests.engine.scoring.answers.styles import STYLES
 from tests.support.scoring import DOMAIN, call, open_toolbox, played, score_all, task, write_tasks
 from vakra_engine.data.catalog import Catalog, Endpoint, row_arrays, write_catalog
 from vakra_engine.data.records import TaskKey
+from vakra_engine.scoring.answers.check import Setting, check_answer
+from vakra_engine.scoring.answers.expected import Expected
+from vakra_engine.scoring.results import Field
 
 OUTCOMES = {"right": {"pass"}, "wrong": {"fail"}, "open": {"undecided"}, "never": {"fail", "undecided"}}
 
@@ -43,3 +46,17 @@ def test_an_answer_gets_the_verdict_of_its_kind(toolbox, name, kind):
         if verdict.outcome not in OUTCOMES[kind]
     ]
     assert not astray, "\n".join(astray)
+
+
+@pytest.mark.parametrize(
+    ("answer", "outcome"),
+    [
+        ("Crew: 12; draught: 3.5", "pass"),
+        ("The draught is 3.5 and the crew is 12.", "pass"),
+        ("Draught: 12; crew: 3.5", "undecided"),
+        ("3.5 and 12", "undecided"),
+    ],
+)
+def test_the_cells_of_a_row_go_by_their_labels(answer, outcome):
+    expected = Expected([Field("crew_size", [12]), Field("Draught", [3.5])])
+    assert check_answer(answer, expected, Setting("Give its crew and draught.")).outcome == outcome
