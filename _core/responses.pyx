@@ -3,6 +3,7 @@
 
 from cpython.conversion cimport PyOS_double_to_string
 from cpython.mem cimport PyMem_Free
+from cpython.pyport cimport PY_SSIZE_T_MAX
 from cpython.unicode cimport PyUnicode_AsUTF8AndSize, PyUnicode_DecodeASCII
 from libc.math cimport INFINITY, copysign, fabs
 from libc.stdint cimport int32_t, uint64_t
@@ -14,6 +15,8 @@ from vakra_engine._core.cell cimport (
     Cell, kind_name, next_code_point, string_cell,
 )
 from vakra_engine._core.table cimport Column, Reader, Table, read_cell
+
+from vakra_engine._core.table import ToolFailure
 
 cdef extern from "Python.h":
     int Py_DTSF_ADD_DOT_0
@@ -47,7 +50,7 @@ def preview(Table table not None, str handle not None, bint blob_placeholder):
     return PyUnicode_DecodeASCII(out.data, out.size, NULL)
 
 
-def array_text(Column column not None, bint blob_placeholder):
+def array_text(Column column not None, bint blob_placeholder, Py_ssize_t max_size=PY_SSIZE_T_MAX):
     """A whole column."""
     cdef Buffer out = allocate(0)
     cdef Reader reader = column.reader()
@@ -58,6 +61,9 @@ def array_text(Column column not None, bint blob_placeholder):
             if row:
                 _put(out, ", ")
             _put_cell(out, read_cell(&reader, row), blob_placeholder)
+            if out.size > max_size:
+                with gil:
+                    raise ToolFailure(f"the column takes more than {max_size:,} characters; filter the table first")
         _put(out, "]")
     return PyUnicode_DecodeASCII(out.data, out.size, NULL)
 

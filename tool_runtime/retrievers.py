@@ -157,11 +157,6 @@ async def index_documents(suite: Suite, domains: Iterable[str], say: Callable[[s
         )
 
 
-def prepare_retrievers(suite: Suite, upstream: Any, domains: Iterable[str], on_progress: Any) -> list[str]:
-    with closing(RetrieverTools(suite, CORRECTED, upstream)) as tools:
-        return [d for d in domains if not tools.prepare(d, lambda name, *_: on_progress(name, 0))]
-
-
 def _progress_lines(say: Callable[[str], None], *, at_start: bool) -> Progress:
     said_at = 0.0
 

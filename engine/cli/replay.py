@@ -20,7 +20,8 @@ def command(
     Each line holds `capability_id`, `domain` and `calls`, a list of `name` and `arguments`.
     It runs in a fresh session, and gives one line with `responses` and `is_error`.
 
-    Example: vakra replay --suite my-suite --rules official calls.jsonl
+    Example:
+      vakra replay --suite my-suite --rules official calls.jsonl
     """
     import json
 

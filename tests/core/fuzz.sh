@@ -4,7 +4,7 @@
 set -eu
 python=$(cd "$(dirname "$1")" && pwd)/$(basename "$1")
 minutes=${2:-10}
-seeded_tests=20
+seeded_tests=21
 cd "$(dirname "$0")/../.."
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
@@ -29,6 +29,7 @@ sys.exit(pytest.main(["-q", "-p", "no:cacheprovider", "-o", "faulthandler_timeou
 
 # Python itself leaves memory behind at exit. Only what the core's functions allocated counts.
 touch "$scratch/report.none"
-awk -v RS= '/ERROR: AddressSanitizer|runtime error/ || (/leak of/ && /__pyx_(f|pf|fuse)_/) { print $0 "\n"; found = 1 }
+awk -v RS= '/ERROR: AddressSanitizer|runtime error|LeakSanitizer has encountered/ ||
+    (/leak of/ && /__pyx_(f|pf|fuse)_/) { print $0 "\n"; found = 1 }
     END { exit found }' "$scratch"/report.* || failed=1
 [ -z "${failed:-}" ] && echo "No crash, leak or wrong result."

@@ -1,4 +1,4 @@
-"""Whatever the core is handed, it gives a result or an exception. `make fuzz` runs this under sanitizers."""
+"""Whatever the core is handed, it gives a result or an exception. fuzz.sh runs this under sanitizers."""
 
 import importlib
 import pkgutil

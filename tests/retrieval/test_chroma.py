@@ -2,12 +2,14 @@ import pickle
 import shutil
 from contextlib import closing
 
+import msgspec
 import numpy as np
 import pytest
 
+from tests.support.columns import seeds
 from tests.support.documents import PASSAGES, add_collection, chroma_client
 from vakra_engine.data.errors import VakraError
-from vakra_engine.retrieval.documents import Library, chroma
+from vakra_engine.retrieval.documents import Library, chroma, hnsw_files
 from vakra_engine.retrieval.documents.index import cached_index
 from vakra_engine.retrieval.embedders import MINILM, Embedder
 
@@ -117,3 +119,28 @@ def test_a_damaged_store_is_refused_by_its_cause(built, tmp_path, name, content,
     with pytest.raises(VakraError, match=message):
         lift(root, "by_l2")
     assert not (tmp_path / "ran").exists()
+
+
+def test_a_store_with_changed_bytes_is_refused_or_read(built, tmp_path):
+    store = shutil.copytree(built[0] / chroma.FOLDER, tmp_path / "store")
+    [stored] = (each for each in chroma.stored_collections(store) if each.name == "by_l2")
+    files = [store / chroma.DATABASE, *(stored.folder / name for name in hnsw_files.NAMES)]
+    outcomes = set()
+    for rng in seeds(30):
+        path = rng.choice(files)
+        original = path.read_bytes()
+        changed = bytearray(original)
+        for _ in range(rng.choice([1, 2, 30])):
+            # Headers and schemas, at the start, hold most of the structure.
+            changed[rng.randrange(min(len(changed), rng.choice([64, 2**15, 2**30])))] = rng.randrange(256)
+        path.write_bytes(changed[: rng.randrange(len(changed))] if rng.random() < 0.1 else changed)
+        try:
+            for each in chroma.stored_collections(store):
+                for batch in each.batches() if each.id == stored.id else ():
+                    assert msgspec.msgpack.encode(batch.passages)
+                    assert batch.vectors.shape == (len(batch.passages), each.dimension)
+            outcomes.add("read")
+        except VakraError:
+            outcomes.add("refused")
+        path.write_bytes(original)
+    assert outcomes == {"read", "refused"}

@@ -17,7 +17,7 @@ LENGTHS = [0, 1, 1, 2, 3, 5, 7, 8, 9, 24, 25, 40, 128, 129, 300]
 
 
 def seeds(count):
-    """A fixed series of generators. `make fuzz` draws fresh ones for a set time instead."""
+    """A fixed series of generators. With VAKRA_FUZZ_SECONDS, fresh ones for that long instead."""
     seconds = float(os.environ.get("VAKRA_FUZZ_SECONDS", 0))
     if not seconds:
         yield from map(random.Random, range(count))

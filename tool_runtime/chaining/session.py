@@ -10,6 +10,7 @@ from vakra_engine._core.table import Column, Table, ToolFailure
 from vakra_engine.data.records import StartingTable
 from vakra_engine.data.rules import Rules
 from vakra_engine.data.suite import Suite
+from vakra_engine.tool_runtime.chaining import limits
 from vakra_engine.tool_runtime.chaining.definitions import FAMILIES, GET_DATA, Definition, getter
 from vakra_engine.tool_runtime.chaining.gold import HANDLE_ARGUMENTS, handles_used
 from vakra_engine.tool_runtime.chaining.handles import Handles
@@ -144,7 +145,8 @@ class ChainingSession:
         if isinstance(result, Table):
             return self._stored(definition.handle_kind, result)
         if isinstance(result, Column):
-            return Reply(array_text(result, self._shared.rules.blob_placeholder), value=result.to_list())
+            text = array_text(result, self._shared.rules.blob_placeholder, limits.MAX_LIST_CHARACTERS)
+            return Reply(text, value=result.to_list())
         try:
             return Reply(json.dumps(result) if isinstance(result, list) else str(result), value=result)
         except (TypeError, ValueError, RecursionError) as error:

@@ -3,6 +3,8 @@
 import sqlite3
 import threading
 import time
+from itertools import chain
+from operator import length_hint
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +14,7 @@ from vakra_engine.data.database import connect_read_only
 MAX_IDLE_CONNECTIONS = 64
 MAX_CELL_BYTES = 32 << 20
 _PREPARED_STATEMENTS = 512  # the largest published module has 328
+_SAMPLED_ROWS = 10_000
 _RECHECK_FILE_S = 1.0
 _REPEAT_INTERRUPT_S = 0.05  # SQLite ignores an interrupt that comes between preparing and stepping
 
@@ -89,13 +92,16 @@ class Connections:
         """Fetches in growing batches, so that a runaway join is stopped before it fills memory."""
         batch_size = 16
         rows = batch = cursor.fetchmany(batch_size)
-        estimate, waited = 0, None
+        estimate = weighed_rows = weight = 0
+        waited = None
         while len(batch) == batch_size:
             waited = self._excuse_waiting(cursor.connection, waited)
-            estimate += batch_size * _weight(batch[-1])
-            if estimate > self._max_characters:
-                estimate = sum(map(_weight, rows))
-                if estimate > self._max_characters:
+            # Weighing every cell would slow each call, so a reply of ordinary length is only sampled.
+            estimate += batch_size * _weight(batch[-1:])
+            if estimate > self._max_characters or len(rows) > _SAMPLED_ROWS:
+                estimate = weight = weight + _weight(rows[weighed_rows:])
+                weighed_rows = len(rows)
+                if weight > self._max_characters:
                     raise TooLarge
             batch_size = min(batch_size * 8, 2048)
             batch = cursor.fetchmany(batch_size)
@@ -168,6 +174,6 @@ def _connect(path: Path) -> sqlite3.Connection:
     return connection
 
 
-def _weight(row: tuple[Any, ...]) -> int:
-    """Roughly a row's share of a reply, or of memory where that is more."""
-    return 32 + sum(16 + len(cell) if isinstance(cell, str | bytes) else 16 for cell in row)
+def _weight(rows: Rows) -> int:
+    """Roughly the rows' share of a reply, or of memory where that is more."""
+    return len(rows) * (32 + 16 * len(rows[0])) + sum(map(length_hint, chain.from_iterable(rows)))

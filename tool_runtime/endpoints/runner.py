@@ -32,7 +32,7 @@ from vakra_engine.tool_runtime.endpoints.workers import Workers
 from vakra_engine.tool_runtime.protocol import Reply
 
 # What a statement, its values or its rows can do wrong. Upstream answers each with a 500.
-_QUERY_FAULTS = (sqlite3.Error, VakraError, ValueError, TypeError, IndexError, OverflowError, MemoryError)
+_QUERY_FAULTS = (sqlite3.Error, VakraError, ValueError, TypeError, IndexError, OverflowError)
 
 
 class Route:
@@ -86,7 +86,7 @@ class Runner:
         try:
             sql, values = bind(endpoint, parse_arguments(endpoint.parameters, arguments))
             return self._connections.query(route.database.state(), sql, values, all_rows=True)
-        except (Unparsable, TimedOut, TooLarge, *_QUERY_FAULTS):
+        except (Unparsable, TimedOut, TooLarge, MemoryError, *_QUERY_FAULTS):
             return None
 
     def close(self) -> None:
@@ -119,7 +119,7 @@ class Runner:
                 raise TooLarge
         except TimedOut:
             return failure("" if endpoint.path else f"the query ran for more than {self._deadline_s:g} s")
-        except TooLarge:
+        except (TooLarge, MemoryError):
             return failure(f"the result is over the limit of {self._max_reply_characters:,} characters")
         except _QUERY_FAULTS as fault:
             return route_failure(endpoint, query.arguments, 500, str(fault))

@@ -1,8 +1,6 @@
-"""Seeded mutation of route modules, catalogs and definitions. VAKRA_FUZZ_ROUNDS makes it longer."""
+"""Seeded mutation of route modules, catalogs and definitions. VAKRA_FUZZ_SECONDS makes it longer."""
 
 import contextlib
-import os
-import random
 import re
 import warnings
 from pathlib import Path
@@ -11,6 +9,7 @@ import msgspec
 import pytest
 
 from tests.data.upstream.test_copy import FILES, write_definitions
+from tests.support.columns import seeds
 from tests.support.routes import SUPPORTED, run_handler
 from tests.support.suites import write_database
 from vakra_engine.data.catalog import Catalog, read_catalog
@@ -20,7 +19,7 @@ from vakra_engine.data.upstream.routes import Translation, translate_module
 from vakra_engine.tool_runtime.endpoints.connections import Database
 from vakra_engine.tool_runtime.endpoints.runner import Route, Runner
 
-ROUNDS = int(os.environ.get("VAKRA_FUZZ_ROUNDS", "1500"))
+ROUNDS = 1500
 TOKEN = re.compile(r""""[^"\n]*"|'[^'\n]*'|\w+|\s+|.""")
 ODD = [
     "0",
@@ -59,9 +58,9 @@ def call(tmp_path):
 
 
 def test_a_mutated_route_is_refused_or_replies_as_its_handler(tmp_path, call):
-    rng, compared = random.Random(1), 0
+    compared = 0
     database = next(tmp_path.rglob("*.sqlite"))
-    for _ in range(ROUNDS * 2):
+    for rng in seeds(ROUNDS * 2):
         original, arguments = rng.choice(list(SUPPORTED.values()))
         source = mutate(original, rng)
         try:
@@ -83,8 +82,8 @@ def test_a_mutated_route_is_refused_or_replies_as_its_handler(tmp_path, call):
 
 
 def test_a_mutated_catalog_is_refused_or_can_be_called(tmp_path, call):
-    rng, called = random.Random(2), 0
-    seeds = [
+    called = 0
+    originals = [
         (
             msgspec.json.encode(Catalog(endpoints=translate_module(source, MODULE).endpoints)).decode(),
             arguments,
@@ -92,8 +91,8 @@ def test_a_mutated_catalog_is_refused_or_can_be_called(tmp_path, call):
         for source, arguments in SUPPORTED.values()
     ]
     path = tmp_path / "harbour.json"
-    for _ in range(ROUNDS):
-        text, arguments = rng.choice(seeds)
+    for rng in seeds(ROUNDS):
+        text, arguments = rng.choice(originals)
         path.write_text(mutate(text, rng), encoding="utf-8")
         with contextlib.suppress(VakraError):
             for endpoint in read_catalog(path).endpoints:
@@ -103,9 +102,9 @@ def test_a_mutated_catalog_is_refused_or_can_be_called(tmp_path, call):
 
 
 def test_a_mutated_definition_is_refused_or_can_be_used(tmp_path):
-    rng, used = random.Random(3), 0
+    used = 0
     write_definitions(tmp_path)
-    for _ in range(ROUNDS // 5):
+    for rng in seeds(ROUNDS // 5):
         name = rng.choice(list(FILES))
         (tmp_path / name).write_text(mutate(FILES[name], rng), encoding="utf-8")
         copy = Upstream(tmp_path)
