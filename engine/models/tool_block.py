@@ -20,6 +20,7 @@ class OfferedTool(Struct, frozen=True):
     alias: str
     originals: dict[str, str]  # the real name of each aliased property
     encoded: bytes
+    digest: bytes
 
     def own_arguments(self, arguments: dict[str, Any]) -> dict[str, Any]:
         restored: dict[str, Any] = rename_keys(arguments, self.originals) if self.originals else arguments
@@ -49,9 +50,9 @@ def tool_block(tools: tuple[Tool, ...], *, for_ollama: bool) -> ToolBlock:
     if parts:
         parts[0] = b',"tools":[' + parts[0][1:]
         parts.append(b"]")
-    joined = b"".join(parts)
+    digest = hashlib.sha256(b"".join([each.digest for each in offered])).digest()
     by_alias = {each.alias: each for each in offered}
-    return ToolBlock(by_alias, len(joined), hashlib.sha256(joined).digest(), tuple(parts))
+    return ToolBlock(by_alias, sum(map(len, parts)), digest, tuple(parts))
 
 
 @lru_cache(maxsize=16_384)
@@ -70,4 +71,5 @@ def _offer(tool: Tool, for_ollama: bool) -> OfferedTool:
     else:
         alias, schema = safe_name(tool.name), rename_properties(schema, alias_property)
     function = {"name": alias, "description": tool.description, "parameters": schema}
-    return OfferedTool(tool, alias, originals, b"," + wire.encode({"type": "function", "function": function}))
+    encoded = b"," + wire.encode({"type": "function", "function": function})
+    return OfferedTool(tool, alias, originals, encoded, hashlib.sha256(encoded).digest())
