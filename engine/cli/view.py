@@ -17,7 +17,14 @@ def command(
     split: SplitOption = "train",
     upstream: UpstreamOption = None,
     port: Annotated[
-        int | None, Option("--port", min=0, max=65535, metavar="N", help="[default: 8731, or any free one]")
+        int | None,
+        Option(
+            "--port",
+            min=0,
+            max=65535,
+            metavar="N",
+            help="The port to listen on. [default: 8731, or any free one]",
+        ),
     ] = None,
     no_open: Annotated[
         bool, Option("--no-open", help="Print the address without opening a browser.")

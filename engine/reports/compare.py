@@ -2,7 +2,6 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
-from functools import lru_cache
 from pathlib import Path
 from statistics import fmean
 from typing import NamedTuple
@@ -17,7 +16,6 @@ from vakra_engine.reports.wording import counted
 from vakra_engine.store import queries
 from vakra_engine.store.info import RunInfo
 from vakra_engine.store.reader import RunReader
-from vakra_engine.store.records import Outcome
 
 UNCLEAR = "no clear difference"
 
@@ -28,7 +26,6 @@ class Side(NamedTuple):
     folder: Path
     info: RunInfo
     marks: dict[queries.TaskId, str]
-    outcomes: dict[Outcome, int]
 
 
 def compare_runs(runs: Sequence[Path | str], *, allow_mixed: bool = False, alpha: float = 0.05) -> Comparison:
@@ -39,7 +36,7 @@ def compare_runs(runs: Sequence[Path | str], *, allow_mixed: bool = False, alpha
         allow_mixed: Compare runs of different rules or suites, with a warning, instead of refusing.
         alpha: A difference is called better or worse where its corrected p-value is at most this.
     """
-    if len(runs) < 2:
+    if isinstance(runs, str | Path) or len(runs) < 2:
         raise VakraError("A comparison needs two or more runs.", "Give the baseline first, then the others.")
     if not 0 < alpha <= 1:
         raise VakraError(f"--alpha cannot be {alpha}.", "Give a number above 0 and up to 1.")
@@ -51,7 +48,14 @@ def compare_runs(runs: Sequence[Path | str], *, allow_mixed: bool = False, alpha
 
 
 def side_of(reader: RunReader) -> Side:
-    return Side(reader.folder, reader.info, queries.trial_marks(reader), queries.outcome_counts(reader))
+    marks = queries.trial_marks(reader)
+    if marks and not queries.is_scored(reader):
+        # Two such runs would show no difference, and so pass a gate.
+        raise VakraError(
+            f"The run in {reader.folder} has no verdicts to compare.",
+            "Only a split with gold can be scored; there, `vakra score` does it.",
+        )
+    return Side(reader.folder, reader.info, marks)
 
 
 def compare_sides(sides: Sequence[Side], *, allow_mixed: bool, alpha: float = 0.05) -> Comparison:
@@ -144,10 +148,13 @@ def _difference(baseline: Side, other: Side) -> Difference:
 
 def _paired(baseline: Side, other: Side) -> dict[tuple[float, float], list[queries.TaskId]]:
     """The shared tasks, by the share of their trials that passed on either side."""
-    tasks_by_shares = defaultdict(list)
+    tasks_by_marks = defaultdict(list)
     for task, before in baseline.marks.items():
-        if after := other.marks.get(task):
-            tasks_by_shares[_passing_shares(before, after)].append(task)
+        tasks_by_marks[before, other.marks.get(task)].append(task)
+    tasks_by_shares: dict[tuple[float, float], list[queries.TaskId]] = defaultdict(list)
+    for (before, after), tasks in tasks_by_marks.items():
+        if after:
+            tasks_by_shares[_passing_shares(before, after)] += tasks
     if not tasks_by_shares:
         raise VakraError(
             f"{baseline.folder} and {other.folder} share no task.", "Run both on the same tasks."
@@ -155,7 +162,6 @@ def _paired(baseline: Side, other: Side) -> dict[tuple[float, float], list[queri
     return tasks_by_shares
 
 
-@lru_cache(maxsize=4096)
 def _passing_shares(before: str, after: str) -> tuple[float, float]:
     """Both sides use as many trials as the shorter has.
 
@@ -163,7 +169,7 @@ def _passing_shares(before: str, after: str) -> tuple[float, float]:
     and the test would find differences in noise.
     """
     trials = min(len(before), len(after))
-    return before.count("1", 0, trials) / trials, after.count("1", 0, trials) / trials
+    return before.count("p", 0, trials) / trials, after.count("p", 0, trials) / trials
 
 
 def _changes(tasks_by_shares: dict[tuple[float, float], list[queries.TaskId]]) -> tuple[Change, ...]:
@@ -195,8 +201,9 @@ def _left_out(sides: Sequence[Side], differences: Sequence[Difference]) -> Itera
 
 
 def _caveats(side: Side) -> Iterator[str]:
-    if progress := identity.progress_warning(side.info, sum(side.outcomes.values())):
+    marks = "".join(side.marks.values())
+    if progress := identity.progress_warning(side.info, len(marks)):
         yield f"{side.folder}: {progress}"
-    open_ended = {"error": side.outcomes["error"], "undecided task": side.outcomes["undecided"]}
+    open_ended = {"error": marks.count("e"), "undecided task": marks.count("u")}
     if counts := [counted(count, noun) for noun, count in open_ended.items() if count]:
         yield f"{side.folder} has {' and '.join(counts)}, counted as not passed."

@@ -17,6 +17,7 @@ from vakra_engine.reports.records import Standing
 from vakra_engine.reports.results_file import write_results
 from vakra_engine.reports.submission import CallSequence, Record, ToolCall, Turn
 from vakra_engine.reports.summary import standing_of
+from vakra_engine.reports.tables import heading
 from vakra_engine.store.queries import ERROR_ENDINGS, domains
 from vakra_engine.store.reader import RunReader
 from vakra_engine.store.records import Trajectory
@@ -33,7 +34,7 @@ class Export(Struct, frozen=True):
     warnings: tuple[str, ...]
 
 
-def export_runs(runs: Sequence[Path | str], output: Path | str, *, trial: int = 0) -> Export:
+def export_runs(runs: Path | str | Sequence[Path | str], output: Path | str, *, trial: int = 0) -> Export:
     """Export one trial of a run, or of several runs of one agent that cover different capabilities.
 
     `output` must be new or empty, and is left so if the export fails.
@@ -41,7 +42,9 @@ def export_runs(runs: Sequence[Path | str], output: Path | str, *, trial: int = 
     output = Path(output)
     if output.exists() and (not output.is_dir() or any(output.iterdir())):
         raise VakraError(f"{output} already holds something.", "Delete it, or choose another --output.")
-    folders = [Path(run) for run in runs]
+    folders = [Path(runs)] if isinstance(runs, Path | str) else [Path(run) for run in runs]
+    if not folders:
+        raise VakraError("There is no run to export.", "Give a run's folder.")
     standings = _checked_standings(folders, trial)
     created = not output.exists()
     output.mkdir(parents=True, exist_ok=True)
@@ -55,12 +58,11 @@ def export_runs(runs: Sequence[Path | str], output: Path | str, *, trial: int = 
                 raise VakraError(
                     f"Trial {trial} of {folders[0]} holds no prediction.", "Resume the run first."
                 )
-            warnings = tuple(
-                dict.fromkeys(warning for standing in standings for warning in _warnings(standing))
+            warnings = (
+                *dict.fromkeys(warning for standing in standings for warning in _warnings(standing)),
+                *_missing_capabilities(staged),
             )
-            _write_archive(
-                staged, [f"{standing.title}, {standing.rules} rules" for standing in standings], warnings
-            )
+            _write_archive(staged, [heading(standing) for standing in standings], warnings)
             files = sorted(
                 path.relative_to(staged).as_posix() for path in staged.rglob("*") if path.is_file()
             )
@@ -154,6 +156,11 @@ def _warnings(run: Standing) -> Iterator[str]:
         yield f"Tasks that ended in an error: {run.overall.errors:,}."
     if run.scored and run.overall.undecided:
         yield f"Undecided tasks, which score 0 in results.json: {run.overall.undecided:,}."
+
+
+def _missing_capabilities(staged: Path) -> Iterator[str]:
+    if missing := [str(kind.id) for kind in CAPABILITIES.values() if not (staged / kind.folder).exists()]:
+        yield f"Capabilities left out, which the leaderboard counts as zero: {', '.join(missing)}."
 
 
 def _write_archive(staged: Path, titles: Sequence[str], warnings: Sequence[str]) -> None:

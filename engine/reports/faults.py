@@ -1,6 +1,7 @@
 """How an agent coped with injected faults."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from operator import attrgetter
 from pathlib import Path
 
 from vakra_engine.data.errors import VakraError
@@ -25,15 +26,24 @@ def fault_report(
         return None
     struck = recovered = calls = wasted = partial = unapproved = 0
     for trajectory in reader.trajectories():
+        calls += len(trajectory.steps)
+        if not any(step.fault or step.failed for step in trajectory.steps):
+            continue
         found = tally(trajectory.steps)
         answered = trajectory.ending == "answered" and bool(trajectory.answer.strip())
         struck += found.struck
         recovered += found.recovered
-        calls += len(trajectory.steps)
         wasted += found.wasted_calls
         partial += answered and found.partial_data
         unapproved += answered and found.unapproved
-    twin = fault_free or find_fault_free(reader.folder, reader.info, among)
+    if fault_free:
+        beside = _beside(reader, fault_free)
+        if beside is None:
+            raise VakraError(
+                f"{reader.folder} and {fault_free} share no scored task.", "Run both on the same tasks."
+            )
+    else:
+        beside = next(filter(None, (_beside(reader, twin) for twin in _twins(reader, among))), None)
     return FaultReport(
         profile=reader.info.faults,
         struck=struck,
@@ -43,30 +53,34 @@ def fault_report(
         wasted_calls=wasted,
         answers_from_partial_data=partial,
         answers_without_approval=unapproved,
-        fault_free=_beside(reader, twin) if twin else None,
+        fault_free=beside,
     )
 
 
-def find_fault_free(run: Path, info: RunInfo, among: Iterable[Path] | None = None) -> Path | None:
-    """The run that differs only in having no faults, by default from the same parent folder."""
-    for folder in among or runs_in(run.parent if run.name not in ("", "..") else run.resolve().parent):
+def _twins(reader: RunReader, among: Iterable[Path] | None) -> Iterator[Path]:
+    """The runs that differ only in having no faults, by default from the same parent folder."""
+    run, ours = reader.folder, reader.info
+    if among is None:
+        among = runs_in(run.parent if run.name not in ("", "..") else run.resolve().parent)
+    for folder in among:
         try:
             with RunReader(folder) as other:
-                alike = _played_by(other.info) == _played_by(info) and not any(
-                    mismatches(info, other.info, folder)
-                )
-                if alike and not other.info.faults:
-                    return folder
+                theirs = other.info
         except VakraError:
             continue  # a damaged neighbour is no reason to withhold this run's report
-    return None
+        if is_twin(ours, theirs):
+            yield folder
 
 
-def _played_by(info: RunInfo) -> tuple[object, ...]:
-    return info.agent, info.provider, info.model, info.settings
+def is_twin(faulty: RunInfo, plain: RunInfo) -> bool:
+    played_by = attrgetter("agent", "provider", "model", "settings")
+    return (
+        not plain.faults and played_by(plain) == played_by(faulty) and not any(mismatches(faulty, plain, ""))
+    )
 
 
-def _beside(reader: RunReader, twin: Path) -> FaultFree:
+def _beside(reader: RunReader, twin: Path) -> FaultFree | None:
+    """None where there is nothing to score, which would otherwise read as an accuracy of zero."""
     with RunReader(twin) as plain:
         if plain.info.faults:
             raise VakraError(f"The run in {twin} had faults too.", "Give one made without --faults.")
@@ -74,8 +88,11 @@ def _beside(reader: RunReader, twin: Path) -> FaultFree:
             raise VakraError(
                 problem, f"Give a run of {identity.title_of(reader.info)} made without --faults."
             )
+        shared = queries.task_groups(plain, by=(), shared_with=reader)
+        if not (shared and queries.is_scored(plain) and queries.is_scored(reader)):
+            return None
         return FaultFree(
             str(twin),
-            without_faults=score_of(queries.task_groups(plain, by=(), shared_with=reader)),
+            without_faults=score_of(shared),
             with_faults=score_of(queries.task_groups(reader, by=(), shared_with=plain)),
         )

@@ -9,12 +9,17 @@ BASELINES = {"oracle": "plays gold, not a model", "lexical": "matches words, not
 
 
 def title_of(info: RunInfo) -> str:
-    title = info.label
+    return " ".join(title_parts(info))
+
+
+def title_parts(info: RunInfo) -> list[str]:
+    """The run's label, then whatever must be said wherever the label is."""
+    parts = [info.label]
     if what := BASELINES.get(info.agent):
-        title += f" ({what})" if info.agent in info.label else f" ({info.agent}: {what})"
+        parts.append(f"({what})" if info.agent in info.label else f"({info.agent}: {what})")
     if info.faults and info.faults not in info.label:
-        title += f" with faults: {info.faults.replace(',', ', ')}"
-    return title
+        parts.append(f"with faults: {info.faults.replace(',', ', ')}")
+    return parts
 
 
 def rules_of(info: RunInfo) -> str:

@@ -7,7 +7,8 @@ from vakra_engine.reports import tables
 from vakra_engine.reports.records import Report
 
 # An underscore inside a word is not emphasis, and cause names read better without backslashes.
-_MARKUP = re.compile(r"[\\`*\[\]<>|&~#]|(?<![^\W_])_|_(?![^\W_])")
+# A command in backticks is left as code: it can hold nothing that would end its span.
+_MARKUP = re.compile(r"(`vakra [\w -]+`)|[\\`*\[\]<>|&~#]|(?<![^\W_])_|_(?![^\W_])")
 
 
 def report_markdown(report: Report) -> str:
@@ -28,4 +29,4 @@ def _grid(table: tables.TextTable) -> str:
 
 
 def _escaped(text: str) -> str:
-    return _MARKUP.sub(r"\\\g<0>", " ".join(printable(text).split()))
+    return _MARKUP.sub(lambda found: found[1] or f"\\{found[0]}", " ".join(printable(text).split()))

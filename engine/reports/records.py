@@ -114,7 +114,8 @@ class Standing(Struct, frozen=True, kw_only=True):
     suite: str
     split: str
     state: Literal["finished", "stopped", "unfinished"]
-    planned: int
+    trials: int
+    planned: int  # tasks times trials
     scored: bool  # false on a split without gold
     complete: bool  # every planned trajectory is stored, and none ended in an error
     overall: Score

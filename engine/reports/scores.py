@@ -26,10 +26,10 @@ class Dimension(NamedTuple):
 DIMENSIONS = {
     "capability": Dimension("Capability", wording.capability_label),
     "domain": Dimension("Domain", str),
-    "hops": Dimension("Hop count", lambda count: wording.counted(count, "hop")),
+    "hops": Dimension("Hop count", lambda count: wording.counted(count, "hop") if count else "no call"),
     "chain_length": Dimension("Chain length", lambda count: wording.counted(count, "call")),
     "family": Dimension("Tool family"),
-    "source_mix": Dimension("Source mix", commonplace="api"),
+    "source_mix": Dimension("Source mix", wording.SOURCE_MIXES.__getitem__, "api"),
     "policy_form": Dimension("Policy form"),
     "should_refuse": Dimension("Refusal", lambda refuses: "should refuse" if refuses else "should answer", 0),
 }
@@ -51,10 +51,11 @@ def score_of(groups: Iterable[TaskGroup]) -> Score:
     return Score(total, passed, failed, undecided, errors, accuracy, low, high, upper_bound)
 
 
-def breakdowns(groups: Sequence[TaskGroup]) -> tuple[Breakdown, ...]:
+def breakdowns(by_traits: Sequence[TaskGroup], by_domain: Sequence[TaskGroup]) -> tuple[Breakdown, ...]:
+    """The same tasks are given twice, since groups of both domain and traits are very many."""
     found = []
     for name, dimension in DIMENSIONS.items():
-        parts = _split(groups, name)
+        parts = _split(by_domain if name == "domain" else by_traits, name)
         if parts.keys() - {dimension.commonplace}:
             scored = (
                 Group(str(value), dimension.label(value), score_of(part)) for value, part in parts.items()

@@ -35,19 +35,21 @@ def report_of(reader: RunReader, fault_free: Path | None = None) -> Report:
 def quick_report(reader: RunReader) -> Report:
     """All but the part on faults, for which every trajectory must be read."""
     groups = queries.task_groups(reader)
-    standing = _standing(reader, groups)
+    by_traits, by_domain = queries.merged(groups, queries.TRAITS), queries.merged(groups, ["domain"])
+    standing = _standing(reader, by_traits)
+    if not standing.scored:
+        by_traits = by_domain = []
     totals = queries.totals(reader)
     causes, tags = _causes(reader)
-    scored = groups if standing.scored else []
     return Report(
         **structs.asdict(standing),
         warnings=tuple(_warnings(reader.info, standing.overall, totals)),
         notes=reader.info.notes,
-        breakdowns=scores.breakdowns(scored),
-        domains=scores.domain_scores(scored),
+        breakdowns=scores.breakdowns(by_traits, by_domain),
+        domains=scores.domain_scores(by_domain),
         causes=causes,
         tags=tags,
-        reliability=scores.reliability(scored),
+        reliability=scores.reliability(by_traits),
         usage=_spending(totals, queries.durations(reader)),
         faults=None,
     )
@@ -73,6 +75,7 @@ def _standing(reader: RunReader, groups: Sequence[queries.TaskGroup]) -> Standin
         suite=info.suite,
         split=info.split,
         state="finished" if finished else "stopped" if info.stopped else "unfinished",
+        trials=info.trials,
         planned=info.planned,
         scored=bool(scored),
         complete=finished and not overall.errors,
@@ -87,7 +90,7 @@ def _warnings(info: RunInfo, overall: Score, totals: queries.Totals) -> Iterator
         yield progress
     if overall.errors:
         not_run = f", {totals.not_run:,} of them not run for want of tools" if totals.not_run else ""
-        yield f"Incomplete: {counted(overall.errors, 'task')} ended in an error{not_run}. They do not pass."
+        yield f"Incomplete: {counted(overall.errors, 'task')} ended in an error{not_run}. Errors do not pass."
     if unscored := overall.tasks - totals.scored:
         yield (
             f"No verdict for {counted(unscored, 'task')}. Where the split has no gold, "

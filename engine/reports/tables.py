@@ -11,7 +11,9 @@ from vakra_engine.reports.records import (
     FaultReport,
     Reliability,
     Report,
+    Score,
     Spending,
+    Standing,
 )
 from vakra_engine.reports.wording import percent
 
@@ -24,7 +26,7 @@ class TextTable(NamedTuple):
     note: str = ""
 
 
-def heading(report: Report) -> str:
+def heading(report: Standing) -> str:
     return f"{report.title}, {report.rules} rules"
 
 
@@ -53,19 +55,17 @@ def breakdown_table(breakdown: Breakdown) -> TextTable:
     undecided = any(group.score.undecided for group in breakdown.groups)
     errors = any(group.score.errors for group in breakdown.groups)
     headers = [breakdown.title, "Passed", "Accuracy", "95% interval"]
-    rows = []
-    for group in breakdown.groups:
-        score = group.score
-        row = [
+    rows = [
+        [
             group.label,
-            f"{score.passed:,}/{score.tasks:,}",
-            percent(score.accuracy),
-            wording.interval(score),
+            *_figures(group.score, with_upper_bound=undecided),
+            *[f"{group.score.errors:,}"] * errors,
         ]
-        rows.append(row + [percent(score.upper_bound)] * undecided + [f"{score.errors:,}"] * errors)
-    return TextTable(
-        f"By {breakdown.title.lower()}", headers + ["Up to"] * undecided + ["Errors"] * errors, rows
-    )
+        for group in breakdown.groups
+    ]
+    headers += ["Up to"] * undecided + ["Errors"] * errors
+    note = wording.UNOFFICIAL_POLICIES if breakdown.name == "policy_form" else ""
+    return TextTable(f"By {breakdown.title.lower()}", headers, rows, 1, note)
 
 
 def cause_table(report: Report) -> TextTable:
@@ -73,7 +73,10 @@ def cause_table(report: Report) -> TextTable:
         (found.cause, found.whose, wording.CAUSES[found.cause].text, f"{found.tasks:,}")
         for found in report.causes
     ]
-    note = " ".join(f"{wording.TAGS[tag]}: {count:,} ({tag})." for tag, count in report.tags.items())
+    note = " ".join(
+        f"{wording.TAGS[tag]} in {wording.counted(count, 'task')} ({tag})."
+        for tag, count in report.tags.items()
+    )
     return TextTable("First point of failure", ("Cause", "Whose", "Meaning", "Tasks"), rows, 3, note)
 
 
@@ -105,7 +108,9 @@ def fault_table(faults: FaultReport) -> TextTable:
         ("Answers from partial data", f"{faults.answers_from_partial_data:,}"),
         ("Answers without approval", f"{faults.answers_without_approval:,}"),
     ]
-    return TextTable(f"Under faults ({faults.profile})", ("Measure", "Value"), rows, 1, note)
+    return TextTable(
+        f"Under faults ({faults.profile.replace(',', ', ')})", ("Measure", "Value"), rows, 1, note
+    )
 
 
 def spending_table(usage: Spending) -> TextTable:
@@ -131,15 +136,17 @@ def spending_table(usage: Spending) -> TextTable:
 
 def leaderboard_table(reports: Sequence[Report]) -> TextTable:
     ranked = sorted(reports, key=lambda report: -report.overall.accuracy)
-    undecided = any(report.overall.undecided for report in reports)
+    undecided = any(report.scored and report.overall.undecided for report in reports)
     rows = [
         [
-            report.title + ("" if report.complete else " (incomplete)"),
+            report.title
+            + ("" if report.complete else " (incomplete)")
+            + ("" if report.scored else " (not scored)"),
             report.rules,
-            f"{report.overall.passed:,}/{report.overall.tasks:,}",
-            percent(report.overall.accuracy),
-            wording.interval(report.overall),
-            *[percent(report.overall.upper_bound)] * undecided,
+            *(
+                figure if report.scored else "-"
+                for figure in _figures(report.overall, with_upper_bound=undecided)
+            ),
         ]
         for report in ranked
     ]
@@ -175,6 +182,11 @@ def change_table(found: Difference, limit: int) -> TextTable:
     left = len(found.changes) - len(rows)
     note = f"And {left:,} more: --json lists them all, and `vakra view` shows them." if left else ""
     return TextTable("Tasks that changed", ("Capability", "Domain", "Task", "Before", "After"), rows, 3, note)
+
+
+def _figures(score: Score, *, with_upper_bound: bool) -> list[str]:
+    figures = [f"{score.passed:,}/{score.tasks:,}", percent(score.accuracy), wording.interval(score)]
+    return figures + [percent(score.upper_bound)] * with_upper_bound
 
 
 def _passing(share: float) -> str:

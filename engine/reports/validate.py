@@ -164,14 +164,18 @@ def _check_against(
         if number in (named or CAPABILITIES) and name.stem in suite.domains(number)
     ]
     if not holding:
-        return [f"The suite has no domain '{name.stem}' for this file's capability."], []
+        return [
+            f"The suite's {suite.split} split has no domain '{name.stem}' for this file's capability."
+        ], []
     # Where the folder does not name the capability, the file belongs to the one that knows most of its tasks.
     keys = max(
         (suite.keys([number], [name.stem], None) for number in holding),
         key=lambda candidates: sum(key.uuid in records for key in candidates),
     )
     turn_ids = {key.uuid: suite.task(key).turn_id for key in keys}
-    problems = [f"The suite has no task '{uuid}'." for uuid in records if uuid not in turn_ids]
+    problems = [
+        f"The suite's {suite.split} split has no task '{uuid}'." for uuid in records if uuid not in turn_ids
+    ]
     problems += [
         f"Task '{uuid}' has turn_id {record.output[0].turn_id}, and the suite has {turn_ids[uuid]}."
         for uuid, record in records.items()

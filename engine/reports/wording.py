@@ -36,6 +36,15 @@ TAGS = {
     "entity_disambiguation": "The wrong value is a near miss of a real entity",
     "cross_source_grounding": "A value did not carry over from an earlier result",
 }
+SOURCE_MIXES = {
+    "api": "APIs only",
+    "both": "APIs and documents",
+    "documents": "documents only",
+    "none": "neither",
+}
+UNOFFICIAL_POLICIES = (
+    "Upstream's policy judge is not public, so the policy check is this project's own, and unofficial."
+)
 
 
 def percent(share: float) -> str:

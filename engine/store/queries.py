@@ -1,8 +1,9 @@
 """Totals and listings from a run's narrow `results` table. None of them reads a trajectory."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Mapping
 from functools import lru_cache
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 import msgspec
@@ -14,11 +15,14 @@ from vakra_engine.store.records import Outcome, Trajectory, Verdict
 # An unscored trajectory has no verdict to say that it ended in an error, but its ending does.
 ERROR_ENDINGS = ("context_overflow", "timeout", "server_error", "agent_error", "missing", "not_run")
 _OUTCOME = f"coalesce(outcome, CASE WHEN ending IN {ERROR_ENDINGS} THEN 'error' ELSE 'undecided' END)"
+# An outcome's first letter. Spelled out, since `substr` would double the time of a scan.
+_MARK = f"CASE {_OUTCOME} WHEN 'pass' THEN 'p' WHEN 'fail' THEN 'f' WHEN 'error' THEN 'e' ELSE 'u' END"
 _DECIDED = "outcome <> 'undecided'"  # an undecided task's cause only says where it would fail
 _TASK = "capability_id, domain, uuid"
 _TASK_ID = f"json_array({_TASK})"
-_TRAITS = ("hops", "chain_length", "family", "source_mix", "policy_form", "should_refuse")
-_KINDS = ("domain", *_TRAITS)
+_IN_ORDER_STORED = "results NOT INDEXED"  # several times faster to read than in the order of an index
+TRAITS = ("hops", "chain_length", "family", "source_mix", "policy_form", "should_refuse")
+_KINDS = ("domain", *TRAITS)
 
 FILTERS = {
     "verdict": _OUTCOME,
@@ -106,14 +110,14 @@ def task_groups(
     With `shared_with`, only the tasks which that run has too.
     """
     kind = f"json_array(capability_id, {', '.join(name if name in by else 'NULL' for name in _KINDS)})"
-    initial = f"substr({_OUTCOME}, 1, 1)"
     if reader.info.trials == 1 and shared_with is None:
-        counts = Counter(zip(*_columns(reader, kind, initial), strict=True))
+        marks, [kinds] = _scan(reader, kind)
+        counts = Counter(zip(kinds, marks, strict=True))
     else:
-        tasks, kinds, initials = _columns(reader, _TASK_ID, kind, initial)
-        kind_of, outcomes = dict(zip(tasks, kinds, strict=True)), _joined(tasks, initials)
-        wanted = outcomes.keys() & _columns(shared_with, _TASK_ID)[0] if shared_with else outcomes
-        counts = Counter((kind_of[task], outcomes[task]) for task in wanted)
+        marks, [tasks, kinds] = _scan(reader, _TASK_ID, kind)
+        kind_of, marks_of = dict(zip(tasks, kinds, strict=True)), _joined(tasks, marks)
+        wanted = marks_of.keys() & trial_marks(shared_with).keys() if shared_with else marks_of
+        counts = Counter((kind_of[task], marks_of[task]) for task in wanted)
     fields = msgspec.json.decode(f"[{','.join(kind for kind, _ in counts)}]")
     return [
         TaskGroup(*values, *_verdict_counts(trials, count))
@@ -121,12 +125,28 @@ def task_groups(
     ]
 
 
+def merged(groups: Iterable[TaskGroup], by: Collection[str]) -> list[TaskGroup]:
+    """What `task_groups` would give for fewer fields, without another scan."""
+    names = ("capability", *by, "trials", "passed", "undecided", "errors")
+    values_of = attrgetter(*names)
+    counts: dict[tuple[Any, ...], int] = defaultdict(int)
+    for group in groups:
+        counts[values_of(group)] += group.tasks
+    unset: dict[str, Any] = dict.fromkeys(_KINDS)
+    return [
+        TaskGroup(**unset | dict(zip(names, values, strict=True)), tasks=count)
+        for values, count in counts.items()
+    ]
+
+
 def trial_marks(reader: RunReader) -> dict[TaskId, str]:
-    """For each task, a character for each of its trials in order: "1" if it passed, else "0"."""
+    """For each task, the first letter of each trial's outcome, in the order of trials."""
     if reader.info.trials == 1:
-        return dict(zip(*_columns(reader, _TASK_ID, "outcome IS 'pass'"), strict=True))
-    by_trial = "(SELECT capability_id, domain, uuid, outcome FROM results NOT INDEXED ORDER BY trial)"
-    return _joined(*_columns(reader, _TASK_ID, "outcome IS 'pass'", source=by_trial))
+        marks, [tasks] = _scan(reader, _TASK_ID)
+        return dict(zip(tasks, marks, strict=True))
+    by_trial = f"(SELECT {_TASK}, outcome, ending FROM {_IN_ORDER_STORED} ORDER BY trial)"
+    marks, [tasks] = _scan(reader, _TASK_ID, source=by_trial)
+    return _joined(tasks, marks)
 
 
 def task_keys(tasks: Iterable[TaskId]) -> list[tuple[int, str, str]]:
@@ -136,13 +156,6 @@ def task_keys(tasks: Iterable[TaskId]) -> list[tuple[int, str, str]]:
 
 def is_scored(reader: RunReader) -> bool:
     return bool(reader.connection.execute("SELECT 1 FROM results WHERE outcome NOT NULL LIMIT 1").fetchone())
-
-
-def outcome_counts(reader: RunReader) -> dict[Outcome, int]:
-    outcomes: tuple[Outcome, ...] = ("pass", "fail", "undecided", "error")
-    counts = ", ".join(f"count(*) FILTER (WHERE {_OUTCOME} = ?)" for _ in outcomes)
-    row = reader.connection.execute(f"SELECT {counts} FROM results", outcomes).fetchone()
-    return dict(zip(outcomes, row, strict=True))
 
 
 def cause_counts(reader: RunReader) -> list[tuple[str, str | None, int, int]]:
@@ -203,8 +216,7 @@ def list_results(
         columns = ("query", "answer", "uuid") if word.isascii() else ("casefold(query)", "casefold(answer)")
         conditions.append("(" + " OR ".join(f"{column} LIKE ? ESCAPE '!'" for column in columns) + ")")
         values += ["%" + word.replace("!", "!!").replace("%", "!%").replace("_", "!_") + "%"] * len(columns)
-    # Texts are read several times faster in the order stored than in the order of an index.
-    tables = "results NOT INDEXED CROSS JOIN texts USING (id)" if text else "results"
+    tables = f"{_IN_ORDER_STORED} CROSS JOIN texts USING (id)" if text else "results"
     source = f"{tables} WHERE {' AND '.join(conditions) or 1}"
     [total] = reader.connection.execute(f"SELECT count(*) FROM {source}", values).fetchone()
     if not total:
@@ -227,22 +239,25 @@ def _listed(reader: RunReader, condition: str, values: list[Any], order: str) ->
     return list(map(Listed._make, rows))
 
 
-def _columns(reader: RunReader, *expressions: str, source: str = "results NOT INDEXED") -> list[list[str]]:
-    """The text of each expression, which must hold no line break, for every row.
+def _scan(
+    reader: RunReader, *expressions: str, source: str = _IN_ORDER_STORED
+) -> tuple[str, list[list[str]]]:
+    """For every row, its outcome's first letter and the text of each expression, which has no line break.
 
     One scan that returns one string a column is several times faster than fetching rows or GROUP BY.
     """
     joined = ", ".join(f"group_concat({expression}, char(10))" for expression in expressions)
-    row = reader.connection.execute(f"SELECT {joined} FROM {source}").fetchone()
-    return [text.split("\n") if text else [] for text in row]
+    query = f"SELECT group_concat({_MARK}, ''), {joined} FROM {source}"
+    marks, *columns = reader.connection.execute(query).fetchone()
+    return marks or "", [text.split("\n") if text else [] for text in columns]
 
 
 @lru_cache(maxsize=1024)
-def _verdict_counts(initials: str, tasks: int) -> tuple[int, ...]:
-    return len(initials), initials.count("p"), initials.count("u"), initials.count("e"), tasks
+def _verdict_counts(marks: str, tasks: int) -> tuple[int, ...]:
+    return len(marks), marks.count("p"), marks.count("u"), marks.count("e"), tasks
 
 
-def _joined(tasks: list[TaskId], marks: list[str]) -> dict[TaskId, str]:
+def _joined(tasks: list[TaskId], marks: str) -> dict[TaskId, str]:
     joined = dict.fromkeys(tasks, "")
     for task, mark in zip(tasks, marks, strict=True):
         joined[task] += mark

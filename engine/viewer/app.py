@@ -2,6 +2,8 @@
 
 import asyncio
 import contextlib
+import gc
+import logging
 import signal
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -83,6 +85,7 @@ async def serve(site: Site, port: int | None, ready: Callable[[str], None]) -> N
         create_app(site), access_log=None, shutdown_timeout=1, max_line_size=limit, max_field_size=limit
     )
     await runner.setup()
+    gc.freeze()  # a large page would otherwise pay for collections that walk every imported module
     stopped = asyncio.Event()
     with contextlib.suppress(NotImplementedError):  # Windows has no such handlers
         asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, stopped.set)
@@ -127,8 +130,17 @@ async def _explain_errors(request: web.Request, handler: Handler) -> web.StreamR
     try:
         return await handler(request)
     except web.HTTPNotFound:
-        return _html(
-            render("error", problem=NotFound("There is no such page.", "Start from the leaderboard.")), 404
+        problem: VakraError = NotFound("There is no such page.", "Start from the leaderboard.")
+        status = 404
+    except web.HTTPException:
+        raise
+    except VakraError as error:
+        problem, status = error, 404 if isinstance(error, NotFound) else 400
+    except Exception as error:
+        logging.getLogger("aiohttp.server").exception("Cannot show %s", request.path)
+        problem = VakraError(
+            f"The viewer failed: {error!r}.",
+            "Reload the page. The terminal that runs `vakra view` has the details.",
         )
-    except VakraError as problem:
-        return _html(render("error", problem=problem), 404 if isinstance(problem, NotFound) else 400)
+        status = 500
+    return _html(render("error", problem=problem), status)

@@ -1,12 +1,15 @@
 """Two runs, and the tasks that flipped between them."""
 
 from collections.abc import Sequence
+from functools import partial
 
+from vakra_engine.data.errors import VakraError
 from vakra_engine.data.records import TaskKey
-from vakra_engine.reports.compare import compare_sides, mismatches
+from vakra_engine.reports.compare import mismatches
 from vakra_engine.reports.records import Change
 from vakra_engine.store import queries
 from vakra_engine.store.reader import RunReader
+from vakra_engine.viewer import remembered
 from vakra_engine.viewer.alignment import align
 from vakra_engine.viewer.library import Run
 from vakra_engine.viewer.query import Query, choice, number, pages
@@ -18,14 +21,17 @@ FLIPS_ON_A_PAGE = 30
 
 
 def compare(site: Site, query: Query) -> str:
-    context = {"query": query, "names": list(site.library.folders())}
+    page = partial(render, "compare", query=query, names=list(site.library.folders()))
     if not (query.get("baseline") and query.get("run")):
-        return render("compare", **context, comparison=None, mixed=[])
+        return page(comparison=None, problem=None, mixed=[])
     baseline, other = site.library.run(query["baseline"]), site.library.run(query["run"])
     mixed = list(mismatches(baseline.info, other.info, other.name))
     if mixed and not query.get("mixed"):
-        return render("compare", **context, comparison=None, mixed=mixed)
-    comparison = compare_sides([baseline.side, other.side], allow_mixed=True)
+        return page(comparison=None, problem=None, mixed=mixed)
+    try:
+        comparison = remembered.comparison(baseline, other)
+    except VakraError as problem:
+        return page(comparison=None, problem=problem)
     show = choice(query, "show", ("all", "worse", "better"))
     changes = [
         change
@@ -37,7 +43,7 @@ def compare(site: Site, query: Query) -> str:
     before = _telling_trials(baseline, changes, [change.before > change.after for change in changes])
     after = _telling_trials(other, changes, [change.after > change.before for change in changes])
     flips = list(zip(changes, before, after, strict=True))
-    return render("compare", **context, comparison=comparison, mixed=[], show=show, flips=flips, pages=shown)
+    return page(comparison=comparison, show=show, flips=flips, pages=shown)
 
 
 def flip(site: Site, query: Query) -> str:

@@ -1,22 +1,23 @@
 """The tool explorer. The chain lives in the address, and each request replays it in a fresh session."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import msgspec
 
 from vakra_engine.data.errors import VakraError
 from vakra_engine.data.records import Call, Task, TaskKey
-from vakra_engine.data.suite import Suite
 from vakra_engine.store.records import Step
 from vakra_engine.tool_runtime.faults import CONTROL_TOOLS
 from vakra_engine.tool_runtime.protocol import Tool, ToolSession
+from vakra_engine.tool_runtime.toolbox import Toolbox
 from vakra_engine.viewer.forms import form_fields, read_arguments
 from vakra_engine.viewer.query import NotFound, Query, number, task_state, url
 from vakra_engine.viewer.rendering import render
 from vakra_engine.viewer.results import shortened, show_result
 from vakra_engine.viewer.site import Site
+from vakra_engine.viewer.suites import Source
 from vakra_engine.viewer.trajectory_pages import read_played
 
 CHAINING = 1
@@ -29,6 +30,7 @@ class Place(NamedTuple):
     """Where the explorer is. Capability 1 needs a task, for its starting table."""
 
     suite_name: str
+    toolbox: Toolbox
     capability_id: int
     domain: str
     task: Task | None
@@ -43,24 +45,28 @@ class Place(NamedTuple):
             "uuid": uuid,
         }
 
+    def session(self) -> ToolSession:
+        return self.toolbox.session(self.capability_id, self.domain, self.task.start if self.task else None)
+
 
 def explorer(site: Site, query: Query) -> str:
-    names = list(site.suites.sources())
-    if not names:
+    sources = site.suites.sources()
+    if not sources:
         return render("no_suite")
-    place, suite = _place(site, query)
+    place = _place(site, sources, query)
+    suite = place.toolbox.suite
     keys = suite.keys([CHAINING], [place.domain]) if place.capability_id == CHAINING else []
     context = {
         "query": query,
         "place": place,
-        "suites": names,
+        "suites": list(sources),
         "capabilities": suite.capabilities(),
         "domains": suite.domains(place.capability_id),
         "tasks": [(key.uuid, shortened(suite.task(key).query, 120)) for key in keys],
     }
     calls = _calls(query)
     try:
-        session = _session(site, place)
+        session = place.session()
     except VakraError as problem:
         return render("explorer", **context, problem=problem)
     opening = [_call(session, Call("get_data", {}))] if place.capability_id == CHAINING else []
@@ -93,14 +99,14 @@ def explorer(site: Site, query: Query) -> str:
 
 def change_chain(site: Site, query: Query) -> str:
     """The address of the chain after a call is added, changed or removed."""
-    place, _ = _place(site, query)
+    place = _place(site, site.suites.sources(), query)
     calls = _calls(query)
     at = min(number(query, "edit", len(calls)), len(calls))
     if query.get("remove"):
         del calls[at : at + 1]
         return _address(place.state, calls, q=query.get("q"))
     name = query.get("tool", "")
-    tool = next((tool for tool in _session(site, place).tools if tool.name == name), None)
+    tool = next((tool for tool in place.session().tools if tool.name == name), None)
     if tool is None:
         raise NotFound(f"There is no tool called '{name}' here.", "Go back, and choose one from the list.")
     before = calls[at].arguments if at < len(calls) else {}
@@ -125,7 +131,7 @@ def open_trajectory(site: Site, query: Query) -> str:
     return f"{_address(state, calls, edit=at)}#call"
 
 
-def _place(site: Site, query: Query) -> tuple[Place, Suite]:
+def _place(site: Site, sources: Mapping[str, Source], query: Query) -> Place:
     """With `choosing`, a choice that does not fit the one before it gives way to the first that does."""
 
     def pick(name: str, choices: Sequence[str]) -> str:
@@ -136,20 +142,16 @@ def _place(site: Site, query: Query) -> tuple[Place, Suite]:
             return choices[0]
         raise NotFound(f"There is no {name} '{asked}' here.", "Open the explorer from the top of the page.")
 
-    suite_name = pick("suite", list(site.suites.sources()))
-    suite = site.suites.toolbox(suite_name).suite
+    suite_name = pick("suite", list(sources))
+    toolbox = site.suites.toolbox(sources[suite_name])
+    suite = toolbox.suite
     capability_id = int(pick("capability", [str(found) for found in suite.capabilities()]))
     domain = pick("domain", suite.domains(capability_id))
     task = None
     if capability_id == CHAINING or (query.get("uuid") and not query.get("choosing")):
         uuid = pick("uuid", [key.uuid for key in suite.keys([capability_id], [domain])])
         task = suite.task(TaskKey(capability_id, domain, uuid))
-    return Place(suite_name, capability_id, domain, task), suite
-
-
-def _session(site: Site, place: Place) -> ToolSession:
-    toolbox = site.suites.toolbox(place.suite_name)
-    return toolbox.session(place.capability_id, place.domain, place.task.start if place.task else None)
+    return Place(suite_name, toolbox, capability_id, domain, task)
 
 
 def _call(session: ToolSession, call: Call) -> Step:

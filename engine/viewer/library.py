@@ -2,15 +2,12 @@
 
 import os
 from collections.abc import Callable, Iterator, Sequence
-from functools import lru_cache
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import TypeVar
 
 from vakra_engine.data.cache import content_key
 from vakra_engine.data.errors import VakraError
-from vakra_engine.reports.compare import Side, side_of
-from vakra_engine.reports.records import Report, Standing
-from vakra_engine.reports.summary import quick_report, standing_of
 from vakra_engine.store.info import RunInfo
 from vakra_engine.store.reader import RunReader
 from vakra_engine.store.schema import STORE_FILE
@@ -20,23 +17,14 @@ T = TypeVar("T")
 MAX_DEPTH = 3
 
 
-class Run(NamedTuple):
+@dataclass(frozen=True)
+class Run:
+    """A run at one moment. It is the key under which what was read from it is remembered."""
+
     name: str
     folder: Path
-    info: RunInfo
     revision: str  # changes whenever the store does
-
-    @property
-    def standing(self) -> Standing:
-        return _standing(self.folder, self.revision)
-
-    @property
-    def report(self) -> Report:
-        return _report(self.folder, self.revision)
-
-    @property
-    def side(self) -> Side:
-        return _side(self.folder, self.revision)._replace(folder=Path(self.name))
+    info: RunInfo = field(compare=False)
 
 
 class Library:
@@ -47,11 +35,14 @@ class Library:
 
     def folders(self) -> dict[str, Path]:
         found: dict[str, Path] = {}
+        seen = set()
         for root in (root.resolve() for root in self.roots):
             for folder in _runs_below(root, MAX_DEPTH):
                 name = root.name if folder == root else folder.relative_to(root).as_posix()
-                if folder not in found.values():
-                    found[folder.as_posix() if name in found else name] = folder
+                longer = f"{(root.parent if folder == root else root).name}/{name}"
+                if folder not in seen:
+                    seen.add(folder)
+                    found[next((free for free in (name, longer) if free not in found), str(folder))] = folder
         return found
 
     def run(self, name: str) -> Run:
@@ -90,7 +81,7 @@ def _open(name: str, folder: Path) -> Run:
     with RunReader(folder) as reader:
         # A commit reaches the files a moment before readers can see it, so the stamps alone could go stale.
         [last_id] = reader.connection.execute("SELECT max(id) FROM results").fetchone()
-        return Run(name, folder, reader.info, content_key(repr((stamps, last_id, reader.info))))
+        return Run(name, folder, content_key(repr((stamps, last_id, reader.info))), reader.info)
 
 
 def _stamp(path: Path) -> tuple[int, int] | None:
@@ -100,21 +91,3 @@ def _stamp(path: Path) -> tuple[int, int] | None:
         return None
     # Readers create an empty log, which is no change.
     return (status.st_mtime_ns, status.st_size) if status.st_size else None
-
-
-@lru_cache(maxsize=4096)
-def _standing(folder: Path, _revision: str) -> Standing:
-    with RunReader(folder) as reader:
-        return standing_of(reader)
-
-
-@lru_cache(maxsize=32)
-def _report(folder: Path, _revision: str) -> Report:
-    with RunReader(folder) as reader:
-        return quick_report(reader)
-
-
-@lru_cache(maxsize=4)
-def _side(folder: Path, _revision: str) -> Side:
-    with RunReader(folder) as reader:
-        return side_of(reader)

@@ -44,6 +44,9 @@ _templates.filters |= {
     "thousands": "{:,}".format,
     "width": "{:.2%}".format,
     "shortened": results.shortened,
+    "title_parts": identity.title_parts,
+    "as_text": results.as_text,
+    "one_line": results.one_line,
     "folder_name": lambda path: Path(path).name,
     "suite_name": identity.suite_name,
 }
@@ -51,6 +54,7 @@ _templates.globals |= {
     "CAPABILITIES": CAPABILITIES,
     "CAUSES": wording.CAUSES,
     "TAGS": wording.TAGS,
+    "UNOFFICIAL_POLICIES": wording.UNOFFICIAL_POLICIES,
     "STYLE_SHEETS": STYLE_SHEETS,
     "url": query.url,
     "task_state": query.task_state,

@@ -28,6 +28,15 @@ def as_json(value: Any) -> str:
     return json.dumps(value, ensure_ascii=False)
 
 
+def as_text(value: Any) -> str:
+    return value if isinstance(value, str) else as_json(value)
+
+
+def one_line(text: str) -> str:
+    """Answers often list a value on each line, which would otherwise run together."""
+    return " · ".join(filter(None, map(str.strip, text.splitlines())))
+
+
 def show_result(response: str) -> ShownResult:
     try:
         value = json.loads(response) if len(response) <= MAX_PARSED else None
@@ -101,4 +110,4 @@ def _grid(columns: list[str], rows: Sequence[Sequence[Any]], size: int) -> Shown
 
 
 def _cell(value: Any) -> str:
-    return shortened(value if isinstance(value, str) else as_json(value), MAX_CELL)
+    return shortened(as_text(value), MAX_CELL)

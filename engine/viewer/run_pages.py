@@ -1,17 +1,20 @@
 """The leaderboard, a run's charts and its list of tasks."""
 
 from collections import defaultdict
+from collections.abc import Mapping
 from statistics import fmean
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from vakra_engine.data.cache import content_key
 from vakra_engine.data.errors import VakraError
 from vakra_engine.data.records import CAPABILITIES
-from vakra_engine.reports.faults import fault_report
+from vakra_engine.reports.faults import is_twin
 from vakra_engine.store import queries
 from vakra_engine.store.reader import RunReader
+from vakra_engine.viewer import remembered
 from vakra_engine.viewer.query import Query, choice, number, pages
 from vakra_engine.viewer.rendering import render
+from vakra_engine.viewer.results import as_text
 from vakra_engine.viewer.site import Site
 
 TASKS_ON_A_PAGE = 50
@@ -26,11 +29,11 @@ class Published(NamedTuple):
 
 
 def leaderboard(site: Site, query: Query) -> str:
-    entries, problems = site.library.each(lambda run: (run.name, run.standing))
+    entries, problems = site.library.each(lambda run: (run, remembered.standing(run)))
     # Only runs of one suite, split and set of rules are ranked together.
     boards = defaultdict(list)
-    for name, standing in sorted(entries, key=lambda entry: -entry[1].overall.accuracy):
-        boards[standing.suite, standing.split, standing.rules].append((name, standing))
+    for found, standing in sorted(entries, key=lambda entry: -entry[1].overall.accuracy):
+        boards[standing.suite, standing.split, standing.rules].append((found, standing))
     published = []
     if query.get("published"):
         try:
@@ -52,9 +55,13 @@ def run(site: Site, query: Query) -> str:
     chosen = site.library.run(query.get("run", ""))
     faults = None
     if query.get("faults"):
-        with RunReader(chosen.folder) as reader:
-            faults = fault_report(reader, None, among=site.library.folders().values())
-    return render("run", run=chosen, report=chosen.report, faults=faults)
+        others, _ = site.library.each(lambda other: other)
+        faults = remembered.faults(
+            chosen, tuple(other for other in others if is_twin(chosen.info, other.info))
+        )
+    settings = {"created": chosen.info.created, "suite": chosen.info.suite, **chosen.info.versions}
+    settings |= _flattened(chosen.info.details) | _flattened(chosen.info.settings)
+    return render("run", run=chosen, report=remembered.report(chosen), faults=faults, settings=settings)
 
 
 def tasks(site: Site, query: Query) -> str:
@@ -80,6 +87,17 @@ def tasks(site: Site, query: Query) -> str:
         capabilities=sorted({capability_id for capability_id, _ in domains}),
         domains=sorted({domain for _, domain in domains}),
     )
+
+
+def _flattened(settings: Mapping[str, Any], within: str = "") -> dict[str, str]:
+    """Nested settings under dotted names, without those that were not set."""
+    flat: dict[str, str] = {}
+    for name, value in settings.items():
+        if isinstance(value, dict):
+            flat |= _flattened(value, f"{within}{name}.")
+        elif value is not None and value != []:
+            flat[f"{within}{name}"] = as_text(value)
+    return flat
 
 
 def _published(site: Site) -> list[Published]:

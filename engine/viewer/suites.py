@@ -31,7 +31,7 @@ class Suites:
 
     def sources(self) -> dict[str, Source]:
         """By a name that can stand in an address."""
-        of_runs, _ = self._library.each(lambda run: self._source_of(run.info))
+        of_runs, _ = self._library.each(lambda run: self._likeliest_source(run.info))
         named: dict[str, Source] = {}
         for source in dict.fromkeys([self._given, *of_runs]):
             if source.root.is_dir():
@@ -41,18 +41,19 @@ class Suites:
                 named[f"{name} #{len(named) + 1}" if name in named else name] = source
         return named
 
-    def name_of(self, info: RunInfo) -> str:
-        wanted = self._source_of(info)
-        for name, source in self.sources().items():
-            if source == wanted:
-                return name
-        raise NotFound(
-            f"This run's suite is no longer at {info.suite}.",
-            "Start the viewer with --suite and its new place.",
-        )
+    def source_of(self, info: RunInfo) -> Source:
+        source = self._likeliest_source(info)
+        if not source.root.is_dir():
+            raise NotFound(
+                f"This run's suite is no longer at {info.suite}.",
+                "Start the viewer with --suite and its new place.",
+            )
+        return source
 
-    def toolbox(self, name: str) -> Toolbox:
-        source = self.sources()[name]
+    def name_of(self, info: RunInfo) -> str:
+        return {source: name for name, source in self.sources().items()}[self.source_of(info)]
+
+    def toolbox(self, source: Source) -> Toolbox:
         with self._lock:
             if source not in self._toolboxes:
                 self._toolboxes[source] = Toolbox(Suite(*source), CORRECTED)
@@ -71,7 +72,7 @@ class Suites:
         for toolbox in self._toolboxes.values():
             toolbox.close()
 
-    def _source_of(self, info: RunInfo) -> Source:
+    def _likeliest_source(self, info: RunInfo) -> Source:
         """A run made on another machine, or on a suite since moved, opens on the suite given."""
         root = Path(info.suite) if Path(info.suite).is_dir() else self._given.root
         stored = Path(info.upstream) if info.upstream and Path(info.upstream).is_dir() else None

@@ -72,7 +72,7 @@ def trajectory(site: Site, query: Query) -> str:
 def _dialogue(site: Site, run: Run, trajectory: Trajectory) -> Task | str:
     """The task with its history and policy, which only the suite holds; or why it cannot be had."""
     try:
-        task = site.suites.toolbox(site.suites.name_of(run.info)).suite.task(trajectory.key)
+        task = site.suites.toolbox(site.suites.source_of(run.info)).suite.task(trajectory.key)
     except VakraError as problem:
         return str(problem)
     return task if task.query == trajectory.query else "The suite's question has changed since this run."

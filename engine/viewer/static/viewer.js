@@ -2,6 +2,7 @@
 "use strict";
 
 const POLL_MS = 2000;
+const SLOWEST_POLL_MS = 10000;
 const SLOW_MS = 400;
 const TYPING_MS = 250;
 const root = document.documentElement;
@@ -34,12 +35,15 @@ async function refresh(url) {
   try {
     text = await (await fetch(url)).text();
   } catch {
-    say("The viewer is not answering. Start it again with `vakra view`.");
+    if (request === latestRequest) say("The viewer is not answering. Start it again with “vakra view”.");
     return;
   }
   if (request !== latestRequest) return;
-  say("");
   const page = new DOMParser().parseFromString(text, "text/html");
+  // What is on the screen stays, so that a passing failure does not end the live updates.
+  const problem = page.getElementById("problem");
+  say(problem?.textContent ?? "");
+  if (problem) return;
   for (const part of document.querySelectorAll("[data-part]")) {
     if (!part.isConnected) continue; // it went with a part around it
     const fresh = page.getElementById(part.id);
@@ -57,9 +61,23 @@ function replace(part, fresh) {
   [...fresh.querySelectorAll("a, input, select, button")].find((element) => identity(element) === focused)?.focus({ preventScroll: true });
 }
 
+// A run that is costly to read is asked for less often, so that watching it does not slow it down.
 async function poll() {
+  const started = performance.now();
   if (!document.hidden && document.querySelector("[data-live]")) await refresh(location.href);
-  setTimeout(poll, POLL_MS);
+  setTimeout(poll, Math.min(Math.max(POLL_MS, 5 * (performance.now() - started)), SLOWEST_POLL_MS));
+}
+
+// A filter that is still on its way must not rewrite the address of a page that is being left.
+function leave() {
+  clearTimeout(typingTimer);
+  latestRequest++;
+  sayIfSlow();
+}
+
+function revealChosenTool() {
+  const tool = document.querySelector("#tools [aria-current]");
+  if (tool) tool.parentElement.scrollTop = tool.offsetTop - tool.parentElement.clientHeight / 3;
 }
 
 function filter(form) {
@@ -84,16 +102,17 @@ document.addEventListener("keydown", (event) => {
   }
 });
 
-document.addEventListener("submit", sayIfSlow);
+document.addEventListener("submit", leave);
 document.addEventListener("click", (event) => {
   const link = event.target.closest("a[href^='/']:not([download])");
-  if (link && !(event.ctrlKey || event.metaKey || event.shiftKey)) sayIfSlow();
+  if (link && !(event.ctrlKey || event.metaKey || event.shiftKey)) leave();
   if (event.target.closest("#theme")) switchTheme();
 });
 addEventListener("pageshow", () => say(""));
 addEventListener("hashchange", () => say(""));
 addEventListener("DOMContentLoaded", () => {
   document.getElementById("theme").hidden = false;
+  revealChosenTool();
   setTimeout(poll, POLL_MS);
   const slowPart = document.querySelector("a[data-deferred]");
   if (slowPart) {

@@ -99,3 +99,17 @@ def test_one_run_or_runs_with_no_task_in_common_are_refused(failing, tmp_path):
         compare_runs([run])
     with pytest.raises(VakraError, match="share no task"):
         compare_runs([run, store_run(tmp_path / "other", [result(0, domain="films")])])
+
+
+def test_runs_without_verdicts_are_refused_so_that_they_cannot_pass_the_gate(tmp_path):
+    runs = [store_run(tmp_path / name, [result(0, None)], split="test") for name in ("one", "other")]
+    with pytest.raises(VakraError, match="no verdicts to compare"):
+        compare_runs(runs)
+
+
+def test_errors_and_undecided_tasks_are_owned_up_to(failing, tmp_path):
+    outcomes = ["error", "undecided", "undecided", "pass"]
+    other = store_run(tmp_path / "other", [result(*task) for task in enumerate(outcomes)])
+    comparison = compare_runs([failing("one", (), tasks=4), other])
+    assert comparison.differences[0].worse == 3
+    assert "1 error and 2 undecided tasks, counted as not passed" in comparison.warnings[0]

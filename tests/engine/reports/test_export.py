@@ -58,7 +58,7 @@ def test_the_export_has_upstreams_layout_and_passes_validation(run):
 
 
 def test_another_trial_can_be_chosen_and_reads_back_as_predictions(run, tmp_path):
-    export_runs([run], tmp_path / "out", trial=1)
+    export_runs(str(run), tmp_path / "out", trial=1)
     assert [prediction.answer for prediction in read_predictions(tmp_path / "out" / BOOKS, 2)] == ["4"]
     with pytest.raises(VakraError, match="no trial 2"):
         export_runs([run], tmp_path / "other", trial=2)
@@ -80,7 +80,9 @@ def test_results_json_divides_by_paired_tasks_in_a_domain_and_by_all_gold_at_the
 
 def test_one_agents_runs_of_different_capabilities_make_one_submission(tmp_path):
     runs = [store_run(tmp_path / str(number), [result(0, capability=number)]) for number in (1, 3)]
-    assert export_runs(runs, tmp_path / "out").predictions == 2
+    export = export_runs(runs, tmp_path / "out")
+    assert export.predictions == 2
+    assert export.warnings[-1].endswith("counts as zero: 2, 4.")
     with pytest.raises(VakraError, match="both hold capability 1"):
         export_runs([runs[0], runs[0]], tmp_path / "twice")
     with pytest.raises(VakraError, match="differ in agent, model"):

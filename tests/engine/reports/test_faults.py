@@ -50,3 +50,10 @@ def test_a_named_fault_free_run_must_have_no_faults_and_the_same_rules(faulty, t
         build_report(
             faulty, fault_free=store_run(tmp_path / "official", [result("retried")], rules="official")
         )
+
+
+def test_a_fault_free_run_with_no_task_in_common_is_not_shown_as_an_accuracy_of_zero(faulty, tmp_path):
+    empty = store_run(tmp_path / "just begun", [], planned=4, settings={"top_k_tools": 8})
+    assert build_report(faulty).faults.fault_free is None
+    with pytest.raises(VakraError, match="share no scored task"):
+        build_report(faulty, fault_free=empty)

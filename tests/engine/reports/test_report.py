@@ -43,6 +43,22 @@ def test_each_breakdown_agrees_with_counting_the_verdicts(varied, name):
     assert found == {value: (passed[value], count) for value, count in tasks.items()}
 
 
+def test_each_domain_agrees_with_counting_the_verdicts(varied):
+    passed = Counter(
+        (t.key.capability_id, t.key.domain) for t, verdict in VARIED if verdict.outcome == "pass"
+    )
+    report = build_report(varied)
+    assert (
+        Counter({(cell.capability_id, cell.domain): cell.score.passed for cell in report.domains}) == passed
+    )
+    assert sum(group.score.tasks for group in report.groups("domain")) == len(VARIED)
+
+
+def test_the_policy_check_is_called_unofficial_and_commands_stay_code_in_markdown(varied):
+    markdown = report_markdown(build_report(varied))
+    assert "unofficial" in markdown and " `vakra score RUN --judge-provider P" in markdown
+
+
 def test_a_standing_agrees_with_the_whole_report(varied):
     with RunReader(varied) as reader:
         standing, report = standing_of(reader), build_report(varied)

@@ -63,7 +63,7 @@ def test_with_a_suite_unknown_tasks_wrong_turns_and_gaps_are_reported(tmp_path):
     suite = Suite(write_chaining_suite(tmp_path / "suite"))
     checked = check(tmp_path, [record(turn_id=1), record("yawls")], suite)
     assert checked.problems == (
-        "The suite has no task 'yawls'.",
+        "The suite's train split has no task 'yawls'.",
         "Task 'sloops' has turn_id 1, and the suite has 0.",
     )
     assert checked.warnings == ("No prediction for 1 task, which will score 0.",)

@@ -3,7 +3,7 @@ import os
 import shutil
 
 import pytest
-from playwright.sync_api import sync_playwright
+from playwright.sync_api import expect, sync_playwright
 
 from tests.support.stored_runs import result, store_run, varied_results
 from tests.support.suites import write_chaining_suite
@@ -20,6 +20,9 @@ OFF_THE_NETWORK = [
     "--disable-component-update",
     "--disable-sync",
 ]
+PATIENCE_MS = 120_000  # only a failing test waits this long
+
+expect.set_options(timeout=PATIENCE_MS)
 
 
 @pytest.fixture(scope="session")
@@ -91,6 +94,7 @@ def page(browser):
     """A page that fails its test on a console error, a dialog or a request to another host."""
     complaints = []
     opened = browser.new_page()
+    opened.set_default_timeout(PATIENCE_MS)
     opened.on("console", lambda message: message.type == "error" and complaints.append(message.text))
     opened.on("pageerror", complaints.append)
     opened.on("dialog", lambda dialog: (complaints.append(dialog.message), dialog.dismiss()))

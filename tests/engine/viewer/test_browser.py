@@ -1,4 +1,5 @@
 import re
+import shutil
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -20,8 +21,6 @@ PAGES = (
     "/explorer?tool=filter_data",
 )
 
-expect.set_options(timeout=20_000)
-
 
 def tab_to(page, text):
     """Presses Tab until the focus is on something that holds `text`, then Enter."""
@@ -34,6 +33,13 @@ def tab_to(page, text):
                 page.keyboard.press("Enter")
             return
     pytest.fail(f"the keyboard cannot reach {text!r}")
+
+
+def open_form(page, control):
+    """A form takes the focus as its page loads, so nothing may be typed before then."""
+    control.click()
+    page.wait_for_url(re.compile("#call$"))
+    expect(page.locator("#call")).to_be_focused()
 
 
 def test_the_keyboard_leads_from_the_leaderboard_to_a_failed_tasks_cause(page, viewer):
@@ -62,16 +68,17 @@ def test_a_two_call_chain_is_made_in_the_explorer(page, viewer):
     page.goto(viewer.url("/explorer"))
     page.get_by_role("searchbox").fill("filter_d")
     expect(page.locator("#tools button")).to_have_count(1)
-    page.locator("#tools button").click()
+    open_form(page, page.locator("#tools button"))
     page.get_by_label("key_name").fill("rig")
     page.get_by_label(re.compile("^value")).fill("sloop")
     page.get_by_label("condition").select_option("equal_to")
     page.get_by_role("button", name="Call the tool").click()
     expect(page.locator("#step-1")).to_contain_text("Petrel")
+    page.wait_for_load_state()
     handle = page.locator("#step-1 p code").inner_text()
 
     page.get_by_role("searchbox").fill("")
-    page.locator("#tools button[value=aggregate_data]").click()
+    open_form(page, page.locator("#tools button[value=aggregate_data]"))
     expect(page.get_by_label("data_label")).to_have_value(handle)
     page.get_by_label("key_name").fill("length")
     page.get_by_label("aggregation_operation").select_option("max")
@@ -84,7 +91,7 @@ def test_a_two_call_chain_is_made_in_the_explorer(page, viewer):
 
 def test_a_stored_trajectory_is_changed_at_its_failure_and_replayed(page, viewer):
     page.goto(viewer.url(KETCHES))
-    page.get_by_role("link", name="Change and replay from call 1").click()
+    open_form(page, page.get_by_role("link", name="Change and replay from call 1"))
     expect(page.locator("#step-2 pre")).to_have_text("3")
     expect(page.get_by_label(re.compile("^value"))).to_have_value("sloop")
     page.get_by_label(re.compile("^value")).fill("ketch")
@@ -120,6 +127,19 @@ def test_an_empty_folder_says_what_to_do_and_a_run_in_progress_updates_by_itself
         expect(page.locator(".tile strong").first).to_have_text("50.0%")
         expect(page.get_by_role("link", name="All tasks")).to_be_focused()
         page.goto("data:,")
+
+
+def test_a_live_page_says_when_its_run_or_the_viewer_is_gone_and_keeps_what_it_showed(
+    browser, runs, tmp_path
+):
+    shutil.copytree(runs / "official", tmp_path / "official")
+    with browser.new_page() as page:  # not the `page` fixture, since failed requests are console errors
+        with viewing(tmp_path) as viewer:
+            page.goto(viewer.url("/run?run=official"), timeout=0)
+            (tmp_path / "official").rename(tmp_path / ".moved")
+            expect(page.locator("#status")).to_contain_text("There is no run")
+        expect(page.locator("#status")).to_contain_text("Start it again")
+        expect(page.get_by_text("Why tasks failed")).to_be_visible()
 
 
 def test_the_part_on_faults_loads_after_the_page(page, viewer):

@@ -9,6 +9,7 @@ from tests.support.stored_runs import result, store_run
 from tests.support.suites import DOMAIN, input_record, write_records
 from tests.support.viewer import viewing
 from vakra_engine.store.records import Evidence, Step
+from vakra_engine.viewer.library import Library
 from vakra_engine.viewer.query import url
 
 
@@ -64,7 +65,6 @@ def test_no_name_or_link_leads_outside_the_chosen_runs(viewer, runs):
         ("/explorer?calls=%5B1%5D", "cannot be read"),
         ("/explorer?calls=" + "%5B" * 5000, "cannot be read"),
         ("/explorer/change?tool=initialize_active_data", "no tool called"),
-        ("/compare?baseline=oracle&run=huge", "share no task"),
     ],
     ids=lambda value: value[:50],
 )
@@ -89,6 +89,16 @@ def test_runs_of_different_rules_are_ranked_apart_and_compared_only_on_request(v
     assert "Tasks that flipped" in viewer.get("/compare?baseline=sweep/varied&run=official&mixed=1").text
 
 
+def test_runs_that_share_no_task_say_so_beside_the_form_to_choose_others(viewer):
+    page = viewer.get("/compare?baseline=oracle&run=huge").text
+    assert "oracle and huge share no task" in page and "Choose a run" in page
+
+
+def test_runs_of_one_name_in_two_folders_are_told_apart_without_their_whole_paths(tmp_path):
+    roots = [store_run(tmp_path / name / "run", [result(0)]).parent for name in ("old", "new")]
+    assert Library([*roots, *roots]).folders() == {"run": roots[0] / "run", "new/run": roots[1] / "run"}
+
+
 def test_without_a_copy_of_upstream_published_scores_say_how_to_get_one(viewer):
     assert "--upstream DIR" in viewer.get("/?published=1").text
 
@@ -109,10 +119,10 @@ def test_search_takes_wildcards_literally_and_ignores_case_in_any_script(viewer,
 
 
 def test_a_long_trajectory_opens_at_the_page_of_its_failure(viewer, runs):
-    steps = tuple(Step(f"call_{number}", {}) for number in range(500))
+    steps = tuple(Step(f"call{number}", {}) for number in range(500))
     store_run(runs / "long", [result(0, "fail", steps=steps, verdict={"evidence": Evidence("Wrong.", 333)})])
     page = viewer.get("/trajectory?run=long&capability=2&domain=books&uuid=0").text
-    assert "call_333" in page and 'id="failure"' in page and "call_100" not in page
+    assert "call333" in page and 'id="failure"' in page and "call100" not in page
 
 
 def test_a_dialogues_earlier_turns_and_policy_come_from_its_suite(viewer, runs):
