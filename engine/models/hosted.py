@@ -16,10 +16,10 @@ from vakra_engine.models import wire
 from vakra_engine.models.backend import MAX_REPLY_BYTES, Parts
 from vakra_engine.models.credentials import restore_credentials
 from vakra_engine.models.failures import Interrupted, Oversized, Unreachable
-from vakra_engine.models.http import retry_after
 from vakra_engine.models.providers import PROVIDERS, provider_named
 from vakra_engine.models.records import ModelInfo, Response
 from vakra_engine.models.settings import ModelSettings
+from vakra_engine.models.transport import retry_after
 
 # Without these, LiteLLM fetches tables from GitHub and reads `.env` files of its own choosing.
 _ENVIRONMENT = {

@@ -14,10 +14,10 @@ import pytest
 from tests.support.asking import WEATHER
 from vakra_engine.models import ModelSettings, wire
 from vakra_engine.models.dialects import OllamaDialect, OpenAIDialect
-from vakra_engine.models.http import retry_after
 from vakra_engine.models.reading import Reading
 from vakra_engine.models.refusals import classify, summary
 from vakra_engine.models.tool_block import tool_block
+from vakra_engine.models.transport import retry_after
 from vakra_engine.tool_runtime.protocol import Tool
 
 PIECES = [
