@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from vakra_engine.cli.options import CapabilitiesOption, DomainsOption, SplitOption, SuiteOption
-from vakra_engine.cli.output import note, stderr
+from vakra_engine.cli.options import CapabilitiesOption, DomainsOption, JsonOption, SplitOption, SuiteOption
+from vakra_engine.cli.output import note, print_json, stderr
 from vakra_engine.data.errors import VakraError
 
 if TYPE_CHECKING:
@@ -21,6 +21,7 @@ def command(
     split: SplitOption = "train",
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Show the size and licence, and stop.")] = False,
     yes: Annotated[bool, typer.Option("--yes", help="Do not ask, even to replace changed files.")] = False,
+    as_json: JsonOption = False,
 ) -> None:
     """Download the chosen parts of the published benchmark, with upstream's tool definitions.
 
@@ -32,11 +33,28 @@ def command(
     from vakra_engine.pull import plan_pull
 
     pull = plan_pull(suite, split=split, capability_ids=capability_id or (), domains=domain or ())
-    if pull.file_count or pull.needs_definitions:
+    replaced = pull.replaces
+    up_to_date = not (pull.file_count or pull.needs_definitions)
+    if not up_to_date:
         _describe(pull)
-        if dry_run or not (yes or _agreed(pull)):
-            return
-        _download(pull)
+        if not dry_run and (yes or _agreed(pull)):
+            _download(pull)
+            up_to_date = True
+    if as_json:
+        print_json(
+            {
+                "suite": pull.root,
+                "up_to_date": up_to_date,
+                "licence": pull.licence,
+                "files": pull.file_count,
+                "bytes": pull.size,
+                "bytes_is_upper_bound": pull.size_is_upper_bound,
+                "definitions": pull.needs_definitions,
+                "replaced": replaced,
+            }
+        )
+    if not up_to_date:
+        return
     run = ["vakra", "run", *(["--suite", str(suite)] if suite else [])]
     run += ["--agent", "oracle"] if split == "train" else ["--split", split, "--agent", "lexical"]
     run += ["--capability_id", *map(str, capability_id)] if capability_id else []

@@ -57,9 +57,9 @@ def list_dataset(split: str) -> Listing:
 def _list(repository: str) -> Listing:
     api = HfApi()
     try:
+        info = api.dataset_info(repository, timeout=TIMEOUT_S)  # first: the other calls take no timeout
         if repository == GATED_DATASET:
             api.auth_check(repository, repo_type="dataset")  # anyone may list a gated repository
-        info = api.dataset_info(repository, timeout=TIMEOUT_S)
         # One commit for the whole pull, in case the dataset changes meanwhile.
         entries = list(api.list_repo_tree(repository, recursive=True, revision=info.sha, repo_type="dataset"))
     except Exception as error:  # the hub's client has changed its HTTP library, and so its errors

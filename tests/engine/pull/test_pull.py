@@ -80,6 +80,18 @@ def test_only_the_chosen_files_are_downloaded_and_only_once(pull, hub, suite):
     assert {path for path, _ in hub.downloads} == {seen_by_prefix, *task_files(2, "boat")}
 
 
+def test_json_is_one_document_before_during_and_after(hub, suite, tmp_path):
+    def document(*flags):
+        environment = hub.environment(tmp_path / "hf")
+        return json.loads(vakra("pull", "--suite", suite, "--json", *flags, env=environment).stdout)
+
+    planned = document("--dry-run")
+    assert (planned["up_to_date"], planned["files"], planned["bytes"]) == (False, 11, 300_025)
+    assert (planned["suite"], planned["licence"]) == (str(suite), "cc-by-nc-sa-4.0")
+    assert document() == planned | {"up_to_date": True}
+    assert document() == planned | {"up_to_date": True, "files": 0, "bytes": 0, "definitions": False}
+
+
 def test_a_dry_run_shows_size_and_licence_and_writes_nothing(pull, suite):
     assert "300.0 kB in 11 files. Licence: cc-by-nc-sa-4.0" in pull("--dry-run")
     assert not suite.exists()
