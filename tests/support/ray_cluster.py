@@ -13,6 +13,14 @@ from pathlib import Path
 import psutil
 
 _SMALL_NODE = ("--num-cpus=1", "--object-store-memory=80000000", "--node-ip-address=127.0.0.1", "--block")
+_ATTEMPTS = 4
+_PATIENCE = {
+    "RAY_agent_register_timeout_ms": "300000",
+    "RAY_raylet_start_wait_time_s": "300",
+    "RAY_worker_register_timeout_seconds": "300",
+    "RAY_health_check_failure_threshold": "100",
+    "RAY_memory_monitor_refresh_ms": "0",  # or it kills workers for the memory that other tests use
+}
 
 
 # The `ray` command. A second node needs Linux's default, multi-node mode, in which Ray finds its own
@@ -31,21 +39,34 @@ main()
 @contextmanager
 def ray_cluster():
     """Yields the cluster's address, the environment for its clients, and the nodes' processes."""
+    # `ray start` gives a node a fixed 30 s to come up, which a busy machine can miss.
+    for attempts_left in reversed(range(_ATTEMPTS)):
+        with ExitStack() as stack:
+            try:
+                cluster = _start(stack)
+            except _DidNotStart:
+                if attempts_left:
+                    continue
+                raise
+            yield cluster
+            return
+
+
+class _DidNotStart(Exception):
+    pass
+
+
+def _start(stack):
     # Not under pytest's folder: the path of a Unix socket must be short.
-    with tempfile.TemporaryDirectory(prefix="ray") as folder, ExitStack() as stack:
-        environment = _private_environment(Path(folder))
-        address = f"127.0.0.1:{_free_port()}"
-        head = (
-            "--head",
-            f"--port={address.partition(':')[2]}",
-            "--include-dashboard=false",
-            f"--temp-dir={folder}",
-        )
-        nodes = [
-            stack.enter_context(_node(arguments, environment, Path(folder, f"{name}.log")))
-            for name, arguments in (("head", head), ("second", (f"--address={address}",)))
-        ]
-        yield address, environment, nodes
+    folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="ray", ignore_cleanup_errors=True)))
+    environment, port = _private_environment(folder) | _PATIENCE, _free_port()
+    address = f"127.0.0.1:{port}"
+    head = ("--head", f"--port={port}", "--include-dashboard=false", f"--temp-dir={folder}")
+    nodes = [
+        stack.enter_context(_node(arguments, environment, folder / f"{name}.log"))
+        for name, arguments in (("head", head), ("second", (f"--address={address}",)))
+    ]
+    return address, environment, nodes
 
 
 def _private_environment(home):
@@ -79,7 +100,8 @@ def _node(arguments, environment, log):
     try:
         deadline = time.monotonic() + 180
         while "Ray runtime started" not in log.read_text():
-            assert node.poll() is None and time.monotonic() < deadline, log.read_text()
+            if node.poll() is not None or time.monotonic() > deadline:
+                raise _DidNotStart(log.read_text())
             time.sleep(0.2)
         yield node
     finally:

@@ -1,4 +1,4 @@
-"""Workers as actors on a running Ray cluster. Ray places them, restarts them and repeats their tasks."""
+"""Workers as actors on a running Ray cluster. Ray restarts them and repeats their tasks."""
 
 import asyncio
 import logging
@@ -7,6 +7,7 @@ import socket
 import threading
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager, suppress
+from itertools import cycle, islice
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
@@ -90,14 +91,19 @@ async def connect(address: str | None) -> int:
 @asynccontextmanager
 async def open_workers(briefing: Briefing, count: int) -> AsyncIterator[Sequence[Worker]]:
     import ray
+    from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
+    # Ray's own spreading can put every actor on one node unless they reserve CPUs, and the runs of a
+    # sweep would then wait for each other's. The wish is soft, so a dead node's actors start elsewhere.
     actor_class = ray.remote(
-        max_restarts=-1,
-        max_task_retries=MAX_LOSSES,
-        max_concurrency=MAX_CONCURRENCY,
-        scheduling_strategy="SPREAD",
+        num_cpus=0, max_restarts=-1, max_task_retries=MAX_LOSSES, max_concurrency=MAX_CONCURRENCY
     )(_Actor)
-    actors = [actor_class.remote(briefing, Path.cwd(), os.environ.get("VAKRA_CACHE")) for _ in range(count)]
+    actors = [
+        actor_class.options(scheduling_strategy=NodeAffinitySchedulingStrategy(node, soft=True)).remote(
+            briefing, Path.cwd(), os.environ.get("VAKRA_CACHE")
+        )
+        for node in islice(cycle(_node_of_each_cpu()), count)
+    ]
     try:
         yield [_RayWorker(actor) for actor in actors]
     finally:
@@ -122,6 +128,8 @@ async def _outcome(reference: Any, activity: str) -> Response:
 
 
 def _connect(address: str) -> int:
+    # Under `uv run`, Ray would upload the working folder to the cluster, `.env` and all.
+    os.environ.setdefault("RAY_ENABLE_UV_RUN_RUNTIME_ENV", "0")
     try:
         import ray
     except ImportError:
@@ -135,9 +143,18 @@ def _connect(address: str) -> int:
             where = "on this machine" if address == "auto" else f"at {address}"
             reason = str(error).strip().partition("\n")[0].rstrip(".")
             raise VakraError(f"Cannot join a Ray cluster {where}: {reason}.", _START_ONE) from error
-    if not (cpus := int(ray.cluster_resources().get("CPU", 0))):
+    if not (cpus := len(_node_of_each_cpu())):
         raise VakraError("The Ray cluster has no CPUs for workers.", "Add a node with `ray start --address`.")
     return cpus
+
+
+def _node_of_each_cpu() -> list[str]:
+    """In an order whose every prefix is in proportion to the nodes' sizes."""
+    import ray
+
+    cpus = {node["NodeID"]: int(node["Resources"].get("CPU", 0)) for node in ray.nodes() if node["Alive"]}
+    shares = sorted(((number + 0.5) / size, node) for node, size in cpus.items() for number in range(size))
+    return [node for _, node in shares]
 
 
 def _check_reachable(address: str) -> None:
