@@ -9,7 +9,7 @@ from typing import Any
 from msgspec import structs
 
 from vakra_engine._core.table import Table
-from vakra_engine.data.records import Gold, Task
+from vakra_engine.data.records import OPENING_CALL, Gold, Task
 from vakra_engine.scoring.answers.expected import Expected, value_of
 from vakra_engine.scoring.answers.tokens import Key, words_of_names
 from vakra_engine.scoring.gold import (
@@ -36,6 +36,7 @@ MAX_HISTORY_CHARS = 200_000
 _KEPT_CHARS = 2_000  # of a gold response or answer, in a verdict
 _PROSE_WORDS = 4
 _BYTES_PER_ROW = 8
+_as_json = json.JSONEncoder(ensure_ascii=False).encode
 _SQL_PIECE = re.compile(r"""'[^']*+'|"[^"]*+"|`[^`]*+`|[()]|\border\s++by\b""", re.IGNORECASE)
 
 
@@ -54,7 +55,7 @@ class Reference:
             Step(call.name, call.arguments, excerpt(reply.text, _KEPT_CHARS), reply.failed)
             for call, reply in zip(replay.calls, replay.replies, strict=True)
         )
-        self.answer_json = json.dumps(self.turn.answer, ensure_ascii=False)
+        self.answer_json = _as_json(self.turn.answer)
         self.gold_answer = excerpt(self.answer_json, _KEPT_CHARS)
         self._statements = statements
 
@@ -65,15 +66,19 @@ class Reference:
         return {at: table_of(replay.replies[at].value, is_sorted=self._is_sorted(at)) for at in usable}
 
     @lazy
+    def _final_values(self) -> list[Any]:
+        return final_values(self.replay)
+
+    @lazy
     def is_stale(self) -> bool:
         """Whether the database contradicts the stored answer."""
-        values = final_values(self.replay)
+        values = self._final_values
         return bool(values) and not is_prose(self.replay, self.turn) and not agrees(values, self.turn.answer)
 
     @lazy
     def expected(self) -> Expected:
         """The stored answer; as replayed where that is the same, since only then are its columns known."""
-        values, answer = final_values(self.replay), self.turn.answer
+        values, answer = self._final_values, self.turn.answer
         if values and not self.is_stale and (not is_prose(self.replay, self.turn) or agrees(values, answer)):
             fields = [field for value in values for field in fields_of(value)]
             if len(fields) == 1 and not self.replay.is_chain and _is_one_row(answer):
@@ -85,9 +90,8 @@ class Reference:
     @lazy
     def literals(self) -> set[Cell]:
         """The values that gold's calls spell out."""
-        return {
-            cell for call in self.turn.calls for value in call.arguments.values() for cell in cells_of(value)
-        }
+        calls = (call for call in self.turn.calls if call.name != OPENING_CALL)
+        return {cell for call in calls for value in call.arguments.values() for cell in cells_of(value)}
 
     @lazy
     def argument_keys(self) -> set[Key]:
@@ -155,7 +159,7 @@ async def replay_for_scoring(toolbox: Toolbox, task: Task, gold: Gold) -> tuple[
     tools, statements = tools_by_name(session.tools), {}
     for index, call in enumerate(chain):
         if is_retriever(call.name, tools) and (passages := stored_passages(gold.last, index)):
-            chain.record(Reply(json.dumps(passages, ensure_ascii=False), value=passages))
+            chain.record(Reply(_as_json(passages), value=passages))
             continue
         chain.record(await session.acall(call.name, call.arguments))
         if call.name in tools and tools[call.name].kind == "endpoint":

@@ -1,7 +1,7 @@
 """The values that an agent was shown, and how each stands to gold's."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Sequence, Set
 
 from vakra_engine._core.table import Table
 from vakra_engine.scoring.answers.expected import value_of
@@ -23,41 +23,53 @@ _RANK: dict[Known, int] = {"other": 0, "context": 1, "rival": 2}
 def known_values(reference: Reference, sources: Sequence[Source], keys: set[Key]) -> dict[Phrase, Known]:
     """The texts among the agent's results that an answer with these words could be naming."""
     expected = reference.expected
-    gold_cells = {cell for cell in expected.values.values() if isinstance(cell, str)}
     results = [source for source in sources if not source.is_retrieval]
+    cells = set().union(*[field.cells for source in results for field in source.fields])
+    named = {
+        cell: value
+        for cell in cells
+        if isinstance(cell, str) and (value := _if_named(cell, keys)) and value not in expected.values
+    }
+    if not named:
+        return {}
+    gold_cells = {cell for cell in expected.values.values() if isinstance(cell, str)}
     gold_names = {field.name for field in expected.fields if not gold_cells.isdisjoint(field.cells)} - {""}
     known: dict[Phrase, Known] = {}
     for source in results:
-        for cell, role in _texts(source, gold_cells, gold_names, reference):
-            first = _FIRST_WORD.search(cell)
-            if (
-                first
-                and len(cell) <= _MAX_NAME_CHARS
-                and (first[0].casefold() in keys or not first[0].isalpha())
-            ):
-                value = value_of(cell)
-                if value and not is_number(value) and value not in expected.values:
-                    known[value] = max(role, known.get(value, role), key=_RANK.__getitem__)
+        for cell, role in _places(source, named.keys(), gold_cells, gold_names, reference):
+            value = named[cell]
+            known[value] = max(role, known.get(value, role), key=_RANK.__getitem__)
     return known
 
 
-def _texts(
-    source: Source, gold: set[str], gold_names: set[str], reference: Reference
+def _if_named(text: str, keys: set[Key]) -> Phrase:
+    """The text's value, if the answer has all its words. Most fail on the first, before they are split."""
+    first = _FIRST_WORD.search(text) if len(text) <= _MAX_NAME_CHARS else None
+    if first is None or (first[0].isalpha() and first[0].isascii() and first[0].lower() not in keys):
+        return ()
+    value = value_of(text)
+    return value if keys.issuperset(value) and not is_number(value) else ()
+
+
+def _places(
+    source: Source, texts: Set[str], gold: set[str], gold_names: set[str], reference: Reference
 ) -> Iterator[tuple[str, Known]]:
+    """Each of `texts` that the result holds, and how it stands to gold there."""
+    fields = [field for field in source.fields if not texts.isdisjoint(field.cells)]
+    if not fields:
+        return
     holding = [field for field in source.fields if not gold.isdisjoint(field.cells)]
     gold_rows = {row for field in holding for row, cell in enumerate(field.cells) if cell in gold}
     inputs: list[Cell] = cells_of(list(source.played.call.arguments.values()))
     is_about_gold = not gold.isdisjoint(inputs)
     same_tool = not reference.replay.is_chain or source.played.call.name.startswith("get_")
     same_tool = same_tool and bool(gold) and source.played.call.name in _final_tools(reference)
-    for field in source.fields:
+    for field in fields:
         is_rival = field.name in gold_names or any(field is each for each in holding) or same_tool
         for row, cell in enumerate(field.cells):
-            if isinstance(cell, str) and cell not in gold:
-                yield (
-                    cell,
-                    "rival" if is_rival else "context" if is_about_gold or row in gold_rows else "other",
-                )
+            if isinstance(cell, str) and cell in texts:
+                is_context = is_about_gold or row in gold_rows
+                yield cell, "rival" if is_rival else "context" if is_context else "other"
 
 
 def _final_tools(reference: Reference) -> set[str]:

@@ -62,7 +62,12 @@ class Claim:
         has_gold = False
         for at, (token, mention) in enumerate(zip(self.reading.tokens, self.reading.mention_at, strict=True)):
             # The line that introduces a list belongs to its first item.
-            if token.starts_sentence and ":" not in token.gap and not self._follows_a_short_form(at):
+            if (
+                token.gap != " "
+                and token.starts_sentence
+                and ":" not in token.gap
+                and not self._follows_a_short_form(at)
+            ):
                 found += sentence if has_gold else ()
                 sentence, has_gold = [], False
             if mention and mention.role == "gold":

@@ -46,7 +46,7 @@ def _rejection(reading: Reading) -> Iterator[Doubt]:
     for mention in reading.gold:
         if _is_marked(reading, mention) or reading.key_at(mention.end) in ("onward", "onwards"):
             yield Doubt("undecided", "The answer gives gold's value as a bound, or strikes it out.")
-        if [reading.key_at(mention.end + step) for step in (0, 1, 2)] in _DENIALS:
+        if "not" in reading.loose_keys and [reading.key_at(mention.end + at) for at in (0, 1, 2)] in _DENIALS:
             yield Doubt("undecided", "The answer names gold's value and then denies something of it.")
         before = mention.start - 1
         before -= reading.key_at(before) in ("the", "be", "a")
@@ -166,17 +166,20 @@ def _units(reading: Reading) -> Iterator[Doubt]:
     question, numbers = reading.question, reading.expected.numbers
     if not numbers:
         return
-    is_share = "%" in question.text or bool(question.keys & SHARE_WORDS)
-    is_share = is_share or any("perc" in field.name.lower() for field in reading.expected.fields)
     for mention in reading.gold:
         if not is_number(mention.value):
             continue
-        if reading.tokens[mention.start].percent and not is_share:
+        if reading.tokens[mention.start].percent and not _is_a_share(reading):
             yield Doubt("undecided", "The answer gives gold's number as a percentage.")
         elif reading.gap_before(mention.end).startswith("+"):
             yield Doubt("undecided", "The answer gives gold's value as a bound.")
     if (reading.loose_keys & _SCALE_WORDS) - question.keys:
         yield Doubt("undecided", "The answer changes the size of gold's number.")
+
+
+def _is_a_share(reading: Reading) -> bool:
+    is_asked = "%" in reading.question.text or not SHARE_WORDS.isdisjoint(reading.question.keys)
+    return is_asked or any("perc" in field.name.lower() for field in reading.expected.fields)
 
 
 def _indefinite_one(reading: Reading) -> Iterator[Doubt]:
@@ -194,9 +197,9 @@ def _indefinite_one(reading: Reading) -> Iterator[Doubt]:
 
 def _choice(reading: Reading) -> Iterator[Doubt]:
     """Where the question names the candidates, naming several of them settles nothing."""
-    if len(reading.expected.values) != 1:
-        return
     question = reading.question
+    if len(reading.expected.values) != 1 or question.keys.isdisjoint(["or", "between", "versus", "vs"]):
+        return
     for place in question.places_of(next(iter(reading.expected.values))):
         kind = question.tokens[place].kind
         offered = {
@@ -208,12 +211,13 @@ def _choice(reading: Reading) -> Iterator[Doubt]:
         offered |= {
             keys[at + step] for at, key in enumerate(keys[:-1]) if key in ("or", "and") for step in (-1, 1)
         }
-        is_choice = question.keys & {"or", "between", "versus", "vs"}
-        if is_choice and (offered & reading.loose_keys) - FRAMING_WORDS:
+        if (offered & reading.loose_keys) - FRAMING_WORDS:
             yield Doubt("undecided", "The answer names several of the question's candidates.")
 
 
 def _times(reading: Reading) -> Iterator[Doubt]:
+    if not reading.expected.times:
+        return
     needed = reading.expected.needed_times(asked="time" in reading.question.keys)
     needed &= {time for value in reading.stated for time in reading.expected.times.get(value, ())}
     if any(time not in reading.loose_keys and f"{time[:5]}:00" not in reading.loose_keys for time in needed):

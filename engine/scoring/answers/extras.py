@@ -46,7 +46,13 @@ class Extras:
 
     def doubts(self) -> Iterator[Doubt]:
         reading = self._reading
-        unusual = [at for at in reading.loose if not self._is_ordinary(reading.tokens[at])]
+        odd = reading.loose_keys - _PLAIN_WORDS - reading.question.keys
+        tokens = ((at, reading.tokens[at]) for at in reading.loose)
+        unusual = [
+            at
+            for at, token in tokens
+            if (token.key in odd or token.kind != "word") and not self._is_ordinary(token)
+        ]
         positions = self._position_labels() if unusual else set()
         if positions and not is_in_order(reading):
             yield Doubt("undecided", "The answer numbers gold's values in another order.")
@@ -152,6 +158,8 @@ class Extras:
         """Whether a number of the question's is asserted anew, as in "The count is 180"."""
         reading, token = self._reading, self._reading.tokens[index]
         if not reading.expected.numbers or reading.key_at(index - 1) not in ("is", "are", "was", "were"):
+            return False
+        if any(a.key == reading.key_at(index - 1) and b.key == token.key for a, b in reading.question.pairs):
             return False
         asked = reading.question.tokens
         near = {

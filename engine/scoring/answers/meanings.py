@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Set
 from functools import lru_cache
+from itertools import chain
 
 Senses = tuple[frozenset[str], ...]
 """Groups of words. Those of one group agree, and those of different groups do not."""
@@ -39,6 +40,7 @@ CONTRASTS = (
     _senses("before | after"),
 )
 AGGREGATES = _senses("average mean avg | total sum accumulate combined | median | maximum max | minimum min")
+CONTRASTING_WORDS = frozenset().union(*chain(*CONTRASTS), *AGGREGATES)
 SUPERLATIVES = frozenset().union(*_EXTREMES, *_AGES)
 UNITS = (
     _senses("""

@@ -3,6 +3,7 @@
 from bisect import bisect_left
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
+from itertools import pairwise
 from typing import Literal
 
 from msgspec import Struct
@@ -35,6 +36,10 @@ class Question:
         self.text = text
         self.tokens = tokenize(text)
         self.keys = frozenset([token.key for token in self.tokens])
+
+    @lazy
+    def pairs(self) -> list[tuple[Token, Token]]:
+        return list(pairwise(self.tokens))
 
     @lazy
     def stems(self) -> frozenset[str]:
@@ -115,10 +120,14 @@ class Reading:
     @lazy
     def figures(self) -> list[Token]:
         """The numbers, dates and times that are neither gold's nor the question's."""
-        free = (
-            token for token, mention in zip(self.tokens, self.mention_at, strict=True) if _is_free(mention)
-        )
-        return [token for token in free if not token.is_word and token.key not in self.question.keys]
+        return [
+            token
+            for token, mention in zip(self.tokens, self.mention_at, strict=True)
+            if token.kind != "word"
+            and not token.idle
+            and _is_free(mention)
+            and token.key not in self.question.keys
+        ]
 
     @property
     def is_plain(self) -> bool:
@@ -144,9 +153,9 @@ class Reading:
     def _scan(self, known: Mapping[Phrase, Known]) -> None:
         others = PhraseSet(known)
         across_lines = self.expected.has_line_breaks
+        starts = self.expected.phrase_set.starts | others.starts
         for index, token in enumerate(self.tokens):
-            may_start = token.key in self.expected.phrase_set.starts or token.key in others.starts
-            if self.mention_at[index] or not (may_start or token.kind == "number"):
+            if not (token.key in starts or token.kind == "number") or self.mention_at[index]:
                 continue
             value = self.expected.phrase_set.longest(self.tokens, index, across_lines=across_lines)
             value = value or self._rounded(token)
@@ -212,6 +221,8 @@ def _is_free(mention: Mention | None) -> bool:
 
 
 def _without_numbering(tokens: Sequence[Token]) -> list[Token]:
+    if not any(token.idle for token in tokens):
+        return list(tokens)
     kept: list[Token] = []
     starts_line = False
     for token in tokens:

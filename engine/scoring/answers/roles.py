@@ -3,12 +3,13 @@
 import re
 from collections import Counter
 from collections.abc import Callable, Iterator
-from itertools import count, islice, pairwise, takewhile
+from itertools import count, islice, takewhile
 
 from vakra_engine.scoring.answers.claim import Claim
 from vakra_engine.scoring.answers.doubts import Doubt
 from vakra_engine.scoring.answers.meanings import (
     AGGREGATES,
+    CONTRASTING_WORDS,
     CONTRASTS,
     SUPERLATIVES,
     UNIT_WORDS,
@@ -43,9 +44,11 @@ def _unsure(detail: str) -> Doubt:
 
 def _contrast(claim: Claim) -> Iterator[Doubt]:
     reading, question = claim.reading, claim.question
+    if CONTRASTING_WORDS.isdisjoint(claim.keys - question.keys):
+        return
     # "No more than" is "or less", and "at least" is no superlative.
     is_turned = not NEGATIONS.isdisjoint(question.keys)
-    asked = question.keys - {b.key for a, b in pairwise(question.tokens) if a.key == "at"}
+    asked = question.keys - {b.key for a, b in question.pairs if a.key == "at"}
     said = {reading.tokens[at].key for at in reading.loose if reading.key_at(at - 1) != "at"}
     families = [*CONTRASTS[is_turned:], *([] if reading.expected.has_text else [AGGREGATES])]
     if (word := contrary_word(families, asked, said)) and word in claim.keys:
@@ -67,7 +70,7 @@ def _rank(claim: Claim) -> Iterator[Doubt]:
 
 def _substitution(claim: Claim) -> Iterator[Doubt]:
     """The question is restated, but with another word: "sports games" for "action games"."""
-    if not claim.dropped:
+    if not any(is_telling(str(key)) for key in claim.keys) or not claim.dropped:
         return
     for at in islice(claim.sentence, _MAX_COMPARED):
         token = claim.reading.tokens[at]
@@ -85,7 +88,7 @@ def _modifies(claim: Claim, at: int) -> bool:
     word, head = str(reading.key_at(at)), reading.key_at(at + 1)
     if head in FUNCTION_WORDS or reading.gap_before(at + 1) != " ":
         return False
-    modifiers = {a.key for a, b in pairwise(claim.question.tokens) if b.key == head and b.gap == " "}
+    modifiers = {a.key for a, b in claim.question.pairs if b.key == head and b.gap == " "}
     if claim.dropped.isdisjoint(modifiers) or meaning(word) in {meaning(str(each)) for each in modifiers}:
         return False
     return claim.is_new(word) or not word.endswith(_VERB_ENDINGS)
@@ -102,7 +105,7 @@ def _has_a_part(claim: Claim, at: int) -> bool:
     is_subject = following in ("of", "for", "number") and at < reading.gold[0].start
     if is_subject and reading.key_at(at - 1 - (previous != "the")) == "the":
         return True
-    leads = {a.key for a, b in pairwise(claim.question.tokens) if b.key in claim.dropped}
+    leads = {a.key for a, b in claim.question.pairs if b.key in claim.dropped}
     return previous in leads and (reading.tokens[at].is_name or previous not in FUNCTION_WORDS)
 
 
@@ -118,7 +121,7 @@ def _respells(word: str, others: set[str]) -> bool:
 def _other_answer(claim: Claim) -> Iterator[Doubt]:
     """Something else follows `is`, and gold's value comes later: "It is a comedy, with some drama"."""
     reading = claim.reading
-    if not reading.expected.has_text or len(reading.expected.values) != 1 or not reading.gold:
+    if not reading.expected.has_text or reading.expected.row_count != 1 or not reading.gold:
         return
     for at in takewhile(lambda at: at < reading.gold[0].start, claim.sentence):
         if reading.tokens[at].key in ("is", "was"):
@@ -127,15 +130,17 @@ def _other_answer(claim: Claim) -> Iterator[Doubt]:
             )
             word = str(reading.key_at(after))
             is_noun = not word.endswith(("ed", "ly", "ing", "en", "er"))
-            if after + 1 < reading.gold[0].start and is_noun and claim.is_new(word):
+            if after < reading.gold[0].start and is_noun and claim.is_new(word):
                 yield _unsure(f"The answer says that it is {reading.tokens[after].text[:40]!r}.")
 
 
 def _other_figure(claim: Claim) -> Iterator[Doubt]:
     """Another number stands where the question has one, as with "in 2012" for "in 2011"."""
     reading = claim.reading
-    places = {a.key: b for a, b in pairwise(claim.question.tokens) if not b.is_word}
-    for at in claim.sentence if places and reading.figures else ():
+    if not reading.figures:
+        return
+    places = {a.key: b for a, b in claim.question.pairs if not b.is_word}
+    for at in claim.sentence:
         token, asked = reading.tokens[at], places.get(reading.key_at(at - 1))
         is_other = asked and token.kind == asked.kind and token.key not in claim.question.keys
         if asked and is_other and asked.key not in reading.loose_keys:
@@ -149,8 +154,8 @@ def _lost_negation(claim: Claim) -> Iterator[Doubt]:
         return
     for at, token in enumerate(tokens):
         if token.key in NEGATIONS and token.text.islower():
-            denied = next((each.key for each in tokens[at + 1 :] if each.key not in FUNCTION_WORDS), "")
-            if isinstance(denied, str) and any(meaning(str(key)) == meaning(denied) for key in claim.keys):
+            denied = next((str(each.key) for each in tokens[at + 1 :] if each.key not in FUNCTION_WORDS), "")
+            if is_telling(denied) and any(meaning(str(key)) == meaning(denied) for key in claim.keys):
                 yield _unsure("The answer leaves out the question's negation.")
 
 
@@ -190,7 +195,7 @@ def _attached_to_text(claim: Claim, mention: Mention) -> str | None:
         words.append(after + 1)
     for at in words:
         key = reading.key_at(at)
-        if not reading.is_gold(at) and not str(key).endswith(_VERB_ENDINGS) and claim.is_new(key):
+        if claim.is_new(key) and not reading.is_gold(at) and not str(key).endswith(_VERB_ENDINGS):
             return f"The answer joins {reading.tokens[at].text[:40]!r} to gold's value."
     return None
 
@@ -230,11 +235,13 @@ def _exchanged(claim: Claim) -> Iterator[Doubt]:
     labelled, start = set(), 0
     for mention in reading.gold:
         label = (meaning(str(key)) for key in _label_before(claim, start, mention.start))
-        named = {owners[word] for word in label if word in owners}
+        named = [owners[word] for word in label if word in owners]
         start = mention.end
-        if mention.value in named:
+        # "The area and GNP are" labels both, and its first name is this value's.
+        named = [value for value in named if is_number(value) == is_number(mention.value)]
+        if set(named) == {mention.value}:
             labelled.add(mention.value)
-        elif any(is_number(value) == is_number(mention.value) for value in named):
+        elif named and named[-1] != mention.value:
             yield _unsure("The answer gives a value of gold's under another column's name.")
     numbers = dict.fromkeys(value for value in names if is_number(value) and value not in labelled)
     if [value for value in reading.stated if value in numbers] != list(numbers):
@@ -242,10 +249,10 @@ def _exchanged(claim: Claim) -> Iterator[Doubt]:
 
 
 def _label_before(claim: Claim, start: int, end: int) -> Iterator[Key]:
-    """The words that lead up to a value, unless they head a table."""
+    """The words that lead up to a value, nearest first, unless they head a table."""
     for at in reversed(range(start, end)):
         gap = claim.reading.gap_before(at + 1)
-        if any(mark in gap for mark in ",;|\n(.") or claim.reading.key_at(at) == "and":
+        if any(mark in gap for mark in ",;|\n(.") or (start and claim.reading.key_at(at) == "and"):
             return
         yield claim.reading.tokens[at].key
 

@@ -54,6 +54,8 @@ def test_an_answer_gets_the_verdict_of_its_kind(toolbox, name, kind):
         ("Crew: 12; draught: 3.5", "pass"),
         ("The draught is 3.5 and the crew is 12.", "pass"),
         ("Draught: 12; crew: 3.5", "undecided"),
+        ("Its crew and draught are 12 and 3.5.", "pass"),
+        ("Its draught and crew are 12 and 3.5.", "undecided"),
         ("3.5 and 12", "undecided"),
     ],
 )
