@@ -46,7 +46,7 @@ def command(
     It asks the model two short questions. The exit status is 1 if a check fails.
 
     Example:
-      vakra doctor --provider ollama --model qwen3:8b
+      vakra doctor --suite vakra-demo/suite --model qwen3:8b
     """
     from vakra_engine.data.text import printable
     from vakra_engine.doctor import check_up

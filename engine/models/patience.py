@@ -11,7 +11,9 @@ from vakra_engine.models.settings import ModelSettings
 MIN_PATIENCE_S = 30.0
 _OVERDUE_AFTER_S = 1.0
 _WITHOUT_DEADLINE_S = 600.0
-_HANGS_WITHIN_DEADLINE = 5
+_HANGS_WITHIN_DEADLINE = 7
+_HANGS_AT_LEAST_PATIENCE = 3
+_PROBES = 2
 
 
 class Patience:
@@ -56,17 +58,30 @@ class Patience:
         waited = now - self.sent
         # A task must not run out of time behind another whose model rambles.
         self.queued_s = (self._place.began or now) - self.sent if self._place else 0.0
-        # Doubling lets a reply that is only slow get through in the end.
-        patience = self._request_timeout_s or max(MIN_PATIENCE_S, unusual) * 2**self._hangs
+        patience = self._request_timeout_s or self._patience_s(unusual)
         left = min(patience, self.queued_s + self._budget_s) - waited
-        until_overdue = max(_OVERDUE_AFTER_S, unusual) - waited
+        until_overdue = self._overdue_after_s(unusual) - waited
         if until_overdue <= 0 and not self._overdue:
             self._overdue = True
             self._pool.mark_overdue(self._endpoint)
-        next_look = min(left, MIN_PATIENCE_S, math.inf if self._overdue else until_overdue)
+        # While nothing is known, one reply to another request can show that this one has hung.
+        next_look = min(left, MIN_PATIENCE_S if self._endpoint.is_known else _OVERDUE_AFTER_S)
+        next_look = next_look if self._overdue else min(next_look, until_overdue)
         self._timer = loop.call_later(max(next_look, 0.001), self._check)
         if left <= 0:
             self._timer.cancel()
             self._timeout.reschedule(loop.time())
             cut_short = unusual < self._budget_s <= MIN_PATIENCE_S and self._hangs < _HANGS_WITHIN_DEADLINE
             self.hung = patience < self.queued_s + self._budget_s or cut_short
+
+    def _patience_s(self, unusual: float) -> float:
+        """Doubling lets a reply that is only slow get through in the end."""
+        first = max(unusual, MIN_PATIENCE_S / 2.0**_HANGS_AT_LEAST_PATIENCE)
+        return max(MIN_PATIENCE_S, first * 2.0**self._hangs)
+
+    def _overdue_after_s(self, unusual: float) -> float:
+        """When to give this request's slot to another."""
+        if self._endpoint.is_known or self._endpoint.overdue >= _PROBES:
+            return max(_OVERDUE_AFTER_S, unusual)
+        # The first few requests may all hang, and then only a further one can show that the server works.
+        return min(max(_OVERDUE_AFTER_S, unusual), MIN_PATIENCE_S, self._budget_s / 2)

@@ -42,9 +42,16 @@ class Endpoint:
         return self.in_flight - min(self.overdue, _MAX_OVERDUE)
 
     @property
+    def is_known(self) -> bool:
+        """Whether it has replied often enough to judge a wait by."""
+        return self._replies >= _REPLIES_TO_JUDGE_BY
+
+    @property
     def unusual_s(self) -> float:
-        """A wait far longer than for any reply so far."""
-        return 10 * self._slowest_s if self._replies >= _REPLIES_TO_JUDGE_BY else math.inf
+        """A wait far longer than for any reply so far. The fewer there are to judge by, the longer."""
+        if not self._replies:
+            return math.inf
+        return 10 * self._slowest_s * max(1.0, _REPLIES_TO_JUDGE_BY / self._replies)
 
     def is_free(self, now: float) -> bool:
         return self.active < self.limit.value and self.paused_until <= now

@@ -36,10 +36,12 @@ async def test_every_request_gets_through_a_server_that_fails_three_in_ten(provi
 
 
 @pytest.mark.usefixtures("quick_retries")
-async def test_a_hang_is_noticed_untuned_even_if_it_came_first(monkeypatch):
+@pytest.mark.parametrize("answered_first", [0, 1])
+async def test_hangs_are_noticed_untuned_even_if_they_fill_every_slot(monkeypatch, provider, answered_first):
     monkeypatch.setattr(patience, "MIN_PATIENCE_S", 0.1)
-    with ModelServer(respond=in_order(Turn(fault="hang"), say("9"))) as server:
-        async with open_model(server.settings()) as model:
+    turns = in_order(*[say("9")] * answered_first, Turn(fault="hang"), Turn(fault="hang"), say("9"))
+    with ModelServer(respond=turns) as server:
+        async with open_model(server.settings(provider)) as model:
             replies = await ask_many(model, 40)
     assert {reply.text for reply in replies} == {"9"}
 
