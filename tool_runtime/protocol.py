@@ -30,7 +30,10 @@ class Reply(Struct, frozen=True):
 
 
 class ToolSession(Protocol):
-    """The tools of one trajectory. Bad names and arguments give a failed reply, never an exception."""
+    """The tools of one trajectory.
+
+    Bad names and arguments give a failed reply. Only a fault of the suite or the machine raises `VakraError`.
+    """
 
     @property
     def tools(self) -> tuple[Tool, ...]:

@@ -12,10 +12,13 @@ from vakra_engine.data.errors import VakraError
 from vakra_engine.data.records import Task
 from vakra_engine.data.rules import RULES
 from vakra_engine.data.suite import Suite
+from vakra_engine.models.descriptors import sockets_allowed
 from vakra_engine.runs.settings import RunSettings
 from vakra_engine.tool_runtime.faults import with_faults
 from vakra_engine.tool_runtime.protocol import Reply, Tool, ToolSession
 from vakra_engine.tool_runtime.toolbox import Toolbox, ToolsUnavailable
+
+_OPEN_FILES = 4_096
 
 
 class Stage:
@@ -67,6 +70,8 @@ class Stage:
 @contextmanager
 def open_stage(settings: RunSettings, suite: Suite, most_tools: int | None = None) -> Iterator[Stage]:
     """`most_tools` is the provider's limit on one request."""
+    # Each mapped column and index holds a descriptor, and a shell may start a process with room for 256.
+    sockets_allowed(_OPEN_FILES)
     rules, attached = RULES[settings.rules], {}
     if settings.attach:
         from vakra_engine.tool_runtime.mcp import attach_servers

@@ -21,6 +21,7 @@ FORMAT = 1
 MAX_EXACT = 200_000
 CANDIDATE_SHARE = 0.02
 ROWS_AT_ONCE = 4096
+MAP_FROM_BYTES = 2**20  # each map holds a file descriptor
 
 # Squared Euclidean distance, one minus the cosine, one minus the inner product.
 Space = Literal["l2", "cosine", "ip"]
@@ -52,9 +53,9 @@ class Index:
         import faiss
 
         self._space = space
-        self._offsets = np.memmap(folder / "offsets", np.uint64, "r")
-        self._passages = np.memmap(folder / "passages", np.uint8, "r")
-        self._vectors = np.asarray(np.memmap(folder / "vectors", np.float32, "r")).reshape(len(self), -1)
+        self._offsets = np.fromfile(folder / "offsets", np.uint64)
+        self._passages = _array(folder / "passages", np.uint8)
+        self._vectors = _array(folder / "vectors", np.float32).reshape(len(self), -1)
         codes = folder / "codes"
         self._codes = faiss.read_index(str(codes), faiss.IO_FLAG_MMAP_IFC) if codes.exists() else None
 
@@ -97,6 +98,12 @@ class Index:
         return found
 
 
+def _array(path: Path, kind: type[np.generic]) -> NDArray[Any]:
+    if path.stat().st_size < MAP_FROM_BYTES:
+        return np.fromfile(path, kind)
+    return np.asarray(np.memmap(path, kind, "r"))
+
+
 def cached_index(key: str, space: Space, batches: Callable[[], Iterable[Batch]]) -> Index:
     """The index stored under `key`, first built from `batches` (not empty) if absent or damaged."""
     folder = cache_path("documents", content_key(FORMAT, key, space))
@@ -108,15 +115,15 @@ def cached_index(key: str, space: Space, batches: Callable[[], Iterable[Batch]])
             return Index(folder, space)
     except OSError as error:
         raise VakraError(
-            f"Cannot write a document index in {folder}: {error.strerror}.",
-            "Free some space, or set VAKRA_CACHE to another folder.",
+            f"Cannot keep a document index in {folder}: {error.strerror}.",
+            "Check free space and the limit on open files, or set VAKRA_CACHE to another folder.",
         ) from error
 
 
 def _is_intact(folder: Path) -> bool:
     try:
         return (folder / "checksum").read_bytes() == _checksum(folder)
-    except OSError:
+    except FileNotFoundError:
         return False
 
 

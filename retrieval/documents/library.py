@@ -20,6 +20,7 @@ from vakra_engine.retrieval.embedders import GRANITE, MINILM, Embedder
 Progress = Callable[[str, int, int], None]
 
 PASSAGES_AT_ONCE = 64
+OPEN_COLLECTIONS = 24  # each may hold two file descriptors
 # A store seldom names its embedder, so one is guessed from the vectors' size and then put to the test.
 LIKELY_EMBEDDERS = {384: MINILM, 768: GRANITE}
 SAME_EMBEDDER_COSINE = 0.95
@@ -52,7 +53,7 @@ class Library:
         self._sources |= document_files(suite_root)
         self._embedder_name = embedder
         self._embedders: dict[str, Embedder] = {}
-        self._opened: dict[str, Collection] = {}
+        self._opened: dict[str, Collection] = {}  # oldest first
         self._lock = threading.Lock()
         self._closed = False
 
@@ -62,16 +63,17 @@ class Library:
 
     def open(self, name: str, on_progress: Progress | None = None) -> Collection:
         """Blocks while the collection is indexed, which happens once for each cache."""
-        if name not in self._opened:
-            with self._lock:
-                if name not in self._opened:
-                    self._opened[name] = self._open(name, on_progress)
-        return self._opened[name]
+        if collection := self._opened.get(name):
+            return collection
+        with self._lock:
+            collection = self._opened.get(name) or self._open(name, on_progress)
+            self._opened = dict([*self._opened.items(), (name, collection)][-OPEN_COLLECTIONS:])
+            return collection
 
     def close(self) -> None:
         """Also stops any indexing that another thread is doing."""
         self._closed = True
-        self._opened.clear()
+        self._opened = {}
         for embedder in list(self._embedders.values()):
             embedder.close()
 

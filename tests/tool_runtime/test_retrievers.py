@@ -116,6 +116,18 @@ async def test_cancelling_the_indexing_ends_an_embedder_that_never_replies(tmp_p
     assert not psutil.pid_exists(int(stuck_embedder.read_text()))
 
 
+def test_only_a_few_collections_hold_files_open(tmp_path, monkeypatch):
+    monkeypatch.setenv("VAKRA_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setattr("vakra_engine.retrieval.documents.index.MAP_FROM_BYTES", 0)
+    monkeypatch.setattr("vakra_engine.retrieval.documents.library.OPEN_COLLECTIONS", 2)
+    names = [f"shelf{number}" for number in range(6)]
+    with retrievers(write_documents(tmp_path, {name: [f"About {name}."] for name in names})) as tools:
+        for name in names * 2:
+            assert name in tools.session(name).call(f"query_{name}", {"question": "a"}).text
+        held = [file for file in psutil.Process().open_files() if f"{tmp_path}/cache/documents" in file.path]
+        assert len(held) <= 4
+
+
 def test_changed_documents_are_noticed(tmp_path):
     for text in ("First wording.", "Other wording."):
         with retrievers(write_documents(tmp_path, {"harbour": [text]})) as tools:

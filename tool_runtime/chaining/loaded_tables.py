@@ -14,6 +14,7 @@ from vakra_engine.data.suite import Suite
 from vakra_engine.tool_runtime.chaining import limits
 from vakra_engine.tool_runtime.chaining.queries import TooLarge
 from vakra_engine.tool_runtime.chaining.starting_tables import Built, StoredTable, TableBuilder
+from vakra_engine.tool_runtime.machine_faults import raise_if_machine_fault
 
 
 class BadStartingTable(VakraError):
@@ -60,6 +61,7 @@ class LoadedTables:
             except TooLarge as error:
                 self._too_large[key] = str(error)
             except (sqlite3.Error, ValueError) as error:
+                raise_if_machine_fault(error, database)
                 raise BadStartingTable(f"{subject} cannot be read: {error}.", next_step) from error
         raise BadStartingTable(f"{subject} {self._too_large[key]}.", next_step)
 

@@ -10,6 +10,7 @@ from typing import Any
 
 from vakra_engine.data.catalog.records import Scalar
 from vakra_engine.data.database import connect_read_only
+from vakra_engine.tool_runtime.machine_faults import raise_if_machine_fault
 
 MAX_IDLE_CONNECTIONS = 64
 MAX_CELL_BYTES = 32 << 20
@@ -77,6 +78,7 @@ class Connections:
                 raise TimedOut from None
             if code == sqlite3.SQLITE_TOOBIG:
                 raise TooLarge from None
+            raise_if_machine_fault(error, file[0])
             raise
         finally:
             cursor.close()

@@ -10,7 +10,6 @@ from msgspec import Struct, structs
 
 from vakra_engine.data.catalog.records import Endpoint, Parameter, Scalar
 from vakra_engine.data.catalog.shapes import reads_all_rows
-from vakra_engine.data.errors import VakraError
 from vakra_engine.tool_runtime.endpoints.arguments import Unparsable, bind, parse_arguments, schema_violation
 from vakra_engine.tool_runtime.endpoints.connections import (
     Connections,
@@ -32,13 +31,13 @@ from vakra_engine.tool_runtime.endpoints.workers import Workers
 from vakra_engine.tool_runtime.protocol import Reply
 
 # What a statement, its values or its rows can do wrong. Upstream answers each with a 500.
-_QUERY_FAULTS = (sqlite3.Error, VakraError, ValueError, TypeError, IndexError, OverflowError)
+_QUERY_FAULTS = (sqlite3.Error, ValueError, TypeError, IndexError, OverflowError)
 
 
 class Route:
-    """An endpoint with its database."""
+    """An endpoint with its database, or with None if the suite lacks it."""
 
-    def __init__(self, endpoint: Endpoint, database: Database) -> None:
+    def __init__(self, endpoint: Endpoint, database: Database | None) -> None:
         self.endpoint = endpoint
         self.database = database
         self.checked_against: tuple[Parameter, ...] = endpoint.parameters
@@ -82,6 +81,8 @@ class Runner:
         return query if isinstance(query, Reply) else await self._workers.run(partial(self._answer, query))
 
     def rows(self, route: Route, arguments: Mapping[str, Any], other_sql: str | None) -> Rows | None:
+        if route.database is None:
+            return None
         endpoint = route.endpoint if other_sql is None else structs.replace(route.endpoint, sql=other_sql)
         try:
             sql, values = bind(endpoint, parse_arguments(endpoint.parameters, arguments))
@@ -104,6 +105,8 @@ class Runner:
             return route_failure(endpoint, arguments, 422, str(fault))
         except ValueError as fault:
             return route_failure(endpoint, arguments, 500, str(fault))
+        if route.database is None:
+            return route_failure(endpoint, arguments, 500, "its database is missing")
         file = route.database.state()
         if route.volatile or names_the_clock(values):
             return _Query(route, arguments, file, sql, values, None)

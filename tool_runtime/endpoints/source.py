@@ -3,7 +3,6 @@
 import logging
 import threading
 from collections.abc import Iterator, Mapping
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from vakra_engine.data.catalog import read_catalog
@@ -126,12 +125,14 @@ class EndpointTools:
         connect_read_only(path).close()
         return Database(path)
 
-    def _neighbours_database(self, domain: str, module: str) -> Database:
+    def _neighbours_database(self, domain: str, module: str) -> Database | None:
         try:
-            return self._own_database(module)
-        except VakraError as error:
-            cause = error if module in self._suite.database_domains() else "The suite lacks that database."
+            self._suite.database(module)
+        except VakraError:
             _log.warning(
-                "Domain %r also sees the tools of %r, whose calls will fail. %s", domain, module, cause
+                "Domain %r also sees the tools of %r, whose calls will fail. The suite lacks that database.",
+                domain,
+                module,
             )
-            return Database(Path(self._suite.root, "databases", module, f"{module}.sqlite"))
+            return None
+        return self._own_database(module)

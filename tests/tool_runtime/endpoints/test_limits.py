@@ -10,6 +10,7 @@ import pytest
 from tests.support.endpoints import NAMES_BY_RIG, endpoint, write_endpoints
 from tests.support.suites import DOMAIN
 from vakra_engine.data.catalog import Parameter, column_list
+from vakra_engine.data.errors import VakraError
 from vakra_engine.tool_runtime.endpoints import connections
 from vakra_engine.tool_runtime.endpoints.memo import Memo
 from vakra_engine.tool_runtime.protocol import Reply
@@ -120,3 +121,18 @@ def test_notices_a_changed_database(tmp_path, tools_of, monkeypatch):
     with closing(sqlite3.connect(next(tmp_path.rglob("*.sqlite")))) as database, database:
         database.execute("INSERT INTO boat VALUES (7, 'Heron', 'junk', 9, ?)", ("x" * 9000,))
     assert session.call("get_names", {"rig": "junk"}).value == {"names": ["Heron"]}
+
+
+def test_a_database_that_is_locked_or_gone_is_not_passed_off_as_a_reply(tmp_path, tools_of, monkeypatch):
+    monkeypatch.setattr(connections, "_RECHECK_FILE_S", 0)
+    session = tools_of(endpoint("SELECT count(*) FROM boat")).session(DOMAIN)
+    [path] = tmp_path.rglob("*.sqlite")
+    reader = sqlite3.connect(path, timeout=0)
+    with monkeypatch.context() as patch, closing(sqlite3.connect(path)) as writer:
+        patch.setattr(connections, "_connect", lambda _: reader)
+        writer.execute("BEGIN EXCLUSIVE")
+        with pytest.raises(VakraError, match="database is locked"):
+            session.call("get", {})
+    path.unlink()
+    with pytest.raises(VakraError, match="Cannot read"):
+        session.call("get", {})
