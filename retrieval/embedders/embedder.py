@@ -13,6 +13,9 @@ from vakra_engine.retrieval.embedders.vector_cache import VectorCache
 FORMAT = "1"
 # Past what granite's 8,192 tokens can hold; it keeps an endless query from stalling the tokenizer.
 MAX_CHARACTERS = 100_000
+# Single words and short phrases recur in every question, so they are also kept in memory.
+SHORT_TEXT = 40
+SHORT_TEXTS_KEPT = 16_384
 
 
 class Embedder:
@@ -25,6 +28,7 @@ class Embedder:
         self.name = MINILM if name == MINILM.partition("/")[2] else name
         self.key = content_key(FORMAT, self.name, *_folder_digests(Path(self.name)))
         self._cache = VectorCache(cache_path("embeddings", self.key, ".sqlite"))
+        self._short: dict[str, Vectors] = {}
         self._model: Model | None = None
         self._lock = threading.RLock()
 
@@ -33,11 +37,15 @@ class Embedder:
         readable = [_readable(text) for text in texts]
         distinct = dict.fromkeys(readable)
         with self._lock:
-            known = self._cache.read(distinct)
+            known = {text: self._short[text] for text in distinct if text in self._short}
+            known |= self._cache.read(text for text in distinct if text not in known)
             if missing := [text for text in distinct if text not in known]:
                 fresh = dict(zip(missing, self._encode(missing), strict=True))
                 self._cache.write(fresh)
                 known |= fresh
+            if len(self._short) > SHORT_TEXTS_KEPT:
+                self._short.clear()
+            self._short |= {text: vector for text, vector in known.items() if len(text) <= SHORT_TEXT}
         return np.array([known[text] for text in readable])
 
     def close(self) -> None:

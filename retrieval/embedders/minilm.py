@@ -19,7 +19,6 @@ TOKENS_PER_BATCH = 1024
 class MiniLM:
     def __init__(self) -> None:
         import onnxruntime
-        from huggingface_hub import hf_hub_download
         from tokenizers import Tokenizer
 
         options = onnxruntime.SessionOptions()
@@ -28,8 +27,7 @@ class MiniLM:
         threads = os.environ.get("OMP_NUM_THREADS", "")
         options.intra_op_num_threads = int(threads) if threads.isdecimal() else 0
         try:
-            vocabulary = hf_hub_download(REPOSITORY, "tokenizer.json", revision=REVISION)
-            weights = hf_hub_download(REPOSITORY, "onnx/model.onnx", revision=REVISION)
+            vocabulary, weights = _fetch("tokenizer.json"), _fetch("onnx/model.onnx")
             self._tokenizer = Tokenizer.from_file(vocabulary)
             self._session = onnxruntime.InferenceSession(weights, options, providers=["CPUExecutionProvider"])
         except Exception as error:  # three libraries, whose errors share no narrower base
@@ -52,6 +50,16 @@ class MiniLM:
 
     def close(self) -> None:
         del self._session
+
+
+def _fetch(name: str) -> str:
+    import huggingface_hub as hub
+
+    if isinstance(cached := hub.try_to_load_from_cache(REPOSITORY, name, revision=REVISION), str):
+        return cached
+    # Without a connection this fails at once and by its cause. A download would retry for half a minute.
+    hub.get_hf_file_metadata(hub.hf_hub_url(REPOSITORY, name, revision=REVISION))
+    return hub.hf_hub_download(REPOSITORY, name, revision=REVISION)
 
 
 def _batches_of_one_length(tokens: Sequence[Sequence[int]]) -> Iterator[list[int]]:

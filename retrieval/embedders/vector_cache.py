@@ -16,6 +16,8 @@ from vakra_engine.retrieval.embedders.model import Vectors
 Result = TypeVar("Result")
 
 SCHEMA = "CREATE TABLE IF NOT EXISTS vectors (key BLOB PRIMARY KEY, checksum INTEGER, vector BLOB)"
+SELECT = "SELECT key, checksum, CAST(vector AS BLOB) FROM vectors WHERE key IN ({})"
+KEYS_AT_ONCE = 500
 DAMAGE = {sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB}
 WAIT_FOR_OTHER_PROCESSES_S = 60
 
@@ -29,20 +31,21 @@ class VectorCache:
 
     def read(self, texts: Iterable[str]) -> dict[str, Vectors]:
         """The vectors that are stored and intact."""
-        keys = {text: _key(text) for text in texts}
+        by_key = {_key(text): text for text in texts}
+        keys = list(by_key)
 
         def select(connection: sqlite3.Connection) -> dict[str, Vectors]:
             found = {}
-            with connection:
-                connection.execute("BEGIN")
-                for text, key in keys.items():
-                    statement = "SELECT checksum, CAST(vector AS BLOB) FROM vectors WHERE key = ?"
-                    checksum, vector = connection.execute(statement, (key,)).fetchone() or (None, None)
-                    if vector and zlib.crc32(vector) == checksum:
-                        found[text] = np.frombuffer(vector, np.float32)
+            for start in range(0, len(keys), KEYS_AT_ONCE):
+                some = keys[start : start + KEYS_AT_ONCE]
+                for key, checksum, vector in connection.execute(
+                    SELECT.format(",".join("?" * len(some))), some
+                ):
+                    if vector and zlib.crc32(vector) == checksum and key in by_key:
+                        found[by_key[key]] = np.frombuffer(vector, np.float32)
             return found
 
-        return self._repairing(select)
+        return self._repairing(select) if keys else {}
 
     def write(self, vectors: Mapping[str, Vectors]) -> None:
         rows = [(_key(text), zlib.crc32(row.data), row.data) for text, row in vectors.items()]

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any, Generic, TypeVar
 
 import numpy as np
@@ -31,10 +31,12 @@ class Shortlister:
     def __init__(self, rules: Rules, top_k: int = DEFAULT_TOP_K) -> None:
         if top_k < 0:
             raise VakraError(f"Cannot shortlist {top_k} tools.", "Give a positive number, or 0 for all.")
-        self._rules = rules
         self._top_k = top_k
         self._embedder = Embedder()
         self._ranked = lru_cache(TOOL_LISTS_IN_MEMORY)(self._prepare)
+        # Capability 4 adds only retrievers to a domain's tools, and so shares their ranking.
+        method = upstream_ranking if rules.upstream_shortlist else SignalRanking
+        self._ranking = lru_cache(TOOL_LISTS_IN_MEMORY)(partial(method, embedder=self._embedder))
         self._batcher: Batcher[tuple[tuple[Any, ...], str], tuple[Any, ...]] = Batcher(self._answer_all)
 
     async def shortlist(self, tools: tuple[Tool, ...], query: str) -> tuple[Tool, ...]:
@@ -55,8 +57,7 @@ class Shortlister:
     def _prepare(self, tools: tuple[Any, ...]) -> "_RankedTools[Any]":
         retrievers = tuple(tool for tool in tools if tool.name.startswith(RETRIEVER_PREFIX))
         others = tuple(tool for tool in tools if not tool.name.startswith(RETRIEVER_PREFIX))
-        method = upstream_ranking if self._rules.upstream_shortlist else SignalRanking
-        return _RankedTools(retrievers, others, method(others, self._embedder) if others else None)
+        return _RankedTools(retrievers, others, self._ranking(others) if others else None)
 
     def _answer_all(self, requests: Sequence[tuple[tuple[Any, ...], str]]) -> list[tuple[Any, ...]]:
         queries = defaultdict(list)

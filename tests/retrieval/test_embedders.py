@@ -1,3 +1,4 @@
+import socket
 import sqlite3
 import subprocess
 import sys
@@ -72,15 +73,22 @@ def test_two_processes_fill_one_cache(cache):
     assert first == second != ""
 
 
-def test_a_model_that_cannot_be_downloaded_is_recognisable(cache, monkeypatch):
+@pytest.mark.parametrize(("offline", "cause"), [("1", "offline mode"), ("0", "refused")])
+def test_a_model_that_cannot_be_downloaded_is_named_with_the_cause(cache, monkeypatch, offline, cause):
     monkeypatch.setenv("HF_HUB_CACHE", str(cache / "hub"))
-    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+    monkeypatch.setenv("HF_HUB_OFFLINE", offline)
+    monkeypatch.setenv("NO_PROXY", "127.0.0.1")
     code = (
         "from vakra_engine.retrieval.embedders import *\n"
         "try: Embedder().embed(['x'])\n"
         "except EmbedderUnavailable as error: print(error)"
     )
-    assert f"{MINILM} could not be downloaded" in python(code).communicate()[0]
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        monkeypatch.setenv("HF_ENDPOINT", f"http://127.0.0.1:{deaf.getsockname()[1]}")
+        printed = python(code).communicate()[0]
+    assert f"{MINILM} could not be downloaded" in printed
+    assert cause in printed
 
 
 def test_another_model_without_the_extra_gives_the_install_command(monkeypatch):
