@@ -31,6 +31,7 @@ def command(
         console.print()
         print_summary(build_report(folder), console)
     suite, runs, source = (shlex.quote(str(path)) for path in (demo.suite, demo.runs[0].parent, demo.source))
+    sources = f"--documents {source}/documents" if demo.has_retrieval else "--capability_id 1 2 3"
     console.print(
         f"""
 Browse the runs:
@@ -38,6 +39,6 @@ Browse the runs:
 Run a real model, served by Ollama, on the same suite:
   vakra run --suite {suite} --provider ollama --model qwen3:8b --output {runs}/qwen3
 Forge a suite from your own data, as this one was from {source}:
-  vakra forge {source}/ferries --documents {source}/documents --output my-suite""",
+  vakra forge {source}/ferries {sources} --output my-suite""",
         soft_wrap=True,
     )

@@ -16,7 +16,6 @@ from vakra_engine.cli.output import print_json, stdout
 def command(
     database: Annotated[Path, Argument(metavar="DATABASE", help="A SQLite file, or a folder of CSV files.")],
     output: Annotated[Path, Option("--output", metavar="SUITE", help="The folder to write the suite to.")],
-    flags: ModelFlags,
     questions: Annotated[
         Path | None,
         Option("--questions", metavar="FILE", help="Question and SQL pairs, as in BIRD or Spider."),
@@ -36,6 +35,8 @@ def command(
         str | None, Option("--domain", metavar="NAME", help="The domain's name. [default: the database's]")
     ] = None,
     as_json: JsonOption = False,
+    *,
+    flags: ModelFlags,
 ) -> None:
     """Build a suite from your own database. Every task is proved by running it.
 

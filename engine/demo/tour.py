@@ -22,6 +22,7 @@ class Demo(NamedTuple):
     source: Path
     suite: Path
     runs: list[Path]
+    has_retrieval: bool = True
 
 
 def run_demo(folder: Path) -> Demo:
@@ -39,6 +40,7 @@ def run_demo(folder: Path) -> Demo:
             f"{error.problem} Capability 4 searches documents with it, so the demo runs the other three."
         )
         _forge_and_run(demo, (1, 2, 3))
+        return demo._replace(has_retrieval=False)
     return demo
 
 

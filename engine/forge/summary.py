@@ -3,6 +3,7 @@
 from collections import Counter
 from typing import TYPE_CHECKING
 
+from rich import box
 from rich.table import Column, Table
 
 from vakra_engine.data.records import CAPABILITIES
@@ -58,4 +59,11 @@ def _rejections(report: DomainReport) -> Table:
 
 def _table(heading: str, report: DomainReport) -> Table:
     counts = ("Generated", "From pairs") if report.pairs else ("Generated",)
-    return Table(heading, *(Column(title, justify="right") for title in counts), box=None, pad_edge=False)
+    return Table(
+        heading,
+        *(Column(title, justify="right") for title in counts),
+        box=box.SIMPLE_HEAD,
+        show_edge=False,
+        pad_edge=False,
+        collapse_padding=True,
+    )

@@ -17,8 +17,29 @@ def write_database(path, script, **rows):
     return path
 
 
+def write_garden(folder):
+    return write_database(
+        folder / "garden.sqlite",
+        """CREATE TABLE bed (id INTEGER PRIMARY KEY, name TEXT, soil TEXT);
+        CREATE TABLE plant (id INTEGER PRIMARY KEY, name TEXT, bed_id INTEGER, height INTEGER, sown TEXT);""",
+        bed=[(1, "North", "clay"), (2, "South", "sand"), (3, "East", "clay")],
+        plant=[
+            (1, "Aster", 1, 60, "2021-03-01"),
+            (2, "Borage", 1, 75, "2022-04-11"),
+            (3, "Chicory", 2, 120, "2022-05-02"),
+            (4, "Dill", 2, 120, "2023-04-20"),
+            (5, "Endive", 3, 25, "2023-06-09"),
+            (6, "Fennel", 3, None, "2021-04-30"),
+            (7, "Garlic", 1, 45, "2022-10-15"),
+        ],
+    )
+
+
 def write_pairs(path, *statements):
-    pairs = [{"question": f"Question {chr(65 + n) * 3}?", "SQL": sql} for n, sql in enumerate(statements)]
+    pairs = [
+        {"question": f"Question {chr(65 + n % 26) * (3 + n // 26)}?", "SQL": sql}
+        for n, sql in enumerate(statements)
+    ]
     path.write_text(json.dumps(pairs))
     return path
 

@@ -1,12 +1,15 @@
 """Reads question and SQL pairs in BIRD's or Spider's format."""
 
+import logging
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from vakra_engine.data.errors import VakraError, suggest
 from vakra_engine.data.json_array import iter_spans
+from vakra_engine.forge.sources.spelling import without_unseen
 
 MAX_SQL_CHARACTERS = 20_000
+_log = logging.getLogger(__name__)
 
 
 class Pair(NamedTuple):
@@ -32,7 +35,12 @@ def read_pairs(path: Path, domain: str) -> list[Pair]:
             f"{path} is about {len(by_database)} databases, and none has the db_id {domain!r}.",
             f"Pick one with --domain. {suggest(domain, by_database)}",
         )
-    return by_database[domain.lower()]
+    own = by_database.pop(domain.lower())
+    skipped = sum(map(len, by_database.values()))
+    _log.warning(
+        f"{path}: pairs about other databases, such as {min(by_database)!r}, were left out: {skipped}."
+    )
+    return own
 
 
 def _pair(fields: dict[str, Any], place: str) -> Pair:
@@ -50,4 +58,4 @@ def _pair(fields: dict[str, Any], place: str) -> Pair:
         )
     if any("\ud800" <= character <= "\udfff" for character in question + sql):
         raise VakraError(f"{place} holds half a surrogate pair.", "Remove that \\u escape.")
-    return Pair(question, sql)
+    return Pair(without_unseen(question), sql)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from vakra_engine.data.documents import Document
 from vakra_engine.data.errors import VakraError
 from vakra_engine.data.json_array import iter_spans
-from vakra_engine.forge.sources.spelling import read_any_encoding
+from vakra_engine.forge.sources.spelling import read_any_encoding, without_unseen
 
 MAX_PASSAGE_CHARACTERS = 900  # about what the default embedder reads
 MAX_PASSAGES = 200_000
@@ -95,7 +95,7 @@ def _record_sections(path: Path) -> Iterator[tuple[tuple[str, ...], str]]:
     for record, span in iter_spans(path):
         items = record.items() if isinstance(record, dict) else []
         texts = {
-            key.strip().lower(): value.encode(errors="replace").decode()
+            key.strip().lower(): without_unseen(value.encode(errors="replace").decode())
             for key, value in items
             if isinstance(value, str)
         }

@@ -14,7 +14,7 @@ from vakra_engine.data.text import MAX_TEXT_BYTES, detect_encoding, open_binary,
 DecimalMark = Literal[".", ","]
 
 _MISSING = {"na", "n/a", "nan", "-", "–", "—", "none"}
-_UNSEEN = str.maketrans("\xa0\u202f", "  ", "\0\x1a\u200b\ufeff")
+_UNSEEN = dict.fromkeys("\xa0\u202f", " ") | dict.fromkeys("\0\x1a\u200b\ufeff", "")
 _SPREADSHEET_ERROR = re.compile(r"#[A-Z/0]+[!?]?")
 _LONGEST_NUMBER = 60  # characters
 _SERIAL_DAY_ZERO = date(1899, 12, 30)
@@ -34,7 +34,14 @@ _log = logging.getLogger(__name__)
 
 def read_any_encoding(path: Path) -> str:
     """Unicode text, or text in the legacy encoding that fits it best, which is reported."""
-    return _decoded(path).translate(_UNSEEN)
+    return without_unseen(_decoded(path))
+
+
+def without_unseen(text: str) -> str:
+    """Text without the characters that look like a space, or like nothing."""
+    for unseen, plain in _UNSEEN.items():
+        text = text.replace(unseen, plain)
+    return text
 
 
 def _decoded(path: Path) -> str:

@@ -65,7 +65,10 @@ def _parameter_wording(node: exp.Expr, wording: Wording) -> tuple[str, str]:
     assert test is not None
     if isinstance(test, exp.Limit):
         return "limit", "How many results to return"
-    other = test.expression if node is test.this else test.this
+    # In `5 IN (a, b)`, there is no single other side.
+    other = (test.expression if node is test.this else test.this) or next(
+        test.find_all(exp.Column, exp.AggFunc)
+    )
     subject = wording.phrase(other)
     name = identifier_of(wording.short(other), "value")[:40].rstrip("_")
     if isinstance(test, exp.Like):

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.support.forging import write_database
+from tests.support.forging import write_garden
 from vakra_engine.demo.tour import SAMPLE
 from vakra_engine.forge.settings import Source
 from vakra_engine.forge.suites import forge_suite
@@ -15,18 +15,4 @@ def ferries(tmp_path_factory):
 
 @pytest.fixture
 def garden(tmp_path):
-    return write_database(
-        tmp_path / "garden.sqlite",
-        """CREATE TABLE bed (id INTEGER PRIMARY KEY, name TEXT, soil TEXT);
-        CREATE TABLE plant (id INTEGER PRIMARY KEY, name TEXT, bed_id INTEGER, height INTEGER, sown TEXT);""",
-        bed=[(1, "North", "clay"), (2, "South", "sand"), (3, "East", "clay")],
-        plant=[
-            (1, "Aster", 1, 60, "2021-03-01"),
-            (2, "Borage", 1, 75, "2022-04-11"),
-            (3, "Chicory", 2, 120, "2022-05-02"),
-            (4, "Dill", 2, 120, "2023-04-20"),
-            (5, "Endive", 3, 25, "2023-06-09"),
-            (6, "Fennel", 3, None, "2021-04-30"),
-            (7, "Garlic", 1, 45, "2022-10-15"),
-        ],
-    )
+    return write_garden(tmp_path)

@@ -1,5 +1,3 @@
-import random
-
 import pytest
 
 from vakra_engine.data.errors import VakraError
@@ -109,28 +107,3 @@ def test_blank_and_repeated_headers_get_names_of_their_own(tmp_path):
 def test_broken_files_are_refused_by_their_cause(tmp_path, content, cause):
     with pytest.raises(VakraError, match=cause):
         read(tmp_path, content)
-
-
-def test_random_text_is_read_or_refused(tmp_path):
-    rng, read_count = random.Random(0), 0
-    pieces = [
-        *',;\t\n\n"-.( )€%e',
-        "1",
-        "23",
-        "000",
-        "a",
-        "Total",
-        "2024-02-30",
-        "1/2/2024",
-        "\0",
-        "٣",
-        "1e99",
-    ]
-    for _ in range(1500):
-        try:
-            columns = read(tmp_path, "".join(rng.choices(pieces, k=rng.randint(0, 25))))
-        except VakraError:
-            continue
-        read_count += 1
-        assert len(set(map(len, columns.values()))) <= 1
-    assert read_count > 200

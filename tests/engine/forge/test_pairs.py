@@ -48,6 +48,11 @@ def test_a_chain_that_differs_from_its_sql_is_left_out(garden):
     assert (tallies[1].tasks, tallies[1].rejected, tallies[2].tasks) == (0, {"tools_disagree": 1}, 1)
 
 
+def test_a_literal_sought_among_columns_becomes_a_parameter(garden):
+    _, output = forge_pairs(garden, "SELECT name FROM plant WHERE 25 IN (height, id)")
+    assert records(output, 2)[0][1].last.calls[0].arguments == {"height": 25}
+
+
 def test_literals_become_parameters_and_duplicates_merge(garden):
     _, output = forge_pairs(
         garden,
@@ -71,7 +76,12 @@ def test_literals_become_parameters_and_duplicates_merge(garden):
         ("SELECT name FROM bed WHERE id = (SELECT bed_id FROM plant LIMIT 1)", "tied"),
         ("SELECT 'AAA' FROM bed LIMIT 1", "given_away"),
         ("SELECT date('now') FROM bed", "not_repeatable"),
+        ("SELECT strftime('%Y') FROM bed", "not_repeatable"),
         ("SELECT colour FROM plant", "sql_error"),
+        ("SELECT hex(zeroblob(4000000)) FROM plant", "too_many_rows"),
+        ("SELECT name FROM plant WHERE id = 1" + " OR id = 2" * 900, "not_translatable"),
+        ("SELECT name FROM plant WHERE height < 1e999", "not_translatable"),
+        ("SELECT ':vakra_parameter_x' || name FROM plant WHERE id = 1", "not_translatable"),
         ("DELETE FROM plant", "not_read_only"),
         ("SELECT 1; DROP TABLE plant", "not_read_only"),
         ("PRAGMA query_only = OFF", "not_read_only"),
@@ -88,12 +98,13 @@ def test_unfit_pairs_are_rejected_by_reason(garden, monkeypatch, sql, reason):
     assert before.items() <= contents(garden.parent).items()
 
 
-def test_spider_files_are_read_and_other_databases_skipped(tmp_path):
+def test_spider_files_are_read_and_other_databases_skipped(tmp_path, caplog):
     pairs = [
         {"db_id": name, "question": name, "query": "SELECT 1", "sql": {"from": {}}} for name in ("a", "B")
     ]
     (tmp_path / "dev.json").write_text(json.dumps(pairs), encoding="utf-16")
     assert read_pairs(tmp_path / "dev.json", "b") == [Pair("B", "SELECT 1")]
+    assert "such as 'a', were left out: 1" in caplog.text
     with pytest.raises(VakraError, match="none has the db_id 'c'"):
         read_pairs(tmp_path / "dev.json", "c")
 
