@@ -33,9 +33,13 @@ def write_breakdowns_csv(report: Report, stream: TextIO) -> None:
     rows = [("overall", "", report.overall)]
     rows += [(found.name, group.value, group.score) for found in report.breakdowns for group in found.groups]
     run = {"run": report.title, "rules": report.rules, "complete": report.complete}
+    blanks = {} if report.scored else dict.fromkeys(("accuracy", "low", "high", "upper_bound"))
     _write_csv(
         stream,
-        ({**run, "breakdown": name, "group": value, **structs.asdict(score)} for name, value, score in rows),
+        (
+            run | {"breakdown": name, "group": value} | structs.asdict(score) | blanks
+            for name, value, score in rows
+        ),
     )
 
 

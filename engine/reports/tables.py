@@ -181,7 +181,7 @@ def change_table(found: Difference, limit: int) -> TextTable:
     ]
     left = len(found.changes) - len(rows)
     note = f"And {left:,} more: --json lists them all, and `vakra view` shows them." if left else ""
-    return TextTable("Tasks that changed", ("Capability", "Domain", "Task", "Before", "After"), rows, 3, note)
+    return TextTable("Tasks that changed", ("Cap.", "Domain", "Task", "Before", "After"), rows, 3, note)
 
 
 def _figures(score: Score, *, with_upper_bound: bool) -> list[str]:

@@ -121,6 +121,8 @@ def _items(file: _File) -> list[Any]:
         content = file.read()
     except (OSError, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error) as error:
         raise _Unreadable(f"It cannot be read: {error}.") from error
+    if not content.strip():
+        raise _Unreadable("It is empty.")
     if content.startswith(BYTE_ORDER_MARKS) or b"\0" in content[:4]:
         raise _Unreadable(
             "It has a byte order mark or is UTF-16, which upstream cannot read. Save it as plain UTF-8."

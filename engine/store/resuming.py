@@ -8,7 +8,7 @@ from msgspec import structs
 from vakra_engine.data.errors import VakraError
 from vakra_engine.store.info import RunInfo
 
-_NEXT_STEP = "Choose another --output, or delete that folder to start again."
+_NEXT_STEP = "Choose another --output, or delete run.sqlite there to start again."
 
 
 def resumed(stored: RunInfo, asked: RunInfo, folder: Path) -> RunInfo:

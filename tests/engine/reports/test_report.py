@@ -12,7 +12,7 @@ from msgspec.structs import astuple
 from tests.support.command import vakra
 from tests.support.stored_runs import result, store_run, varied_results
 from vakra_engine.data.errors import VakraError
-from vakra_engine.reports.document import report_document
+from vakra_engine.reports.document import report_document, write_breakdowns_csv
 from vakra_engine.reports.markdown import report_markdown
 from vakra_engine.reports.summary import build_report, standing_of
 from vakra_engine.reports.wording import percent
@@ -154,6 +154,8 @@ def test_a_run_without_gold_is_not_given_an_accuracy_and_its_errors_still_show(t
         False,
     )
     assert "Accuracy" not in report_markdown(report)
+    write_breakdowns_csv(report, written := io.StringIO())
+    assert next(csv.DictReader(io.StringIO(written.getvalue())))["accuracy"] == ""
 
 
 def test_a_run_with_no_results_yet_has_a_report(tmp_path):

@@ -47,6 +47,7 @@ def test_windows_line_ends_and_extra_keys_are_accepted(tmp_path):
         ([record(domain="films")], "its domain is 'films'"),
         ([], "one or more records"),
         (record(), "JSON array"),
+        (b"\n", "It is empty"),
         (b'[{"uuid": }]', "line 1 column 11"),
         (b"[" * 100_000, "nested too deeply"),
         (json.dumps([record()]).encode("utf-8-sig"), "Save it as plain UTF-8"),
