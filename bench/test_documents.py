@@ -26,9 +26,13 @@ def unit_vectors(count, seed):
     return vectors / np.linalg.norm(vectors, axis=1, keepdims=True)
 
 
-def random_batches(count):
+def random_batches(count, drawing_s=None):
+    """The time to draw each batch, which is no part of indexing, is added to the list `drawing_s`."""
     for start in range(0, count, 1000):
-        yield Batch([Passage(str(start + row), "", {}) for row in range(1000)], unit_vectors(1000, start + 1))
+        seconds, vectors = cpu_seconds(unit_vectors, 1000, start + 1)
+        if drawing_s is not None:
+            drawing_s.append(seconds)
+        yield Batch([Passage(str(start + row), "", {}) for row in range(1000)], vectors)
 
 
 def cpu_seconds(action, *arguments):
@@ -83,7 +87,8 @@ def test_ten_times_the_documents(tmp_path):
 def build_and_search(count, max_exact):
     """Runs in a process of its own, whose memory is watched."""
     index.MAX_EXACT = max_exact
-    build_s, built = cpu_seconds(cached_index, f"{count}", "l2", lambda: random_batches(count))
+    drawing_s = []
+    build_s, built = cpu_seconds(cached_index, f"{count}", "l2", lambda: random_batches(count, drawing_s))
     queries = unit_vectors(QUERIES, 0)
     search_s, found = cpu_seconds(lambda: [built.search(query, 10) for query in queries])
     batches = (np.array([built.vector(row) for row in range(at, at + 1000)]) for at in range(0, count, 1000))
@@ -97,7 +102,7 @@ def build_and_search(count, max_exact):
         len({int(hit.passage.id) for hit in hits} & set(exact))
         for hits, exact in zip(found, rows, strict=True)
     ]
-    return build_s, search_s / QUERIES, np.mean(kept) / 10
+    return build_s - sum(drawing_s), search_s / QUERIES, np.mean(kept) / 10
 
 
 def test_a_million_vectors(tmp_path, monkeypatch):

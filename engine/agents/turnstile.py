@@ -3,7 +3,7 @@
 import asyncio
 from collections import deque
 
-TASKS_IN_A_PASS = 16
+TASKS_IN_A_PASS = 8
 
 
 class Turnstile:

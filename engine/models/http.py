@@ -9,9 +9,7 @@ from vakra_engine.models.credentials import basic_token, restore_credentials
 from vakra_engine.models.failures import Interrupted
 from vakra_engine.models.records import Response
 from vakra_engine.models.settings import is_loopback
-from vakra_engine.models.transport import Transport, retry_after
-
-__all__ = ["HttpClient", "retry_after"]
+from vakra_engine.models.transport import Transport
 
 _LOOK_UP_ATTEMPTS = 8
 

@@ -14,7 +14,7 @@ from vakra_engine.runs.plan import Plan
 from vakra_engine.runs.player import Executor, Played
 
 _READ_AHEAD = 64
-_STARTS_BETWEEN_PAUSES = 8
+_STARTS_BETWEEN_PAUSES = 16
 _CAPACITY_TICK_S = 0.05  # capacity can also grow while no task ends
 
 
