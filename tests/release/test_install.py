@@ -64,7 +64,7 @@ def test_the_wheel_has_one_package_with_its_types_and_pages(wheel):
     with zipfile.ZipFile(wheel) as archive:
         names = set(archive.namelist())
     assert {name.split("/")[0] for name in names if ".dist-info/" not in name} == {"vakra_engine"}
-    wanted = ("py.typed", "_core/table.pyi", "viewer/static/viewer.js", "viewer/templates/run.html")
+    wanted = [*succeed("git", "ls-files", cwd=ROOT / "engine").split(), "_core/table.pyi"]
     assert {f"vakra_engine/{name}" for name in wanted} <= names
 
 
