@@ -66,7 +66,10 @@ def plays(shared, session):
 
     records = gold_records(shared)
     gold = [typed(**record["output"][0]["sequence"]["tool_call"][0]) for record in records]
-    others = itertools.cycle(typed(**each) for each in recorded_calls(shared) if each not in gold)
+    declared = [
+        each for each in recorded_calls(shared) if each["arguments"].keys() <= schemas[each["name"]].keys()
+    ]
+    others = itertools.cycle(typed(**each) for each in declared if each not in gold)
     found = [
         Play(record["output"][0]["query"], [next(others), next(others), last], answer_of(record))
         for record, last in zip(records, gold, strict=True)

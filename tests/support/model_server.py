@@ -306,7 +306,8 @@ def _openai_reply(turn, ids, prompt_tokens, work_s):
             for call_id, (name, given) in zip(ids, turn.calls, strict=True)
         ]
     choice = {"index": 0, "message": message, "finish_reason": "tool_calls" if turn.calls else "stop"}
-    return {"choices": [choice], "usage": {"prompt_tokens": prompt_tokens, "completion_tokens": 10}}
+    usage = {"prompt_tokens": prompt_tokens, "completion_tokens": 10, "total_tokens": prompt_tokens + 10}
+    return {"choices": [choice], "usage": usage}
 
 
 class Received(Struct):
