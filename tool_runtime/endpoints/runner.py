@@ -1,5 +1,6 @@
 """Runs one endpoint call."""
 
+import asyncio
 import os
 import sqlite3
 from collections.abc import Hashable, Mapping
@@ -71,6 +72,7 @@ class Runner:
         self._connections = Connections(deadline_s, max_reply_characters)
         self._memo = Memo()
         self._workers = Workers(limit=min((os.cpu_count() or 1) + 4, 16))
+        self._under_way: dict[Hashable, tuple[_Query, asyncio.Future[Reply]]] = {}
 
     def call(self, route: Route, arguments: Mapping[str, Any]) -> Reply:
         query = self._prepare(route, arguments)
@@ -78,7 +80,23 @@ class Runner:
 
     async def acall(self, route: Route, arguments: Mapping[str, Any]) -> Reply:
         query = self._prepare(route, arguments)
-        return query if isinstance(query, Reply) else await self._workers.run(partial(self._answer, query))
+        if isinstance(query, Reply):
+            return query
+        if query.memo_key is None:
+            return await self._workers.run(partial(self._answer, query))
+        # Trials of a task run side by side and make the same call before any reply is memoised.
+        key = (asyncio.get_running_loop(), query.memo_key)
+        first, reply = self._under_way.get(key, (None, None))
+        if first and reply and first.arguments == arguments:
+            await asyncio.wait([reply])  # which, unlike awaiting it, leaves it alone if this is cancelled
+            if not reply.cancelled():
+                return reply.result()
+        reply = self._workers.run(partial(self._answer, query))
+        self._under_way[key] = (query, reply)
+        try:
+            return await reply
+        finally:
+            self._under_way.pop(key, None)
 
     def rows(self, route: Route, arguments: Mapping[str, Any], other_sql: str | None) -> Rows | None:
         if route.database is None:

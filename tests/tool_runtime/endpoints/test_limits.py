@@ -67,6 +67,29 @@ async def test_a_slow_query_blocks_neither_the_loop_nor_other_calls_and_ends_on_
 
 
 @pytest.mark.anyio
+async def test_equal_calls_at_once_share_a_query_and_outlive_each_other(tools_of, monkeypatch):
+    asked, may_go_on, query = [], threading.Event(), connections.Connections.query
+
+    def held(self, file, sql, values, **options):
+        asked.append(values)
+        may_go_on.wait(20)
+        return query(self, file, sql, values, **options)
+
+    monkeypatch.setattr(connections.Connections, "query", held)
+    session = tools_of(NAMES_BY_RIG).session(DOMAIN)
+    rigs = ["sloop"] * 4 + ["ketch"] * 2
+    calls = [asyncio.ensure_future(session.acall("get_names", {"rig": rig})) for rig in rigs]
+    await asyncio.sleep(0.05)
+    calls.pop(4).cancel()  # the one that asked
+    calls.pop(1).cancel()  # one that waits
+    await asyncio.sleep(0.05)
+    may_go_on.set()
+    replies = await asyncio.gather(*calls)
+    assert asked.count(("sloop",)) == 1
+    assert replies == [session.call("get_names", {"rig": rig}) for rig in rigs[1:5]]
+
+
+@pytest.mark.anyio
 async def test_many_domains_and_calls_keep_few_files_and_threads_open(tmp_path, tools_of, monkeypatch):
     monkeypatch.setattr(connections, "MAX_IDLE_CONNECTIONS", 4)
     domains = [f"port{number}" for number in range(12)]
