@@ -16,7 +16,8 @@ from anyio.from_thread import start_blocking_portal
 T = TypeVar("T")
 
 _LOOP = {"use_uvloop": sys.platform != "win32"}
-_ALLOCATIONS_BETWEEN_COLLECTIONS = 20_000
+# The middle generation is kept small, because the loop stands still while one is collected.
+_COLLECTION_THRESHOLDS = (8_000, 1, 100)
 
 
 def run_to_end(main: Callable[[], Awaitable[T]]) -> T:
@@ -75,7 +76,7 @@ async def _until_signalled(main: Callable[[], Awaitable[T]]) -> T:
 def _fewer_collections() -> Iterator[None]:
     """With thousands of tasks in flight, Python's default spends a fifth of the time looking for cycles."""
     before = gc.get_threshold()
-    gc.set_threshold(_ALLOCATIONS_BETWEEN_COLLECTIONS, *before[1:])
+    gc.set_threshold(*_COLLECTION_THRESHOLDS)
     try:
         yield
     finally:

@@ -383,10 +383,12 @@ async def _serve_until_parent_leaves(script, port):
 
 
 if __name__ == "__main__":
+    import gc
     import resource
 
     import uvloop
 
+    gc.set_threshold(8_000, 1, 10_000)  # after a long pause it would answer thousands of requests at once
     resource.setrlimit(
         resource.RLIMIT_NOFILE, (min(resource.getrlimit(resource.RLIMIT_NOFILE)[1], 65_536),) * 2
     )

@@ -12,7 +12,7 @@ from vakra_engine.data.catalog.records import Scalar
 from vakra_engine.data.database import connect_read_only
 from vakra_engine.tool_runtime.machine_faults import raise_if_machine_fault
 
-MAX_IDLE_CONNECTIONS = 64
+MAX_IDLE_CONNECTIONS = 128  # about two for each published domain
 MAX_CELL_BYTES = 32 << 20
 _PREPARED_STATEMENTS = 512  # the largest published module has 328
 _SAMPLED_ROWS = 10_000
