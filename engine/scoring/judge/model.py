@@ -44,6 +44,8 @@ class Hearing:
             try:
                 reply = await self._judge.model.ask(prompt.text, system=prompt.system, trial=attempt)
             except (ModelFailure, ModelUnavailable) as failure:
+                if isinstance(failure, ModelFailure) and failure.turn:
+                    self.usage += failure.turn.usage
                 raise self._error(f"The judge failed: {failure}") from failure
             self.usage += reply.turn.usage
             if ruling := read(reply.text):

@@ -107,6 +107,13 @@ def test_a_judge_cannot_pass_an_answer_without_data(judged):
     assert judged("2/count", [], "Probably 5.", YES)[0].outcome == "fail"
 
 
+def test_a_reply_that_is_cut_off_is_still_paid_for(judged):
+    choice = {"message": {"role": "assistant", "content": "It seems"}, "finish_reason": "length"}
+    cut = raw({"choices": [choice], "usage": {"prompt_tokens": 70, "completion_tokens": 9}})
+    verdict, _ = judged("2/count", [KELP_BAY], "Probably 5.", cut)
+    assert (verdict.cause, verdict.judge_usage.input_tokens) == ("judge_error", 70)
+
+
 def test_a_question_is_put_only_once(score):
     with ModelServer(respond=lambda _: say(YES)) as server:
         settings = judged_by(server, model=uuid.uuid4().hex)
