@@ -1,6 +1,7 @@
 """Turns the dataset's input, gold and prediction records, in each published shape, into typed ones."""
 
 import json
+import math
 from typing import Any, TypeVar
 
 import msgspec
@@ -106,6 +107,8 @@ def parse_prediction(record: Any, key: TaskKey, place: str) -> Prediction:
     if not isinstance(answer, str):
         answer = json.dumps(answer, ensure_ascii=False)
     error, duration_s = parsed.error or "", parsed.duration_s or 0.0
+    if not math.isfinite(duration_s):
+        raise VakraError(f"{place}: `duration_s` is {duration_s}.", "Give it in seconds, or leave it out.")
     return Prediction(key, last.turn_id, last.query, answer, last.calls, failed, error, duration_s)
 
 

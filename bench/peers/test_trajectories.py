@@ -6,6 +6,7 @@ Each side plays the same tasks against one scripted server, whose own CPU is not
 import itertools
 import json
 import sys
+import time
 from typing import NamedTuple
 
 import pytest
@@ -120,6 +121,16 @@ def engine(run_engine, model, plays, new_path):
     figure("CPU a trajectory, engine (stored and scored)", measured)
     figure("One-task run, engine", f"{costs.one_task_s:.2f} s; {cold.wall_s:.2f} s with an empty cache")
     return costs
+
+
+def test_the_share_of_sqlite(shared, upstream_dir, plays):
+    def first_time_ms():
+        with Toolbox(Suite(shared / "suite", upstream=upstream_dir), OFFICIAL) as toolbox:
+            session, started = toolbox.session(2, DOMAIN), time.process_time()
+            assert not any(session.call(**each).failed for play in plays for each in play.calls)
+            return 1_000 * (time.process_time() - started) / len(plays)
+
+    figure("CPU of its three calls alone, first time", f"{min(first_time_ms() for _ in range(3)):.2f} ms")
 
 
 def compare(peer, note, each_ms, one_task_s, engine, target=""):

@@ -95,7 +95,7 @@ def command(
     if run and (capability_id or capability_name or output or domain or domains or gt_root):
         raise VakraError(
             "A stored run is scored whole and in place.",
-            "Leave out the capability, domains, gold and output.",
+            "Leave out the capability, domains, gold and output. For prediction files, use --predictions.",
         )
     if mcp_config:
         note("--mcp-config is not used: tools run in this process. For a server of your own, use --attach.")

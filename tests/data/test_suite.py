@@ -161,6 +161,16 @@ def test_two_predictions_for_one_task_are_refused(tmp_path):
     assert [prediction.answer for prediction in read_predictions(tmp_path, 2)] == ["x"]
 
 
+@pytest.mark.parametrize(
+    ("fields", "message"),
+    [({"status": "done"}, "unknown status 'done'"), ({"duration_s": float("nan")}, "`duration_s` is nan")],
+)
+def test_a_bad_prediction_is_refused(tmp_path, fields, message):
+    (tmp_path / "harbour.json").write_text(json.dumps([gold_record("a", [], "x") | fields]))
+    with pytest.raises(VakraError, match=message):
+        list(read_predictions(tmp_path, 2))
+
+
 def test_every_published_shape_is_read(shared):
     samples = shared / "samples"
     for capability, records in json.loads((samples / "gold_records.json").read_text()).items():
