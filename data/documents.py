@@ -74,7 +74,7 @@ def read_retriever_settings(suite_root: Path) -> RetrieverSettings:
             raise VakraError(f"{path}: unknown setting {unknown[0]!r}.", suggest(unknown[0], known))
     try:
         return msgspec.convert(written, RetrieverSettings, strict=False)
-    except msgspec.ValidationError as error:
+    except (msgspec.ValidationError, UnicodeError) as error:
         raise VakraError(f"{path}: {error}.", "See docs/retrieval.md for its form.") from error
 
 

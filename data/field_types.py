@@ -13,7 +13,7 @@ def convert_fields(record: Struct) -> None:
             structs.force_setattr(
                 record, field.name, msgspec.convert(getattr(record, field.name), field.type)
             )
-        except msgspec.ValidationError as error:
+        except (msgspec.ValidationError, UnicodeError) as error:
             raise VakraError(
                 f"{type(record).__name__}.{field.name} has a bad value. {error}.", "Correct it."
             ) from None

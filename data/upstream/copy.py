@@ -111,7 +111,7 @@ class Upstream:
         path = self._file(name)
         try:
             return msgspec.convert(read_json(path), record)
-        except msgspec.ValidationError as error:
+        except (msgspec.ValidationError, UnicodeError) as error:
             raise VakraError(f"{path} is not in upstream's format: {error}.", layout.GET_A_COPY) from None
 
     def _read_chaining_wording(self) -> chaining.ChainingWording:

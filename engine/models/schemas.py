@@ -55,7 +55,7 @@ def _merged(options: list[Schema]) -> Schema:
             merged["properties"] = {**option["properties"], **merged.get("properties", {})}
     if types:
         merged["type"] = types[0] if len(types) == 1 else types
-    if options and all("enum" in option for option in options):
+    if options and all(isinstance(option.get("enum"), list) for option in options):
         merged["enum"] = [value for option in options for value in option["enum"]]
     return merged
 

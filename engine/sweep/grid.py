@@ -75,7 +75,7 @@ def checked(name: str, value: Any, owners: Sequence[type[Struct]], place: str) -
         value = [value]
     try:
         return msgspec.convert(None if value == _UNSET else value, types[name], strict=False)
-    except msgspec.ValidationError as error:
+    except (msgspec.ValidationError, UnicodeError) as error:
         raise VakraError(f"{place}: '{name}' has a bad value. {error}.", "Correct it.") from None
 
 

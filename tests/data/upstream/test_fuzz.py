@@ -14,7 +14,7 @@ from tests.support.routes import SUPPORTED, run_handler
 from tests.support.suites import write_database
 from vakra_engine.data.catalog import Catalog, read_catalog
 from vakra_engine.data.errors import VakraError
-from vakra_engine.data.upstream import Upstream
+from vakra_engine.data.upstream import Upstream, layout
 from vakra_engine.data.upstream.routes import Translation, translate_module
 from vakra_engine.tool_runtime.endpoints.connections import Database
 from vakra_engine.tool_runtime.endpoints.runner import Route, Runner
@@ -117,3 +117,10 @@ def test_a_mutated_definition_is_refused_or_can_be_used(tmp_path):
             used += 1
         (tmp_path / name).write_text(FILES[name], encoding="utf-8")
     assert used > ROUNDS // 100
+
+
+def test_half_a_surrogate_pair_in_a_key_is_refused(tmp_path):
+    write_definitions(tmp_path)
+    (tmp_path / layout.RETRIEVER_DESCRIPTIONS).write_text(r'{"harbour": {"\ud800": ""}}')
+    with pytest.raises(VakraError, match="not in upstream's format"):
+        _ = Upstream(tmp_path).retriever_descriptions

@@ -171,6 +171,12 @@ def test_any_schema_from_an_attached_server_can_be_offered():
         assert isinstance(offered["function"]["parameters"]["properties"], dict), seed
 
 
+def test_a_choice_whose_values_are_not_a_list_is_offered_without_them():
+    choices = {"anyOf": [{"type": "string", "enum": None}, {"type": "integer", "enum": [1]}]}
+    block = tool_block((Tool("pick", "", {"properties": {"a": choices}}, "external"),), for_ollama=True)
+    assert b'{"type":["string","integer"]}' in b"".join(block.parts)
+
+
 @pytest.mark.parametrize(
     "piece", ['{"a":', '{"', "<function=a>", "<think>", "<parameter=", "<|", "to=functions.a"]
 )
