@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 
 from Cython.Build import cythonize
-from setuptools import Extension, find_packages, setup
+from setuptools import Extension, find_namespace_packages, setup
 
 FOLDERS = {
     "vakra_engine": "engine",
@@ -20,7 +20,11 @@ SANITIZERS = ["-fsanitize=address,undefined", "-fno-sanitize-recover=undefined",
 
 
 def packages() -> list[str]:
-    nested = [f"{name}.{child}" for name, folder in FOLDERS.items() for child in find_packages(folder)]
+    nested = [
+        f"{name}.{child}"
+        for name, folder in FOLDERS.items()
+        for child in find_namespace_packages(folder, exclude=["*__pycache__"])
+    ]
     return [*FOLDERS, *nested]
 
 

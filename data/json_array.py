@@ -33,10 +33,6 @@ class Span(NamedTuple):
     line: int
 
 
-def iter_records(path: Path) -> Iterator[Any]:
-    return (record for record, _ in iter_spans(path))
-
-
 def iter_spans(path: Path) -> Iterator[tuple[Any, Span]]:
     """Each record with its place. Bare records, one or a line each, read like an array of them."""
     with text.open_binary(as_utf8(path)) as file:

@@ -107,9 +107,6 @@ class Suite:
     def catalog_file(self, domain: str) -> Path | None:
         return find_path(self.root, "catalog", f"{safe_name(domain, 'domain')}.json")
 
-    def documents_file(self, domain: str) -> Path | None:
-        return find_path(self.root, "documents", f"{safe_name(domain, 'domain')}_docs.json")
-
     def topic(self, domain: str) -> str | None:
         """The policy topic that the domain belongs to, where the suite says."""
         return self._topics.get(domain)

@@ -88,10 +88,6 @@ class Upstream:
     def leaderboard(self) -> tuple[LeaderboardEntry, ...]:
         return self._read_json(layout.LEADERBOARD, tuple[LeaderboardEntry, ...])
 
-    @property
-    def mapping_file(self) -> Path:
-        return self._file(layout.UNIVERSES)
-
     def _file(self, name: str) -> Path:
         path = self.root / name
         if not path.is_file():

@@ -36,10 +36,6 @@ class Deadline:
         return self._scope.__exit__(kind, error, traceback)
 
     @property
-    def expired(self) -> bool:
-        return self._scope.cancelled_caught
-
-    @property
     def elapsed_s(self) -> float:
         return self._used + (0.0 if self._pauses else time.monotonic() - self._running_since)
 

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from vakra_engine.data import json_array
 from vakra_engine.data.errors import VakraError
-from vakra_engine.data.json_array import as_utf8, iter_records, iter_spans, read_span
+from vakra_engine.data.json_array import as_utf8, iter_spans, read_span
 
 RECORDS = [{"name": "Åsa 東京", "n": 1}, {"name": 'a "quoted" ] name', "n": 2.5}]
 values = st.recursive(
@@ -17,6 +17,10 @@ values = st.recursive(
     max_leaves=12,
 )
 seeded = settings(derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
+
+
+def iter_records(path):
+    return (record for record, _ in iter_spans(path))
 
 
 @pytest.fixture

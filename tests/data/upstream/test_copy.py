@@ -126,8 +126,9 @@ def test_names_the_file_that_it_cannot_read(tmp_path, name, text, definition, me
 
 
 def test_names_a_missing_file(tmp_path):
-    with pytest.raises(VakraError, match=f"lacks {layout.UNIVERSES}"):
-        _ = Upstream(write_definitions(tmp_path)).mapping_file
+    (write_definitions(tmp_path) / layout.LEADERBOARD).unlink()
+    with pytest.raises(VakraError, match=f"lacks {layout.LEADERBOARD}"):
+        _ = Upstream(tmp_path).leaderboard
 
 
 def test_caches_a_translation_by_content_and_rebuilds_a_damaged_one(tmp_path, monkeypatch):

@@ -61,8 +61,8 @@ async def test_a_deadline_counts_the_tasks_own_time_but_not_its_pauses():
             await anyio.sleep(0.3)
         survived = True
         await anyio.sleep(60)
+        survived = False
     assert survived
-    assert deadline.expired
 
 
 @pytest.mark.parametrize(
