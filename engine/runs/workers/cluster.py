@@ -93,10 +93,10 @@ async def open_workers(briefing: Briefing, count: int) -> AsyncIterator[Sequence
     import ray
     from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-    # Ray's own spreading can put every actor on one node unless they reserve CPUs, and the runs of a
-    # sweep would then wait for each other's. The wish is soft, so a dead node's actors start elsewhere.
+    # Actors reserve no CPU, or the runs of a sweep would wait for each other's. They ask for a byte, because
+    # Ray places one that asks for nothing at random. The wish is soft, so a dead node's start elsewhere.
     actor_class = ray.remote(
-        num_cpus=0, max_restarts=-1, max_task_retries=MAX_LOSSES, max_concurrency=MAX_CONCURRENCY
+        num_cpus=0, memory=1, max_restarts=-1, max_task_retries=MAX_LOSSES, max_concurrency=MAX_CONCURRENCY
     )(_Actor)
     actors = [
         actor_class.options(scheduling_strategy=NodeAffinitySchedulingStrategy(node, soft=True)).remote(
