@@ -89,7 +89,10 @@ def test_the_readme_s_first_command_works_in_a_fresh_clone(tmp_path):
     ("extra", "flags"),
     [
         ("hosted", ["--provider", "anthropic", "--base-url", "http://{address}"]),
-        ("ray", ["--agent", "lexical", "--executor", "ray", "--ray-address", "{address}"]),
+        (
+            "ray",
+            ["--agent", "lexical", "--capability_id", 1, "--executor", "ray", "--ray-address", "{address}"],
+        ),
         ("torch", ["--agent", "oracle", "--capability_id", 4]),
     ],
 )
