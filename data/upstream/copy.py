@@ -21,7 +21,7 @@ from vakra_engine.data.upstream.prompts import (
     read_judge_prompts,
 )
 from vakra_engine.data.upstream.routes import Translation, mounted_modules, translate_module
-from vakra_engine.data.upstream.syntax import Unsupported, parse
+from vakra_engine.data.upstream.syntax import Unsupported, parse, with_storable_text
 
 _T = TypeVar("_T")
 _READERS_VERSION = "3"  # part of each cache key: raise it when any reader's output changes
@@ -97,7 +97,7 @@ class Upstream:
     def _read(self, name: str, reader: Callable[[ast.Module], _T]) -> _T:
         path = self._file(name)
         try:
-            return reader(parse(read_text(path), path))
+            return reader(with_storable_text(parse(read_text(path), path)))
         except Unsupported as problem:
             raise VakraError(f"{path}, line {problem.line}: {problem.reason}.", layout.GET_A_COPY) from None
         except RecursionError:

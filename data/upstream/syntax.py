@@ -56,6 +56,13 @@ def text(node: ast.expr, role: str) -> str:
     raise unsupported(node, role)
 
 
+def with_storable_text(module: ast.Module) -> ast.Module:
+    for node in ast.walk(module):
+        if isinstance(node, ast.Constant) and isinstance(node.value, str) and not _is_unicode(node.value):
+            raise Unsupported(node, "a string holds half a surrogate pair")
+    return module
+
+
 def _is_unicode(value: str) -> bool:
     """An escape can spell half a surrogate pair, which no file can store."""
     try:

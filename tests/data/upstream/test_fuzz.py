@@ -119,8 +119,11 @@ def test_a_mutated_definition_is_refused_or_can_be_used(tmp_path):
     assert used > ROUNDS // 100
 
 
-def test_half_a_surrogate_pair_in_a_key_is_refused(tmp_path):
+def test_half_a_surrogate_pair_is_refused(tmp_path):
     write_definitions(tmp_path)
+    (tmp_path / layout.TOOL_REGISTRY).write_text(FILES[layout.TOOL_REGISTRY].replace("sift", r"\ud800"))
+    with pytest.raises(VakraError, match="line 2: a string holds half"):
+        _ = Upstream(tmp_path).chaining_wording
     (tmp_path / layout.RETRIEVER_DESCRIPTIONS).write_text(r'{"harbour": {"\ud800": ""}}')
     with pytest.raises(VakraError, match="not in upstream's format"):
         _ = Upstream(tmp_path).retriever_descriptions
