@@ -96,7 +96,7 @@ def test_never_runs_the_module(tmp_path):
         ("x = 1\ndef broken(:", "line 2"),
         ("x = 1\0", "null bytes"),
         ("x = " + "[" * 500, "too many nested"),
-        ("x = " + "-" * 100_000 + "1", "too deeply nested"),
+        ("x = " + "-" * 100_000 + "1", "too (deeply nested|complex)"),
         ("#" * 5_000_001, "over the limit"),
     ],
     ids=["syntax", "nul", "brackets", "operators", "size"],
