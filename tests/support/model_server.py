@@ -307,7 +307,7 @@ def _openai_reply(turn, ids, prompt_tokens, work_s):
         ]
     choice = {"index": 0, "message": message, "finish_reason": "tool_calls" if turn.calls else "stop"}
     usage = {"prompt_tokens": prompt_tokens, "completion_tokens": 10, "total_tokens": prompt_tokens + 10}
-    return {"choices": [choice], "usage": usage}
+    return {"model": MODEL, "choices": [choice], "usage": usage}
 
 
 class Received(Struct):
