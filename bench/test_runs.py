@@ -65,7 +65,7 @@ def test_cpu_and_memory_as_tasks_grow(provider, tmp_path, folders):
     figure(
         f"Engine CPU for a trajectory ({provider}, {TOOLS} tools, whole process)",
         f"{each_ms:.2f} ms",
-        "2.09 ms",
+        "a hundredth of upstream's",
     )
     figure(f"Ten times the tasks ({provider}): CPU", f"{many.cpu_s / few.cpu_s:.1f} times", "12 times")
     figure(f"Ten times the tasks ({provider}): memory", f"{few.peak_mb:.0f} to {many.peak_mb:.0f} MB", "flat")
