@@ -9,7 +9,7 @@ from vakra_engine.data.catalog.records import Endpoint, Fixed, Scalar
 from vakra_engine.tool_runtime.protocol import Reply
 
 MEMO_CHARACTERS = 16 << 20  # of text; the values beside it take a few times as much
-_ENTRY_OVERHEAD = 256
+_ENTRY_OVERHEAD = 1_000  # about what the key, the reply and its value take when all are short
 _VOLATILE = re.compile(
     r"""\brandom(?:blob)?\s*\( | \bcurrent_(?:date|time|timestamp)\b | ['"](?:now|subsec|subsecond)['"]
     | \b(?:date|time|datetime|julianday|unixepoch)\s*\(\s*\) | \bstrftime\s*\(\s*(?:'[^']*'|\?)\s*\)""",

@@ -130,9 +130,9 @@ def test_never_remembers_an_argument_that_names_the_clock(tools_of):
 
 
 def test_the_memo_forgets_the_least_recently_used():
-    memo = Memo(max_characters=10_000)
+    memo = Memo(max_characters=20_000)
     for key in range(30):
-        memo.put(key, Reply("x" * 744), ())
+        memo.put(key, Reply("x" * 1000), ())
         assert memo.get(0)
     assert [key for key in range(30) if memo.get(key)] == [0, *range(21, 30)]
 
