@@ -95,7 +95,7 @@ def test_many_trajectories_in_flight(in_flight, latency_s, tmp_path, folders):
 
 def test_the_oracle_on_the_shared_chains(shared, folders, tmp_path):
     command = [*VAKRA, "run", "--suite", shared / "suite", "--capability_id", 1, "--agent", "oracle"]
-    command += ["--domain", "craftbeer", "--sample", 1] if SMOKE else []
+    command += ["--domain", "disney", "--sample", 1] if SMOKE else []
     for caches in ("empty", "warm")[: size(2, 1)]:
         cost = measure_process(
             [*command, "--output", next(folders)], {"VAKRA_CACHE": str(tmp_path / "cache")}
