@@ -5,19 +5,21 @@ def _words(text: str) -> frozenset[str]:
     return frozenset(text.split())
 
 
-ABBREVIATIONS = dict(
-    pair.replace("-", " ").split("=")
-    for pair in _words("""
-        acct=account addr=address amt=amount avg=average cat=category cnt=count create=creation
-        cust=customer dept=department desc=description dest=destination dob=birth-date dt=date emp=employee
-        fname=first-name forename=first-name indep=independence lname=last-name loc=location lvl=level
-        max=maximum mgr=manager min=minimum nbr=number nm=name no=number num=number ord=order
-        org=organisation pct=percentage perc=percentage pop=population prod=product pubdate=publication-date
-        qty=quantity rep=representative surname=last-name tel=phone txn=transaction yr=year ytd=year~to~date
-        zipcode=zip-code appt=appointment bal=balance inv=invoice mfr=manufacturer nr=number pmt=payment
-        rain=rainfall temp=temperature
-    """)
-)
+def _pairs(text: str) -> dict[str, str]:
+    """`dob=birth-date` gives "birth date" for "dob"."""
+    return dict(pair.replace("-", " ").split("=") for pair in text.split())
+
+
+ABBREVIATIONS = _pairs("""
+    acct=account addr=address amt=amount avg=average cat=category cnt=count create=creation
+    cust=customer dept=department desc=description dest=destination dob=birth-date dt=date emp=employee
+    fname=first-name forename=first-name indep=independence lname=last-name loc=location lvl=level
+    max=maximum mgr=manager min=minimum nbr=number nm=name no=number num=number ord=order
+    org=organisation pct=percentage perc=percentage pop=population prod=product pubdate=publication-date
+    qty=quantity rep=representative surname=last-name tel=phone txn=transaction yr=year ytd=year~to~date
+    zipcode=zip-code appt=appointment bal=balance inv=invoice mfr=manufacturer nr=number pmt=payment
+    rain=rainfall temp=temperature
+""")
 ACRONYMS = _words("abv ean eur gbp gdp gnp gpa ibu id isbn iso mpaa msrp sku url usd vat")
 # How the last word of a column's name is said, where it is a unit.
 UNITS = {
@@ -28,13 +30,10 @@ UNITS = {
             meters seconds minutes hours days weeks months years
         """)
     },
-    **dict(
-        pair.split("=")
-        for pair in _words("""
-            c=°C f=°F eur=EUR gbp=GBP usd=USD gb=GB kb=KB mb=MB kmh=km/h kw=kW kwh=kWh hrs=hours mins=minutes
-            sec=seconds secs=seconds sqft=ft² sqm=m²
-        """)
-    ),
+    **_pairs("""
+        c=°C f=°F eur=EUR gbp=GBP usd=USD gb=GB kb=KB mb=MB kmh=km/h kw=kW kwh=kWh hrs=hours mins=minutes
+        sec=seconds secs=seconds sqft=ft² sqm=m²
+    """),
 }
 # What a column that is named only by its unit measures.
 MEASURED_IN = {
@@ -71,15 +70,12 @@ LINES = _words("detail entry item line")  # what the parts of an order or an inv
 WRITINGS = _words("article comment message note post review")
 SEXES = {"f": "female", "female": "female", "m": "male", "male": "male"}
 # What happened on a date, by the word before "date" or "year".
-EVENTS = dict(
-    pair.split("=")
-    for pair in _words("""
-        admission=admitted birth=born close=closed closing=closed completion=completed creation=created
-        delivery=delivered discharge=discharged enrollment=enrolled enrolment=enrolled hire=hired issue=issued
-        launch=launched opening=opened publication=published purchase=purchased registration=registered
-        release=released return=returned ship=shipped shipping=shipped
-    """)
-)
+EVENTS = _pairs("""
+    admission=admitted birth=born close=closed closing=closed completion=completed creation=created
+    delivery=delivered discharge=discharged enrollment=enrolled enrolment=enrolled hire=hired issue=issued
+    launch=launched opening=opened publication=published purchase=purchased registration=registered
+    release=released return=returned ship=shipped shipping=shipped
+""")
 UNCOUNTED = _words("priority shipping soil weather")
 PLACES = _words("city town village state province county country continent")
 ADDRESSES = PLACES | _words("address location office site")
