@@ -94,7 +94,7 @@ def _import_litellm() -> Any:
         litellm: Any = import_module("litellm")
     except ImportError:
         raise missing_extra("This provider", "hosted") from None
-    litellm.disable_hf_tokenizer_download = True  # for versions from before LITELLM_OFFLINE_MODE
+    litellm.disable_hf_tokenizer_download = True
     # It would print to stdout, and log errors that have not been scrubbed of keys.
     litellm.suppress_debug_info = True
     logging.getLogger("LiteLLM").setLevel(logging.CRITICAL)
