@@ -1,8 +1,11 @@
 """Tasks, gold and predictions, in the one shape that every published form is read into."""
 
+from collections.abc import Iterable
 from typing import Any, Literal
 
 from msgspec import Struct
+
+from vakra_engine.data.errors import VakraError
 
 Family = Literal["slot_filling", "selection"]
 OPENING_CALL = "initialize_active_data"
@@ -26,6 +29,12 @@ CAPABILITIES = {
     ),
     4: Capability(4, "Multi-turn", "capability_4_multiturn", "capability_multiturn", "multiturn"),
 }
+
+
+def check_capabilities(numbers: Iterable[int]) -> None:
+    for number in numbers:
+        if number not in CAPABILITIES:
+            raise VakraError(f"There is no capability {number!r}.", "Choose from 1, 2, 3 and 4.")
 
 
 class TaskKey(Struct, frozen=True, order=True):

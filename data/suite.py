@@ -16,7 +16,15 @@ from vakra_engine.data.errors import VakraError, suggest
 from vakra_engine.data.files import find_path, json_files, safe_name
 from vakra_engine.data.published import convert, parse_gold, parse_task, parse_task_from_gold
 from vakra_engine.data.record_file import RecordFile
-from vakra_engine.data.records import CAPABILITIES, OPENING_CALL, Gold, StartingTable, Task, TaskKey
+from vakra_engine.data.records import (
+    CAPABILITIES,
+    OPENING_CALL,
+    Gold,
+    StartingTable,
+    Task,
+    TaskKey,
+    check_capabilities,
+)
 from vakra_engine.data.starting_tables import MAPPING_FILE, read_mapping, starting_table_of
 from vakra_engine.data.text import read_json
 
@@ -219,8 +227,7 @@ class Suite:
 
     def _input_files(self, capability_id: int) -> dict[str, Path]:
         if capability_id not in self._inputs:
-            if capability_id not in CAPABILITIES:
-                raise VakraError(f"There is no capability {capability_id}.", "Choose from 1, 2, 3 and 4.")
+            check_capabilities([capability_id])
             folder = self._gold_folders.get(capability_id) or find_path(
                 self.root, self.split, CAPABILITIES[capability_id].folder, "input"
             )

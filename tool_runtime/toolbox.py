@@ -7,7 +7,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any, Self, cast
 
 from vakra_engine.data.errors import VakraError
-from vakra_engine.data.records import StartingTable
+from vakra_engine.data.records import StartingTable, check_capabilities
 from vakra_engine.data.rules import Rules
 from vakra_engine.data.suite import Suite
 from vakra_engine.tool_runtime.protocol import Reply, Tool, ToolSession, ToolSource
@@ -64,8 +64,7 @@ class Toolbox:
     def session(self, capability_id: int, domain: str, start: StartingTable | None = None) -> ToolSession:
         if domain in self._attached:
             return self._attached[domain].session(domain, start)
-        if capability_id not in _SOURCES:
-            raise VakraError(f"There is no capability {capability_id}.", "Choose from 1, 2, 3 and 4.")
+        check_capabilities([capability_id])
         if domain == _HAND_WRITTEN_DOMAIN and capability_id != 1 and not self.suite.catalog_file(domain):
             raise ToolsUnavailable(
                 f"The tools of domain {domain!r} are hand-written and run only in upstream's MCP server.",

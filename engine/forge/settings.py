@@ -6,7 +6,7 @@ from pathlib import Path
 from msgspec import Struct
 
 from vakra_engine.data.errors import VakraError
-from vakra_engine.data.records import CAPABILITIES
+from vakra_engine.data.records import CAPABILITIES, check_capabilities
 
 MAX_TASKS = 100_000
 
@@ -39,8 +39,7 @@ class Source:
         self.domain = domain
         self.capabilities = tuple(capabilities)
         counts = tasks if isinstance(tasks, Mapping) else dict.fromkeys(CAPABILITIES, tasks)
-        if unknown := [number for number in (*self.capabilities, *counts) if number not in CAPABILITIES]:
-            raise VakraError(f"There is no capability {unknown[0]!r}.", "Choose from 1, 2, 3 and 4.")
+        check_capabilities((*self.capabilities, *counts))
         if not all(isinstance(count, int) and 0 <= count <= MAX_TASKS for count in counts.values()):
             raise VakraError(
                 f"Cannot generate {tasks!r} tasks.", f"Ask for 0 to {MAX_TASKS:,} of each capability."

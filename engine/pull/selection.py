@@ -5,7 +5,7 @@ from pathlib import PurePosixPath
 from typing import NamedTuple
 
 from vakra_engine.data.errors import VakraError, suggest
-from vakra_engine.data.records import CAPABILITIES
+from vakra_engine.data.records import CAPABILITIES, check_capabilities
 from vakra_engine.pull.hub import DATASET, GATED_SPLIT, RemoteFile
 from vakra_engine.retrieval.documents import chroma
 
@@ -23,8 +23,7 @@ class Selection(NamedTuple):
 def select(
     files: Sequence[RemoteFile], split: str, capability_ids: Collection[int], domains: Collection[str]
 ) -> Selection:
-    if unknown := sorted(set(capability_ids) - CAPABILITIES.keys()):
-        raise VakraError(f"There is no capability {unknown[0]}.", "Choose from 1, 2, 3 and 4.")
+    check_capabilities(sorted(capability_ids))
     offered = {file: scope for file in files if (scope := _scope(file))}
     in_split = {file: scope for file, scope in offered.items() if file.parts[0] == split}
     if not in_split:

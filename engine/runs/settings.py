@@ -12,7 +12,7 @@ from msgspec.structs import force_setattr
 from vakra_engine.agents.loading import BASELINES
 from vakra_engine.data.errors import VakraError, suggest
 from vakra_engine.data.field_types import convert_fields
-from vakra_engine.data.records import CAPABILITIES
+from vakra_engine.data.records import check_capabilities
 from vakra_engine.data.rules import RULES, RulesName
 from vakra_engine.models.settings import ModelSettings
 from vakra_engine.scoring.settings import ScoringSettings
@@ -117,8 +117,7 @@ class RunSettings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True)
         return None if self.faults is None else FaultSettings(self.faults, self.fault_seed)
 
     def _check_choices(self) -> None:
-        if unknown := [number for number in self.capabilities if number not in CAPABILITIES]:
-            raise VakraError(f"There is no capability {unknown[0]!r}.", "Choose from 1, 2, 3 and 4.")
+        check_capabilities(self.capabilities)
         if self.fault_settings is None and self.fault_seed:
             raise VakraError("--fault-seed has no effect without faults.", "Add --faults PROFILE.")
         if self.agent == REACT and self.model is None:
