@@ -10,7 +10,7 @@ from pathlib import Path
 from random import Random
 
 from vakra_engine import forge
-from vakra_engine.data.cache import content_key, file_digest
+from vakra_engine.data.helpers.cache import content_key, file_digest
 from vakra_engine.forge.settings import Source
 from vakra_engine.forge.suites import forge_suite
 

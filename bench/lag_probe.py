@@ -8,8 +8,8 @@ import time
 import anyio
 import msgspec
 
+from vakra_engine.data.helpers.event_loop import run_to_end, task_group
 from vakra_engine.runs import RunSettings, arun
-from vakra_engine.runs.loop import run_to_end, task_group
 
 TICK_S = 0.01
 TICKS_BETWEEN_COUNTS = 25

@@ -13,7 +13,7 @@ import pytest
 from bench.measure import SMOKE, figure, measure_process, size
 from tests.support.command import VAKRA
 from vakra_engine.data.database import connect_read_only
-from vakra_engine.data.errors import VakraError
+from vakra_engine.data.helpers.errors import VakraError
 from vakra_engine.data.records import SourceTable, StartingTable
 from vakra_engine.data.rules import OFFICIAL
 from vakra_engine.data.suite import Suite
@@ -29,7 +29,8 @@ OPEN_ONE_TABLE = """
 import sys
 from vakra_engine.data.rules import OFFICIAL
 from vakra_engine.data.suite import Suite
-from vakra_engine.tool_runtime.chaining import ChainingTools, replay_gold
+from vakra_engine.tool_runtime.chaining import ChainingTools
+from vakra_engine.tool_runtime.chaining import replay_gold
 suite = Suite(sys.argv[1])
 (key,) = (key for key in suite.keys([1], [sys.argv[2]]) if key.uuid == sys.argv[3])
 session = ChainingTools(suite, OFFICIAL).session(key.domain, suite.task(key).start)

@@ -13,8 +13,8 @@ import psutil
 
 from bench.measure import SMOKE, figure, size
 from tests.support.documents import add_collection, chroma_client, write_documents
-from vakra_engine.retrieval.documents import Library, chroma, index
-from vakra_engine.retrieval.documents.index import Batch, Passage, cached_index
+from vakra_engine.retrieval.documents import Collections, chroma, index
+from vakra_engine.retrieval.documents.index import Passage, PassageBatch, cached_index
 
 DIMENSION = 768
 QUERIES = 50
@@ -32,7 +32,7 @@ def random_batches(count, drawing_s=None):
         seconds, vectors = cpu_seconds(unit_vectors, 1000, start + 1)
         if drawing_s is not None:
             drawing_s.append(seconds)
-        yield Batch([Passage(str(start + row), "", {}) for row in range(1000)], vectors)
+        yield PassageBatch([Passage(str(start + row), "", {}) for row in range(1000)], vectors)
 
 
 def cpu_seconds(action, *arguments):
@@ -55,7 +55,7 @@ def test_the_right_passage_comes_first(shared, tmp_path):
     corpus = list(records("corpus.jsonl"))[: size(593, 10)]
     queries = list(records("queries.jsonl"))[: size(300, 5)]
     write_documents(tmp_path, {"clapnq": [f"{each['title']}\n{each['text']}" for each in corpus]})
-    with closing(Library(tmp_path)) as library:
+    with closing(Collections(tmp_path)) as library:
         found = library.open("clapnq").search([(query["text"], 1) for query in queries])
     first = [corpus[int(hits[0].passage.id.rpartition("_")[2])]["_id"] for hits in found]
     share = np.mean([(query["_id"], passage) in right for query, passage in zip(queries, first, strict=True)])
@@ -70,7 +70,7 @@ def test_ten_times_the_documents(tmp_path):
             f"Entry {count}-{row}\nThe tide at berth {row} rose by {row % 7} metres." for row in range(count)
         ]
         with closing(
-            Library(write_documents(tmp_path / f"files-{count}", {"log": texts, "warm": [f"{count}"]}))
+            Collections(write_documents(tmp_path / f"files-{count}", {"log": texts, "warm": [f"{count}"]}))
         ) as library:
             library.open("warm")
             embedding.append(cpu_seconds(library.open, "log")[0])

@@ -7,7 +7,7 @@ from bench.measure import SMOKE, figure, size
 from tests.support.forging import pair_yield, score
 from vakra_engine.data.catalog import read_catalog
 from vakra_engine.data.suite import Suite
-from vakra_engine.demo.tour import SAMPLE
+from vakra_engine.demo.run import SAMPLE
 from vakra_engine.forge.settings import Source
 from vakra_engine.forge.suites import forge_suite
 

@@ -11,9 +11,9 @@ from bench.measure import figure, size
 from tests.support.fleet import fleet_script, stored, write_fleet
 from tests.support.model_server import ModelServer, Script, call, say
 from tests.support.ollama import ollama
+from vakra_engine.data.helpers.event_loop import run_to_end
 from vakra_engine.models import Deadline, open_model
 from vakra_engine.runs import RunSettings, run, schedule
-from vakra_engine.runs.loop import run_to_end
 from vakra_engine.tool_runtime.protocol import Tool
 
 __all__ = ["ollama"]

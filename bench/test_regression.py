@@ -18,6 +18,7 @@ from bench.measure import size
 from tests.support.fleet import WRONG_EVERY, domain_name, fleet_script, write_fleet
 from tests.support.model_server import ModelServer
 from tests.support.suites import DOMAIN, count_chain, gold_record, input_record, write_database, write_records
+from vakra_engine import RunSettings, build_report, run, score_run
 from vakra_engine._core.aggregates import aggregate
 from vakra_engine._core.builder import column_from_values
 from vakra_engine._core.distinct import distinct_rows
@@ -25,9 +26,6 @@ from vakra_engine._core.filters import select_compared
 from vakra_engine._core.sorting import sorted_rows
 from vakra_engine.data.rules import RULES
 from vakra_engine.data.suite import Suite
-from vakra_engine.reports.summary import build_report
-from vakra_engine.rescoring import score_run
-from vakra_engine.runs import RunSettings, run
 from vakra_engine.tool_runtime.replay import replay_file
 from vakra_engine.tool_runtime.toolbox import Toolbox
 

@@ -14,12 +14,12 @@ from bench.measure import SMOKE, figure, measure_process, size
 from tests.support.command import VAKRA
 from tests.support.fleet import WRONG_EVERY, fleet_script, write_fleet
 from tests.support.model_server import ModelServer, Script, call, say
+from vakra_engine.agents.episode_factory import open_episode_factory
 from vakra_engine.agents.oracle import oracle
+from vakra_engine.data.helpers.event_loop import run_to_end
 from vakra_engine.data.suite import Suite
 from vakra_engine.reports.summary import build_report
 from vakra_engine.runs import RunSettings, run
-from vakra_engine.runs.loop import run_to_end
-from vakra_engine.runs.stage import open_stage
 
 DOMAINS = size(10, 2)
 TOOLS = 110
@@ -128,7 +128,7 @@ def test_a_full_size_sweep(folders):
 async def gold_script(settings):
     """A model that does what the oracle does, unless two domains share a question."""
     suite, script = Suite(settings.suite), Script()
-    with open_stage(settings, suite) as stage:
+    with open_episode_factory(settings.episode, suite) as stage:
         for key in suite.keys():
             episode = await stage.set_up(suite.task(key), 0)
             answer = await oracle(stage.toolbox, episode)

@@ -13,7 +13,7 @@ from vakra_engine._core.matching import match_results
 from vakra_engine.data.catalog import Catalog, Endpoint, Parameter, column_list, first_row, write_catalog
 from vakra_engine.data.records import SourceTable, StartingTable
 from vakra_engine.data.suite_writer import opening_call
-from vakra_engine.rescoring import Predictions, ScoreOptions, score_predictions, score_run
+from vakra_engine.runs import Predictions, ScoreOptions, score_predictions, score_run
 from vakra_engine.store.reader import RunReader
 
 UPSTREAM_MS = 187  # CPU for one dialogue, with an instant judge

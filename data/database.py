@@ -3,9 +3,9 @@
 import sqlite3
 from pathlib import Path
 
-from vakra_engine.data.cache import content_key, file_digest
-from vakra_engine.data.errors import VakraError
-from vakra_engine.data.text import open_binary
+from vakra_engine.data.helpers.cache import content_key, file_digest
+from vakra_engine.data.helpers.errors import VakraError
+from vakra_engine.data.helpers.text import open_binary
 
 _MAGIC = b"SQLite format 3\0"
 _WAL_MODE = b"\2\2"

@@ -7,10 +7,10 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from vakra_engine.data.errors import VakraError, suggest
-from vakra_engine.data.files import find_path, json_files
-from vakra_engine.data.json_array import iter_spans
-from vakra_engine.data.text import read_json
+from vakra_engine.data.helpers.errors import VakraError, suggest
+from vakra_engine.data.helpers.files import find_path, json_files
+from vakra_engine.data.helpers.json_array import iter_spans
+from vakra_engine.data.helpers.text import read_json
 
 FOLDER = "documents"
 SUFFIX = "_docs.json"

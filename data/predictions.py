@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from vakra_engine.data.errors import VakraError
-from vakra_engine.data.files import json_files
+from vakra_engine.data.helpers.errors import VakraError
+from vakra_engine.data.helpers.files import json_files
 from vakra_engine.data.published import parse_prediction
 from vakra_engine.data.record_file import RecordFile
 from vakra_engine.data.records import Prediction, TaskKey

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 import msgspec
 from msgspec import Struct
 
-from vakra_engine.data.errors import VakraError
+from vakra_engine.data.helpers.errors import VakraError
 from vakra_engine.data.records import Call, Exchange, Gold, GoldTurn, Prediction, Task, TaskKey
 
 T = TypeVar("T")

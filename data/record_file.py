@@ -7,10 +7,10 @@ from typing import Any, Generic, TypeVar
 
 from msgspec import Struct
 
-from vakra_engine.data.cache import cached_value, content_key, file_digest
-from vakra_engine.data.errors import VakraError
-from vakra_engine.data.files import safe_name
-from vakra_engine.data.json_array import Span, as_utf8, iter_spans, read_span
+from vakra_engine.data.helpers.cache import cached_value, content_key, file_digest
+from vakra_engine.data.helpers.errors import VakraError
+from vakra_engine.data.helpers.files import safe_name
+from vakra_engine.data.helpers.json_array import Span, as_utf8, iter_spans, read_span
 from vakra_engine.data.published import Identity, convert
 from vakra_engine.data.records import TaskKey
 

@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
-from vakra_engine.data.errors import VakraError
+from vakra_engine.data.helpers.errors import VakraError
 
 Family = Literal["slot_filling", "selection"]
 OPENING_CALL = "initialize_active_data"

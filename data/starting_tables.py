@@ -5,11 +5,11 @@ from typing import Annotated, Any
 
 from msgspec import Meta, Struct
 
-from vakra_engine.data.cache import cached_value, content_key, file_digest
-from vakra_engine.data.errors import VakraError
+from vakra_engine.data.helpers.cache import cached_value, content_key, file_digest
+from vakra_engine.data.helpers.errors import VakraError
+from vakra_engine.data.helpers.text import MAX_NESTING, read_text
 from vakra_engine.data.published import convert
 from vakra_engine.data.records import OPENING_CALL, Family, Gold, SourceTable, StartingTable
-from vakra_engine.data.text import MAX_NESTING, read_text
 
 MAPPING_FILE = "mcp_tool_universe_id_mapping.yaml"
 MAX_MAPPING_BYTES = 32 * 2**20

@@ -10,10 +10,11 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from msgspec import Struct, structs
 
-from vakra_engine.data.cache import content_key
 from vakra_engine.data.database import database_digest
-from vakra_engine.data.errors import VakraError, suggest
-from vakra_engine.data.files import find_path, json_files, safe_name
+from vakra_engine.data.helpers.cache import content_key
+from vakra_engine.data.helpers.errors import VakraError, suggest
+from vakra_engine.data.helpers.files import find_path, json_files, safe_name
+from vakra_engine.data.helpers.text import read_json
 from vakra_engine.data.published import convert, parse_gold, parse_task, parse_task_from_gold
 from vakra_engine.data.record_file import RecordFile
 from vakra_engine.data.records import (
@@ -26,7 +27,6 @@ from vakra_engine.data.records import (
     check_capabilities,
 )
 from vakra_engine.data.starting_tables import MAPPING_FILE, read_mapping, starting_table_of
-from vakra_engine.data.text import read_json
 
 if TYPE_CHECKING:
     from vakra_engine.data.upstream import Upstream

@@ -9,20 +9,29 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from vakra_engine.agents import Agent, Episode
     from vakra_engine.audit import audit_suite
-    from vakra_engine.data.errors import VakraError
+    from vakra_engine.data.helpers.errors import VakraError
     from vakra_engine.forge.settings import Source
     from vakra_engine.forge.suites import forge_suite
     from vakra_engine.models import ModelSettings
     from vakra_engine.reports.compare import compare_runs
     from vakra_engine.reports.export import export_runs
     from vakra_engine.reports.summary import build_report
-    from vakra_engine.rescoring import Predictions, ScoreOptions, score_predictions, score_run
-    from vakra_engine.runs import RunOptions, RunResult, RunSettings, arun, run
+    from vakra_engine.runs import (
+        Predictions,
+        RunOptions,
+        RunResult,
+        RunSettings,
+        ScoreOptions,
+        arun,
+        run,
+        score_predictions,
+        score_run,
+    )
+    from vakra_engine.runs.sweep import run_sweep
     from vakra_engine.scoring.policy import PolicyCase
     from vakra_engine.scoring.settings import ScoringSettings
     from vakra_engine.store.records import ModelTurn, Usage
-    from vakra_engine.sweep import run_sweep
-    from vakra_engine.tool_runtime.opening import open_tools
+    from vakra_engine.tool_runtime.toolbox import open_tools
 
 __all__ = [
     "Agent",
@@ -55,20 +64,21 @@ __all__ = [
 _NAMES_BY_MODULE = {
     "agents": ("Agent", "Episode"),
     "audit": ("audit_suite",),
-    "data.errors": ("VakraError",),
+    "data.helpers.errors": ("VakraError",),
     "forge.settings": ("Source",),
     "forge.suites": ("forge_suite",),
     "models": ("ModelSettings",),
     "reports.compare": ("compare_runs",),
     "reports.export": ("export_runs",),
     "reports.summary": ("build_report",),
-    "rescoring": ("Predictions", "ScoreOptions", "score_predictions", "score_run"),
+    "runs.predictions": ("Predictions", "score_predictions"),
+    "runs.rescoring": ("ScoreOptions", "score_run"),
     "runs": ("RunOptions", "RunResult", "RunSettings", "arun", "run"),
     "scoring.policy": ("PolicyCase",),
     "scoring.settings": ("ScoringSettings",),
     "store.records": ("ModelTurn", "Usage"),
-    "sweep": ("run_sweep",),
-    "tool_runtime.opening": ("open_tools",),
+    "runs.sweep": ("run_sweep",),
+    "tool_runtime.toolbox": ("open_tools",),
 }
 
 # Hidden from type checkers, which would otherwise accept any misspelled name.

@@ -3,7 +3,7 @@
 import sqlite3
 from pathlib import Path
 
-from vakra_engine.data.errors import VakraError
+from vakra_engine.data.helpers.errors import VakraError
 
 _CODES = {
     sqlite3.SQLITE_BUSY,

@@ -7,14 +7,14 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from vakra_engine.data.errors import VakraError
+from vakra_engine.data.helpers.errors import VakraError
+from vakra_engine.data.helpers.text import MAX_NESTING, parse_json, read_lines
 from vakra_engine.data.published import convert
-from vakra_engine.data.text import MAX_NESTING, parse_json, read_lines
 from vakra_engine.tool_runtime.protocol import Reply
 from vakra_engine.tool_runtime.toolbox import Toolbox
 
 
-class _Call(Struct):
+class _RecordedCall(Struct):
     name: str
     arguments: dict[str, Any] | None = None
 
@@ -22,7 +22,7 @@ class _Call(Struct):
 class _Line(Struct):
     capability_id: int
     domain: str
-    calls: list[_Call]
+    calls: list[_RecordedCall]
 
 
 _DECODER = msgspec.json.Decoder(_Line)

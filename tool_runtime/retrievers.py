@@ -11,12 +11,12 @@ from anyio import to_thread
 
 from vakra_engine.data.catalog.records import Parameter
 from vakra_engine.data.documents import FOLDER, SETTINGS_FILE, read_retriever_settings
-from vakra_engine.data.errors import VakraError, suggest
+from vakra_engine.data.helpers.errors import VakraError, suggest
 from vakra_engine.data.records import StartingTable
 from vakra_engine.data.rules import CORRECTED, Rules
 from vakra_engine.data.suite import Suite
 from vakra_engine.retrieval.batching import Batcher
-from vakra_engine.retrieval.documents import Hit, Library, Progress
+from vakra_engine.retrieval.documents import Collections, Hit, Progress
 from vakra_engine.tool_runtime.endpoints.arguments import schema_violation
 from vakra_engine.tool_runtime.endpoints.replies import failure, http_failure, refusal
 from vakra_engine.tool_runtime.protocol import Reply, Tool
@@ -41,7 +41,7 @@ _log = logging.getLogger(__name__)
 
 
 class _Retriever:
-    def __init__(self, collection: str, description: str, library: Library) -> None:
+    def __init__(self, collection: str, description: str, library: Collections) -> None:
         self.collection = collection
         self.tool = Tool(f"query_{collection}", description, _SCHEMA, "retriever")
         self._library = library
@@ -89,7 +89,7 @@ class RetrieverTools:
         self._root = suite.root
         self._upstream = upstream
         self._settings = read_retriever_settings(suite.root)
-        self._library = Library(suite.root, self._settings.embedder)
+        self._library = Collections(suite.root, self._settings.embedder)
         self._sessions: dict[str, RetrieverSession] = {}
         self._check_settings()
 

@@ -1,14 +1,16 @@
-"""Opens the tool session of any capability and domain. Every caller of tools comes through here."""
+"""A tool session for a user's own program."""
 
 import threading
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from functools import lru_cache
 from importlib import import_module
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, cast
 
-from vakra_engine.data.errors import VakraError
+from vakra_engine.data.helpers.errors import VakraError, suggest
 from vakra_engine.data.records import StartingTable, check_capabilities
-from vakra_engine.data.rules import Rules
+from vakra_engine.data.rules import RULES, Rules, RulesName
 from vakra_engine.data.suite import Suite
 from vakra_engine.tool_runtime.protocol import Reply, Tool, ToolSession, ToolSource
 
@@ -120,3 +122,20 @@ class _JoinedSession:
 @lru_cache(maxsize=256)
 def _joined(first: tuple[Tool, ...], second: tuple[Tool, ...]) -> tuple[tuple[Tool, ...], frozenset[str]]:
     return first + second, frozenset(tool.name for tool in first)
+
+
+@contextmanager
+def open_tools(
+    capability_id: int,
+    domain: str,
+    *,
+    suite: Path | str | None = None,
+    upstream: Path | str | None = None,
+    split: str = "train",
+    rules: RulesName = "corrected",
+) -> Iterator[ToolSession]:
+    """A fresh session of a domain's tools, as `vakra tools` lists them and `vakra replay` calls them."""
+    if rules not in RULES:
+        raise VakraError(f"Unknown rules {rules!r}.", suggest(rules, RULES))
+    with Toolbox(Suite(suite, split, upstream), RULES[rules]) as toolbox:
+        yield toolbox.session(capability_id, domain)

@@ -6,7 +6,7 @@ import pytest
 from bench.measure import figure
 from bench.peers.environments import Peer, interpreter
 from bench.peers.upstream import rest_server, scratch_upstream
-from vakra_engine.data.cache import content_key, file_digest
+from vakra_engine.data.helpers.cache import content_key, file_digest
 
 UPSTREAM_PACKAGES = ("langgraph", "langchain-openai", "mcp", "fastapi", "pandas", "sentence-transformers")
 

@@ -11,7 +11,7 @@ from bench.peers.work import DOMAIN, ENGINE_ROUNDS, answer_of, gold_records, mar
 from tests.support.command import VAKRA
 from tests.support.fleet import stored
 from tests.support.model_server import ModelServer, Script, say
-from vakra_engine.rescoring import Predictions, ScoreOptions, score_predictions
+from vakra_engine.runs import Predictions, ScoreOptions, score_predictions
 
 pytestmark = pytest.mark.upstream
 

@@ -6,9 +6,9 @@ import msgspec
 
 from vakra_engine.data.catalog.checks import endpoint_faults, repeated, spelling_fault
 from vakra_engine.data.catalog.records import CATALOG_VERSION, Catalog
-from vakra_engine.data.errors import VakraError
-from vakra_engine.data.files import replace_atomically
-from vakra_engine.data.text import read_json
+from vakra_engine.data.helpers.errors import VakraError
+from vakra_engine.data.helpers.files import replace_atomically
+from vakra_engine.data.helpers.text import read_json
 
 _SEE_FORMAT = "docs/endpoint-catalog.md describes the format."
 

@@ -10,9 +10,9 @@ from typing import TypeVar
 import msgspec
 from msgspec import Struct
 
-from vakra_engine.data.cache import cached_value, content_key
-from vakra_engine.data.errors import VakraError
-from vakra_engine.data.text import read_json, read_text
+from vakra_engine.data.helpers.cache import cached_value, content_key
+from vakra_engine.data.helpers.errors import VakraError
+from vakra_engine.data.helpers.text import read_json, read_text
 from vakra_engine.data.upstream import chaining, layout
 from vakra_engine.data.upstream.prompts import (
     AgentPrompts,

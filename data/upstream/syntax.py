@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from vakra_engine.data.errors import VakraError
+from vakra_engine.data.helpers.errors import VakraError
 from vakra_engine.data.upstream.layout import GET_A_COPY
 
 MAX_SOURCE_CHARACTERS = 5_000_000  # the largest published module has 0.3 million

@@ -13,7 +13,7 @@ from vakra_engine.agents.prompts import Prompter
 from vakra_engine.agents.protocol import PromptMessage
 from vakra_engine.agents.rebuilt_tools import ArgumentsRefused, arguments_recorded, arguments_sent
 from vakra_engine.agents.shortening import MAX_RESULT_CHARS, shorten
-from vakra_engine.data.errors import nearest
+from vakra_engine.data.helpers.errors import nearest
 from vakra_engine.data.records import Task
 from vakra_engine.data.rules import Rules
 from vakra_engine.models import Deadline

@@ -9,7 +9,7 @@ from typing import Any
 
 from vakra_engine.agents.answers import REFUSAL, shown, state
 from vakra_engine.agents.protocol import Episode
-from vakra_engine.agents.words import Mention, mentions, words
+from vakra_engine.agents.words import QuestionValue, mentions, words
 from vakra_engine.tool_runtime.protocol import Tool
 
 NEARBY_CHARS = 30
@@ -87,7 +87,7 @@ def _permits(policy: str, tool: Tool) -> bool:
     return tool.kind == "retriever" or not opening.startswith("use document retrievers")
 
 
-def _fill(tool: Tool, unused: list[Mention]) -> dict[str, Any] | None:
+def _fill(tool: Tool, unused: list[QuestionValue]) -> dict[str, Any] | None:
     """Give each required argument the next literal of its type. None if they run out."""
     arguments: dict[str, Any] = {}
     for name in tool.input_schema.get("required", ()):

@@ -2,7 +2,7 @@
 
 from vakra_engine.agents.answers import REFUSAL, shown, state
 from vakra_engine.agents.episode import LiveEpisode
-from vakra_engine.data.errors import VakraError
+from vakra_engine.data.helpers.errors import VakraError
 from vakra_engine.data.records import GoldTurn
 from vakra_engine.scoring.gold import GoldReplay, open_chain, refuses
 from vakra_engine.tool_runtime.protocol import Reply

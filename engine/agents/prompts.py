@@ -27,13 +27,13 @@ Columns: {columns}
 First values: {values}"""
 
 
-class Wording(Protocol):
+class PromptWording(Protocol):
     def chaining(self, preview: Mapping[str, Any]) -> str: ...
 
     def policy(self, policy: str) -> str: ...
 
 
-class OwnWording:
+class OwnPromptWording:
     """Used where there is no copy of upstream to take the prompts from."""
 
     def chaining(self, preview: Mapping[str, Any]) -> str:
@@ -55,7 +55,7 @@ class Prompt(Struct, frozen=True):
 
 
 class Prompter:
-    def __init__(self, rules: Rules, wording: Wording) -> None:
+    def __init__(self, rules: Rules, wording: PromptWording) -> None:
         self._rules = rules
         self._wording = wording
         self._shared_length = _shared_length(wording)
@@ -94,7 +94,7 @@ class Prompter:
         )
 
 
-def _shared_length(wording: Wording) -> int:
+def _shared_length(wording: PromptWording) -> int:
     """The length of the whole paragraphs that open capability 1's instructions for every table."""
     before_table = wording.chaining({"handle": "\0", "num_records": 0, "key_details": []}).partition("\0")[0]
     return max(0, before_table.rfind("\n\n"))

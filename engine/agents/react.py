@@ -1,11 +1,11 @@
 """The built-in agent: ask the model, run the calls it makes, and stop at a reply that makes none."""
 
 from vakra_engine.agents.episode import LiveEpisode
-from vakra_engine.agents.turnstile import Turnstile
+from vakra_engine.agents.loop_throttle import LoopThrottle
 from vakra_engine.models import Conversation, Model, ModelFailure, ModelReply
 
 
-async def react(model: Model, turnstile: Turnstile, episode: LiveEpisode) -> str:
+async def react(model: Model, throttle: LoopThrottle, episode: LiveEpisode) -> str:
     conversation = _open(model, episode)
     as_upstream = episode.conditions.rules.upstream_loop
     answer = ""
@@ -13,7 +13,7 @@ async def react(model: Model, turnstile: Turnstile, episode: LiveEpisode) -> str
         if len(episode.turns) >= episode.conditions.turn_limit:
             await episode.end_at_step_limit()
         reply = await _ask(conversation, episode)
-        if turn := turnstile.admit():
+        if turn := throttle.admit():
             with episode.deadline.paused():
                 await turn
         # Upstream takes the last text for the answer, even if it came before the last result.

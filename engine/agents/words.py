@@ -23,7 +23,7 @@ _FILLER = frozenset(
 )
 
 
-class Mention(Struct, frozen=True):
+class QuestionValue(Struct, frozen=True):
     value: str | int | float
     start: int  # where it stands in the question
 
@@ -35,7 +35,7 @@ def words(text: str) -> frozenset[str]:
     return frozenset(_stem(word) for word in found if word not in _FILLER)
 
 
-def mentions(question: str) -> list[Mention]:
+def mentions(question: str) -> list[QuestionValue]:
     """Quoted text, dates, numbers and capitalised names, in the order they appear."""
     found = []
     for match in _LITERAL.finditer(question):
@@ -44,7 +44,7 @@ def mentions(question: str) -> list[Mention]:
         if match.lastgroup == "number":
             digits = text.replace(",", "")
             value = float(digits) if "." in digits else int(digits)
-        found.append(Mention(value, match.start()))
+        found.append(QuestionValue(value, match.start()))
     return found
 
 

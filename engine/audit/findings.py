@@ -8,7 +8,7 @@ from typing import Literal
 
 from msgspec import Struct, structs
 
-from vakra_engine.data.errors import VakraError
+from vakra_engine.data.helpers.errors import VakraError
 from vakra_engine.data.records import Gold, Task, TaskKey
 from vakra_engine.data.rules import CORRECTED
 from vakra_engine.data.suite import Suite

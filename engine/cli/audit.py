@@ -4,8 +4,8 @@ from typing import TYPE_CHECKING
 
 import typer
 
-from vakra_engine.cli.attach_option import Attach
 from vakra_engine.cli.options import (
+    Attach,
     CapabilitiesOption,
     DomainsOption,
     JsonOption,
@@ -60,7 +60,7 @@ def command(
 
 
 def _print(result: "Audit") -> None:
-    from vakra_engine.data.text import printable
+    from vakra_engine.data.helpers.text import printable
 
     groups = {"Unpassable": result.unpassable, "Warnings": result.warnings, "Not checked": result.unchecked}
     for title, findings in groups.items():

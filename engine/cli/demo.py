@@ -21,7 +21,7 @@ def command(
     Example:
       vakra demo
     """
-    from vakra_engine.demo.tour import run_demo
+    from vakra_engine.demo.run import run_demo
     from vakra_engine.reports.summary import build_report
     from vakra_engine.reports.terminal import print_summary
 

@@ -4,7 +4,6 @@ from typing import Annotated
 
 import typer
 
-from vakra_engine.cli.flag_groups import spread_flags
 from vakra_engine.cli.model_options import ModelFlags
 from vakra_engine.cli.options import (
     CapabilitiesOption,
@@ -13,6 +12,7 @@ from vakra_engine.cli.options import (
     SplitOption,
     SuiteOption,
     UpstreamOption,
+    spread_flags,
 )
 from vakra_engine.cli.output import print_json
 
@@ -48,7 +48,7 @@ def command(
     Example:
       vakra doctor --suite vakra-demo/suite --model qwen3:8b
     """
-    from vakra_engine.data.text import printable
+    from vakra_engine.data.helpers.text import printable
     from vakra_engine.doctor import check_up
 
     findings = check_up(

@@ -24,7 +24,7 @@ def command(
     Example:
       vakra export runs/my-run --output submission
     """
-    from vakra_engine.data.text import printable
+    from vakra_engine.data.helpers.text import printable
     from vakra_engine.reports.export import export_runs
     from vakra_engine.reports.wording import counted
 

@@ -6,9 +6,8 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from vakra_engine.cli.flag_groups import spread_flags
 from vakra_engine.cli.model_options import ModelFlags
-from vakra_engine.cli.options import CapabilitiesOption, JsonOption
+from vakra_engine.cli.options import CapabilitiesOption, JsonOption, spread_flags
 from vakra_engine.cli.output import print_json, stdout
 
 

@@ -9,7 +9,7 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperGroup
 
-from vakra_engine.data.errors import VakraError
+from vakra_engine.data.helpers.errors import VakraError
 
 COMMANDS = {
     "demo": "Run the built-in agents on a small suite; needs no key or server.",
@@ -52,7 +52,7 @@ class _LazyCommands(TyperGroup):
         from vakra_engine.cli.spelling import respell
 
         if args[0] not in COMMANDS and not args[0].startswith("-") and not ctx.resilient_parsing:
-            from vakra_engine.data.errors import suggest
+            from vakra_engine.data.helpers.errors import suggest
 
             ctx.fail(f"No such command {args[0]!r}. {suggest(args[0], COMMANDS)}")
         name, command, rest = super().resolve_command(ctx, args)
@@ -101,7 +101,7 @@ class _Warnings(logging.Handler):
 
 
 def _complain(kind: str, message: str) -> None:
-    from vakra_engine.data.text import printable
+    from vakra_engine.data.helpers.text import printable
 
     print(f"{kind}: {printable(message)}", file=sys.stderr)
 

@@ -23,7 +23,7 @@ def stderr() -> "Console":
 
 def note(message: str) -> None:
     """One line for the person at the terminal. It may hold untrusted text."""
-    from vakra_engine.data.text import printable
+    from vakra_engine.data.helpers.text import printable
 
     print(printable(message), file=sys.stderr, flush=True)
 

@@ -8,7 +8,7 @@ import typer
 
 from vakra_engine.cli.options import CapabilitiesOption, DomainsOption, JsonOption, SplitOption, SuiteOption
 from vakra_engine.cli.output import note, print_json, stderr
-from vakra_engine.data.errors import VakraError
+from vakra_engine.data.helpers.errors import VakraError
 
 if TYPE_CHECKING:
     from vakra_engine.pull import Pull

@@ -3,8 +3,7 @@ from typing import Annotated
 
 from typer import Argument
 
-from vakra_engine.cli.attach_option import Attach
-from vakra_engine.cli.options import RulesOption, SplitOption, SuiteOption, UpstreamOption
+from vakra_engine.cli.options import Attach, RulesOption, SplitOption, SuiteOption, UpstreamOption
 
 
 def command(

@@ -9,7 +9,7 @@ from typer import Option
 
 from vakra_engine.cli.options import JsonOption, RunArgument
 from vakra_engine.cli.output import note, print_json, stdout
-from vakra_engine.data.errors import VakraError
+from vakra_engine.data.helpers.errors import VakraError
 
 
 def command(

@@ -6,9 +6,8 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from typer import Option
 
-from vakra_engine.cli.flag_groups import spread_flags
 from vakra_engine.cli.model_options import ModelFlags
-from vakra_engine.cli.options import JsonOption
+from vakra_engine.cli.options import JsonOption, spread_flags
 from vakra_engine.cli.output import note, print_json, stdout
 from vakra_engine.cli.run_options import (
     INCOMPLETE,
@@ -57,7 +56,7 @@ def command(
     """
     from vakra_engine.runs import run
     from vakra_engine.runs.estimate import estimate
-    from vakra_engine.runs.fields import options_from, settings_from
+    from vakra_engine.runs.settings import options_from, settings_from
 
     if mcp_config:
         note("Warning: --mcp-config is not used: tools run in this process. To use a server, see --attach.")
@@ -98,7 +97,7 @@ def _finish(result: "RunResult", as_json: bool) -> None:
 
 
 def _list_tools(settings: "RunSettings", as_json: bool) -> None:
-    from vakra_engine.data.text import printable
+    from vakra_engine.data.helpers.text import printable
     from vakra_engine.runs.listing import tool_names
 
     listed = tool_names(settings)

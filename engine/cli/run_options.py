@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
-from vakra_engine.cli.attach_option import Attach
 from vakra_engine.cli.judge_options import (
     JudgeBaseUrl,
     JudgeConcurrency,
@@ -17,9 +16,9 @@ from vakra_engine.cli.judge_options import (
     JudgeProvider,
     PolicyHook,
 )
-from vakra_engine.cli.options import CapabilitiesOption, DomainsOption, SuiteOption, UpstreamOption
+from vakra_engine.cli.options import Attach, CapabilitiesOption, DomainsOption, SuiteOption, UpstreamOption
 from vakra_engine.cli.output import note, stdout
-from vakra_engine.data.errors import VakraError
+from vakra_engine.data.helpers.errors import VakraError
 
 if TYPE_CHECKING:
     from vakra_engine.runs.estimate import Estimate
@@ -115,7 +114,7 @@ def playing() -> Iterator[None]:
 
 
 def print_estimates(estimates: Sequence["Estimate"]) -> None:
-    from vakra_engine.data.text import printable
+    from vakra_engine.data.helpers.text import printable
 
     for each in estimates:
         for line in _estimate_lines(each):

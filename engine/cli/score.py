@@ -9,7 +9,6 @@ from typing import Annotated, Literal
 import typer
 from typer import Argument, Option
 
-from vakra_engine.cli.attach_option import Attach
 from vakra_engine.cli.judge_options import (
     JudgeBaseUrl,
     JudgeConcurrency,
@@ -17,9 +16,16 @@ from vakra_engine.cli.judge_options import (
     JudgeProvider,
     PolicyHook,
 )
-from vakra_engine.cli.options import DomainsOption, JsonOption, SplitOption, SuiteOption, UpstreamOption
+from vakra_engine.cli.options import (
+    Attach,
+    DomainsOption,
+    JsonOption,
+    SplitOption,
+    SuiteOption,
+    UpstreamOption,
+)
 from vakra_engine.cli.output import note, print_json, stdout
-from vakra_engine.data.errors import VakraError, suggest
+from vakra_engine.data.helpers.errors import VakraError, suggest
 
 _UPSTREAM = "Flags of upstream's evaluator"
 
@@ -87,7 +93,7 @@ def command(
       vakra score runs/my-run --judge-model qwen3:8b
       vakra score --suite my-suite --capability_id 2 --predictions my-predictions
     """
-    from vakra_engine.rescoring import Predictions, ScoreOptions, score_predictions, score_run
+    from vakra_engine.runs import Predictions, ScoreOptions, score_predictions, score_run
     from vakra_engine.scoring.settings import ScoringSettings
 
     if sum(given is not None for given in (run, predictions, pred_root)) != 1:

@@ -6,9 +6,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 from typer import Argument, Option
 
-from vakra_engine.cli.flag_groups import spread_flags
 from vakra_engine.cli.model_options import ModelFlags
-from vakra_engine.cli.options import JsonOption
+from vakra_engine.cli.options import JsonOption, spread_flags
 from vakra_engine.cli.output import note, print_json, stdout
 from vakra_engine.cli.run_options import (
     INCOMPLETE,
@@ -18,10 +17,10 @@ from vakra_engine.cli.run_options import (
     playing,
     print_estimates,
 )
-from vakra_engine.data.errors import VakraError
+from vakra_engine.data.helpers.errors import VakraError
 
 if TYPE_CHECKING:
-    from vakra_engine.sweep import SweepResult
+    from vakra_engine.runs.sweep import SweepResult
 
 
 @spread_flags(RunFlags)
@@ -58,10 +57,10 @@ def command(
     from msgspec import structs
 
     from vakra_engine.runs.estimate import estimate
-    from vakra_engine.runs.fields import options_from
-    from vakra_engine.sweep import run_sweep
-    from vakra_engine.sweep.file import read_sweep
-    from vakra_engine.sweep.grid import Grid, expand, labels, named_model
+    from vakra_engine.runs.settings import options_from
+    from vakra_engine.runs.sweep import run_sweep
+    from vakra_engine.runs.sweep.file import read_sweep
+    from vakra_engine.runs.sweep.grid import Grid, expand, labels, named_model
 
     grid = Grid(from_environment()).overridden_by(read_sweep(file) if file else Grid())
     values = flags.given() | ({"concurrency": shared.concurrency} if shared.concurrency is not None else {})
@@ -83,7 +82,7 @@ def command(
 
 
 def _varied(flag: str) -> tuple[str, list[Any]]:
-    from vakra_engine.sweep.grid import checked_choices
+    from vakra_engine.runs.sweep.grid import checked_choices
 
     name, equals, choices = flag.partition("=")
     if not equals:

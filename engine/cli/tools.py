@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
-from vakra_engine.cli.attach_option import Attach
 from vakra_engine.cli.options import (
+    Attach,
     CapabilityOption,
     DomainOption,
     JsonOption,
@@ -18,7 +18,7 @@ from vakra_engine.cli.options import (
     UpstreamOption,
 )
 from vakra_engine.cli.output import note, print_json
-from vakra_engine.data.errors import VakraError
+from vakra_engine.data.helpers.errors import VakraError
 
 if TYPE_CHECKING:
     from vakra_engine.tool_runtime.protocol import Tool
@@ -45,9 +45,9 @@ def command(
       vakra tools --capability_id 2 --domain superhero
       vakra tools --capability_id 2 --domain superhero --search-file questions.txt --top-k 5
     """
+    from vakra_engine.data.helpers.text import read_lines
     from vakra_engine.data.rules import RULES
     from vakra_engine.data.suite import Suite
-    from vakra_engine.data.text import read_lines
     from vakra_engine.tool_runtime.mcp import attach_servers
     from vakra_engine.tool_runtime.toolbox import Toolbox
 
@@ -72,7 +72,7 @@ def command(
 
 
 def _print_list(tools: Sequence["Tool"]) -> None:
-    from vakra_engine.data.text import printable
+    from vakra_engine.data.helpers.text import printable
 
     for tool in tools:
         required = tool.input_schema.get("required", ())

@@ -28,8 +28,8 @@ def command(
     Example:
       vakra validate submission/submission.zip
     """
+    from vakra_engine.data.helpers.text import printable
     from vakra_engine.data.suite import Suite
-    from vakra_engine.data.text import printable
     from vakra_engine.reports.validate import validate_predictions
     from vakra_engine.reports.wording import counted
 

@@ -6,7 +6,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from vakra_engine.cli.options import SplitOption, SuiteOption, UpstreamOption
-from vakra_engine.data.errors import VakraError
+from vakra_engine.data.helpers.errors import VakraError
 
 
 def command(

@@ -1,6 +1,6 @@
 """Finds out, before anything is spent, whether a run would work."""
 
-from vakra_engine.doctor.checkup import check_up
-from vakra_engine.doctor.finding import Finding
+from vakra_engine.doctor.checks import check_up
+from vakra_engine.doctor.finding import CheckResult
 
-__all__ = ["Finding", "check_up"]
+__all__ = ["CheckResult", "check_up"]

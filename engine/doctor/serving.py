@@ -1,7 +1,7 @@
 """Checks of a model: that its server answers, that it calls tools, and that the tasks fit its context."""
 
-from vakra_engine.data.errors import VakraError
-from vakra_engine.doctor.finding import Finding, failed
+from vakra_engine.data.helpers.errors import VakraError
+from vakra_engine.doctor.finding import CheckResult, failed
 from vakra_engine.models import (
     Model,
     ModelFailure,
@@ -23,9 +23,9 @@ _CHECKS = ("server", "model", "tool calling", "context")
 _OTHER_MODEL = "Choose a model trained for tool calling, or check the server's chat template and tool parser."
 
 
-async def check_model(settings: ModelSettings, context_needed: int | None) -> list[Finding]:
+async def check_model(settings: ModelSettings, context_needed: int | None) -> list[CheckResult]:
     """Makes two short requests at most. The checks after a failed one are skipped."""
-    findings: list[Finding] = []
+    findings: list[CheckResult] = []
     try:
         async with open_model(settings) as model:
             tool_calling = await _check_tool_calling(model)
@@ -36,21 +36,21 @@ async def check_model(settings: ModelSettings, context_needed: int | None) -> li
         findings = [_server(settings, ModelInfo()), _model(settings, ModelInfo())][:at]
         findings.append(failed(_CHECKS[at], error))
     return findings + [
-        Finding(check, "skipped", "Needs the check above.") for check in _CHECKS[len(findings) :]
+        CheckResult(check, "skipped", "Needs the check above.") for check in _CHECKS[len(findings) :]
     ]
 
 
-def _server(settings: ModelSettings, info: ModelInfo) -> Finding:
+def _server(settings: ModelSettings, info: ModelInfo) -> CheckResult:
     version = f" (version {info.server_version})" if info.server_version else ""
-    return Finding("server", "ok", f"{' or '.join(settings.urls) or settings.provider} answers{version}.")
+    return CheckResult("server", "ok", f"{' or '.join(settings.urls) or settings.provider} answers{version}.")
 
 
-def _model(settings: ModelSettings, info: ModelInfo) -> Finding:
+def _model(settings: ModelSettings, info: ModelInfo) -> CheckResult:
     facts = (settings.model, info.parameter_size, info.quantisation, info.digest and info.digest[:12])
-    return Finding("model", "ok", ", ".join(filter(None, facts)) + ".")
+    return CheckResult("model", "ok", ", ".join(filter(None, facts)) + ".")
 
 
-async def _check_tool_calling(model: Model) -> Finding:
+async def _check_tool_calling(model: Model) -> CheckResult:
     conversation = model.conversation([_TOOL])
     conversation.add_user("What is the weather in Paris?")
     try:
@@ -62,42 +62,42 @@ async def _check_tool_calling(model: Model) -> Finding:
         await conversation.reply()
     except ModelFailure as failure:
         if failure.ending == "incomplete_reply":
-            return Finding("tool calling", "warning", str(failure), "Raise --max-output-tokens.")
+            return CheckResult("tool calling", "warning", str(failure), "Raise --max-output-tokens.")
         if failure.fault == "server" and not conversation.usage.output_tokens:
             raise ModelUnavailable(str(failure), "See the server's log.") from None
-        return Finding("tool calling", "failed", str(failure), _OTHER_MODEL)
-    return Finding("tool calling", "ok", "The model called a tool, and the server took its result.")
+        return CheckResult("tool calling", "failed", str(failure), _OTHER_MODEL)
+    return CheckResult("tool calling", "ok", "The model called a tool, and the server took its result.")
 
 
-def _problem_with(reply: ModelReply) -> Finding | None:
+def _problem_with(reply: ModelReply) -> CheckResult | None:
     if not reply.calls and "text_call" in reply.turn.repairs:
         advice = "Turn on the server's tool parser, or add --recover-text-calls."
-        return Finding("tool calling", "failed", "The model wrote its call as text.", advice)
+        return CheckResult("tool calling", "failed", "The model wrote its call as text.", advice)
     if not reply.calls:
-        return Finding(
+        return CheckResult(
             "tool calling", "failed", f"The model called no tool, and said {reply.text[:80]!r}.", _OTHER_MODEL
         )
     if reply.calls[0].name != _TOOL.name or "city" not in reply.calls[0].arguments:
-        return Finding(
+        return CheckResult(
             "tool calling", "failed", "The model's call had the wrong name or arguments.", _OTHER_MODEL
         )
     return None
 
 
-def _context(settings: ModelSettings, info: ModelInfo, needed: int | None) -> Finding:
+def _context(settings: ModelSettings, info: ModelInfo, needed: int | None) -> CheckResult:
     size = info.context_size
     if needed is None:
-        return Finding(
+        return CheckResult(
             "context", "skipped", f"{f'{size:,} tokens. ' if size else ''}The need depends on the data."
         )
     if size is None:
         detail = (
             f"The longest task needs about {needed:,} tokens, and the server does not say what it allows."
         )
-        return Finding("context", "warning", detail, "See that it allows as many.")
+        return CheckResult("context", "warning", detail, "See that it allows as many.")
     detail = f"{size:,} tokens, and the longest task needs about {needed:,}."
     if needed <= size:
-        return Finding("context", "ok", detail)
+        return CheckResult("context", "ok", detail)
     can_grow = settings.is_local and size == settings.context_size
     advice = "Raise --context-size" if can_grow else "Choose a model with a longer context"
-    return Finding("context", "failed", detail, f"{advice}, or offer fewer tools with --top-k-tools.")
+    return CheckResult("context", "failed", detail, f"{advice}, or offer fewer tools with --top-k-tools.")

@@ -11,13 +11,13 @@ from typing import TYPE_CHECKING, NamedTuple
 from vakra_engine.data import documents
 from vakra_engine.data.catalog import write_catalog
 from vakra_engine.data.database import connect_read_only
-from vakra_engine.data.errors import VakraError
+from vakra_engine.data.helpers.errors import VakraError
 from vakra_engine.data.suite_writer import database_file, write_json
+from vakra_engine.forge.direct_sql import DirectSql
 from vakra_engine.forge.drafting import Drafter, counting
 from vakra_engine.forge.drafts import Draft
 from vakra_engine.forge.proof import Record, prove
 from vakra_engine.forge.questions.distractors import DISTRACTORS, Topic
-from vakra_engine.forge.reference import Reference
 from vakra_engine.forge.rejection import Rejected
 from vakra_engine.forge.schema.entities import read_schema
 from vakra_engine.forge.schema.records import Schema
@@ -71,7 +71,7 @@ def draft_domain(source: Source, root: Path, seed: int) -> DraftedDomain:
     )
     schema, indexed = _schema(database, origin), root.with_name("indexed.sqlite")
     copy_with_indexes(database, indexed, _sought_columns(schema))
-    with closing(Reference(indexed)) as reference, closing(Reference(database)) as unchanged:
+    with closing(DirectSql(indexed)) as reference, closing(DirectSql(database)) as unchanged:
         drafter = Drafter(report, schema, reference, seed)
         drafter.draft_pairs(pairs, unchanged)
         drafter.generate(wanted, pairs, passages)

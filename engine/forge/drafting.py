@@ -10,24 +10,24 @@ from sqlglot import exp
 
 from vakra_engine.data.documents import Document
 from vakra_engine.data.records import Family
-from vakra_engine.forge.drafts import Draft, Move, Turn, check_wording
-from vakra_engine.forge.questions.dialogues import PLANS, Dialogues, Plan
+from vakra_engine.forge.direct_sql import DirectSql, Rows, is_volatile, same_rows
+from vakra_engine.forge.drafts import Draft, DraftCall, DraftTurn, check_wording
+from vakra_engine.forge.questions.dialogues import PLANS, DialoguePlan, Dialogues
 from vakra_engine.forge.questions.distractors import Topic
 from vakra_engine.forge.questions.hops import Hop, draw_walk, nested_sql, walk_question
-from vakra_engine.forge.questions.library import Library
+from vakra_engine.forge.questions.passage_facts import PassageFacts
 from vakra_engine.forge.questions.phrases import joined
 from vakra_engine.forge.questions.query import Ask, Condition, Query, to_sql
 from vakra_engine.forge.questions.sampler import Sampler
 from vakra_engine.forge.questions.single import CHAIN_ASKS, ENDPOINT_ASKS, LONG_CHAIN_ASKS, draw_query
 from vakra_engine.forge.questions.withheld import choose_withheld, without
 from vakra_engine.forge.questions.wording import question
-from vakra_engine.forge.reference import Reference, Rows, is_volatile, same_rows
 from vakra_engine.forge.rejection import Rejected
 from vakra_engine.forge.schema.records import Schema
 from vakra_engine.forge.schema.words import plain_words, plural
 from vakra_engine.forge.settings import DomainReport, Tally
 from vakra_engine.forge.sources.pairs import Pair
-from vakra_engine.forge.sources.passages import Passage
+from vakra_engine.forge.sources.passages import SourcePassage
 from vakra_engine.forge.tools import statements
 from vakra_engine.forge.tools.catalog import CatalogBuilder
 from vakra_engine.forge.tools.chains import Chain, translate
@@ -53,7 +53,7 @@ def counting(tally: Tally) -> Iterator[None]:
 
 
 class Drafter:
-    def __init__(self, report: DomainReport, schema: Schema, reference: Reference, seed: int) -> None:
+    def __init__(self, report: DomainReport, schema: Schema, reference: DirectSql, seed: int) -> None:
         self.report = report
         self.catalog = CatalogBuilder()
         self.drafts: list[Draft] = []
@@ -65,7 +65,7 @@ class Drafter:
         self._endpoints = QueryEndpoints(self.catalog, schema)
         self._meanings: set[object] = set()
 
-    def draft_pairs(self, pairs: Sequence[Pair], reference: Reference) -> None:
+    def draft_pairs(self, pairs: Sequence[Pair], reference: DirectSql) -> None:
         """`reference` has no added indexes, since they could change what a pair's SQL returns."""
         rng = self._rng("pairs")
         for pair in pairs if self.report.from_pairs else ():
@@ -81,7 +81,9 @@ class Drafter:
                         self._from_pair(pair, capability, tree, rows, rng), (capability, pair.question)
                     )
 
-    def generate(self, wanted: Mapping[int, int], pairs: Sequence[Pair], passages: Sequence[Passage]) -> None:
+    def generate(
+        self, wanted: Mapping[int, int], pairs: Sequence[Pair], passages: Sequence[SourcePassage]
+    ) -> None:
         withheld = (
             choose_withheld(self._schema, [pair.sql for pair in pairs], self._rng("withheld"))
             if wanted[4]
@@ -97,7 +99,7 @@ class Drafter:
         self._fill(2, wanted[2], [partial(self._endpoint_draft, samplers[2])])
         self._fill(3, wanted[3], [partial(self._walk_draft, samplers[3], length) for length in _WALK_LENGTHS])
         if wanted[4]:
-            library = Library(samplers[4], passages, withheld)
+            library = PassageFacts(samplers[4], passages, withheld)
             self.documents, self.report.facts = library.documents, len(library.found) + len(library.clues)
             self.report.withheld = [
                 f"{table}: {field.noun}" for table in withheld for field in withheld[table]
@@ -175,27 +177,27 @@ class Drafter:
         if len(rows[0]) > 1 and len(rows) > _PREVIEWED_VALUES:
             raise Rejected("too_many_rows")
         chains = self._chains(statements.parse(sql, self._schema.tables), rows, sampler.rng)
-        return Draft(1, (Turn(question(query, sampler.rng), rows),), chains), (1, sql)
+        return Draft(1, (DraftTurn(question(query, sampler.rng), rows),), chains), (1, sql)
 
     def _endpoint_draft(self, sampler: Sampler) -> tuple[Draft, object]:
         query = draw_query(sampler, ENDPOINT_ASKS, (0, 1, 1, 1, 1, 2, 2, 2, 2))
         rows = sampler.answer(query)
-        turn = Turn(question(query, sampler.rng), rows, (Move(self._endpoints.call(query), rows),))
+        turn = DraftTurn(question(query, sampler.rng), rows, (DraftCall(self._endpoints.call(query), rows),))
         return Draft(2, (turn,)), (2, to_sql(query))
 
     def _walk_draft(self, sampler: Sampler, length: int) -> tuple[Draft, object]:
         hops = draw_walk(sampler, length)
         sql = nested_sql(hops)
-        moves = tuple(Move(self._endpoints.call(hop.query), hop.rows) for hop in hops)
-        turn = Turn(walk_question(hops, sampler.rng), self._reference.answer(sql), moves)
+        moves = tuple(DraftCall(self._endpoints.call(hop.query), hop.rows) for hop in hops)
+        turn = DraftTurn(walk_question(hops, sampler.rng), self._reference.answer(sql), moves)
         self._check_hops(hops)
         return Draft(3, (turn,), hops=tuple(hops)), sql
 
-    def _dialogue_draft(self, dialogues: Dialogues, plan: Plan) -> tuple[Draft, object]:
+    def _dialogue_draft(self, dialogues: Dialogues, plan: DialoguePlan) -> tuple[Draft, object]:
         draft = dialogues.draw(plan)
         return draft, (repr([move.call for move in draft.last.moves]), draft.refused)
 
-    def _solve(self, pair: Pair, reference: Reference) -> tuple[exp.Query, Rows]:
+    def _solve(self, pair: Pair, reference: DirectSql) -> tuple[exp.Query, Rows]:
         rows = reference.answer(pair.sql)
         if is_volatile(pair.sql):
             raise Rejected("not_repeatable")
@@ -205,9 +207,9 @@ class Drafter:
 
     def _from_pair(self, pair: Pair, capability: int, tree: exp.Query, rows: Rows, rng: Random) -> Draft:
         if capability == 1:
-            return Draft(1, (Turn(pair.question, rows),), self._chains(tree, rows, rng), from_pair=True)
+            return Draft(1, (DraftTurn(pair.question, rows),), self._chains(tree, rows, rng), from_pair=True)
         call = endpoint_call(tree, len(rows[0]), self._schema.tables, self.catalog)
-        return Draft(2, (Turn(pair.question, rows, (Move(call, rows),)),), from_pair=True)
+        return Draft(2, (DraftTurn(pair.question, rows, (DraftCall(call, rows),)),), from_pair=True)
 
     def _chains(self, tree: exp.Query, rows: Rows, rng: Random) -> tuple[Chain, ...]:
         # The slot-filling tools show only three values of a result, so longer answers need the getters.

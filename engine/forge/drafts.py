@@ -8,15 +8,15 @@ from msgspec import Struct
 
 from vakra_engine.data.documents import Document
 from vakra_engine.data.records import Call
+from vakra_engine.forge.direct_sql import Rows
 from vakra_engine.forge.questions.hops import Hop
-from vakra_engine.forge.reference import Rows
 from vakra_engine.forge.rejection import Rejected
 from vakra_engine.forge.tools.chains import Chain
 
 _LINKING_WORDS = {"a", "an", "the", "of", "by", "for", "with", "in", "and", "is", "get", "list", "find"}
 
 
-class Move(Struct, frozen=True):
+class DraftCall(Struct, frozen=True):
     """A call to an endpoint or a retriever, and what it must bring back."""
 
     call: Call
@@ -24,15 +24,15 @@ class Move(Struct, frozen=True):
     passage: Document | None = None
 
 
-class Turn(Struct, frozen=True):
+class DraftTurn(Struct, frozen=True):
     question: str
     rows: Rows  # the answer, found without the tools
-    moves: tuple[Move, ...] = ()
+    moves: tuple[DraftCall, ...] = ()
 
 
 class Draft(Struct, frozen=True):
     capability_id: int
-    turns: tuple[Turn, ...]
+    turns: tuple[DraftTurn, ...]
     chains: tuple[Chain, ...] = ()  # capability 1: ways to answer, of which the first that works is kept
     hops: tuple[Hop, ...] = ()
     policy: str = ""
@@ -40,7 +40,7 @@ class Draft(Struct, frozen=True):
     from_pair: bool = False
 
     @property
-    def last(self) -> Turn:
+    def last(self) -> DraftTurn:
         return self.turns[-1]
 
 

@@ -5,9 +5,9 @@ from typing import Any
 
 from vakra_engine.data.records import Exchange, Gold, GoldTurn, StartingTable, Task, TaskKey
 from vakra_engine.data.suite_writer import opening_call
-from vakra_engine.forge.drafts import Draft, Move, Turn
+from vakra_engine.forge.direct_sql import same_rows
+from vakra_engine.forge.drafts import Draft, DraftCall, DraftTurn
 from vakra_engine.forge.questions.policies import REFUSAL
-from vakra_engine.forge.reference import same_rows
 from vakra_engine.forge.rejection import Rejected
 from vakra_engine.forge.tools.catalog import rows_of
 from vakra_engine.forge.tools.chains import Chain
@@ -51,7 +51,7 @@ def _uuid(draft: Draft, domain: str) -> str:
     return f"{'pair' if draft.from_pair else 'made'}-{hashlib.sha256(content.encode()).hexdigest()[:16]}"
 
 
-def _chain_record(key: TaskKey, turn: Turn, chain: Chain, toolbox: Toolbox) -> Record | None:
+def _chain_record(key: TaskKey, turn: DraftTurn, chain: Chain, toolbox: Toolbox) -> Record | None:
     start = StartingTable(key.uuid, key.domain, chain.family, chain.tables, chain.joins)
     calls = (opening_call(start), *chain.calls)
     replies = {call.label: reply for call, reply in replay_gold(toolbox.session(1, key.domain, start), calls)}
@@ -69,14 +69,14 @@ def _chain_record(key: TaskKey, turn: Turn, chain: Chain, toolbox: Toolbox) -> R
     return Task(key, turn.question, start=start), Gold(key, (gold,))
 
 
-def _played(turn: Turn, number: int, session: ToolSession) -> GoldTurn:
+def _played(turn: DraftTurn, number: int, session: ToolSession) -> GoldTurn:
     responses = tuple(_response(move, session) for move in turn.moves)
     if not same_rows(turn.moves[-1].rows, turn.rows):
         raise Rejected("tools_disagree")
     return GoldTurn(number, turn.question, turn.rows, tuple(move.call for move in turn.moves), responses)
 
 
-def _response(move: Move, session: ToolSession) -> Any:
+def _response(move: DraftCall, session: ToolSession) -> Any:
     reply = session.call(move.call.name, move.call.arguments)
     if reply.failed:
         raise Rejected("tools_disagree")

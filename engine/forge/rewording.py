@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import anyio
 from msgspec.structs import replace
 
-from vakra_engine.data.errors import VakraError
+from vakra_engine.data.helpers.errors import VakraError
 from vakra_engine.forge.drafts import Draft, check_wording, mentions
 from vakra_engine.forge.rejection import Rejected
 from vakra_engine.models import Model, ModelFailure, ModelSettings, open_model

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from vakra_engine.data.errors import VakraError
+from vakra_engine.data.helpers.errors import VakraError
 from vakra_engine.data.records import CAPABILITIES, check_capabilities
 
 MAX_TASKS = 100_000

@@ -6,11 +6,11 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from vakra_engine.data.errors import VakraError
+from vakra_engine.data.helpers.errors import VakraError
+from vakra_engine.data.helpers.text import read_json
 from vakra_engine.data.rules import CORRECTED
 from vakra_engine.data.suite import MANIFEST_FILE, Suite
 from vakra_engine.data.suite_writer import write_suite
-from vakra_engine.data.text import read_json
 from vakra_engine.forge.domains import domain_of, draft_domain, prove_domain
 from vakra_engine.forge.settings import ForgeReport, Source
 from vakra_engine.retrieval.embedders import EmbedderUnavailable

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING
 from rich import box
 from rich.table import Column, Table
 
+from vakra_engine.data.helpers.text import printable
 from vakra_engine.data.records import CAPABILITIES
-from vakra_engine.data.text import printable
 from vakra_engine.forge.rejection import EXPLANATIONS
 from vakra_engine.forge.settings import DomainReport, Source
 

@@ -1,14 +1,14 @@
 """Everything between an agent and a model server. aiohttp and LiteLLM load only when a model opens."""
 
+from vakra_engine.data.helpers.deadline import Deadline
 from vakra_engine.models.conversation import Conversation
 from vakra_engine.models.credentials import load_environment
-from vakra_engine.models.deadline import Deadline
 from vakra_engine.models.failures import ModelFailure, ModelUnavailable
 from vakra_engine.models.model import Model, open_model
 from vakra_engine.models.prices import Price, price_of
+from vakra_engine.models.protocol.tool_block import estimate_tokens
 from vakra_engine.models.records import ModelInfo, ModelReply, ToolCall
 from vakra_engine.models.settings import ModelSettings
-from vakra_engine.models.tokens import estimate_tokens
 
 __all__ = [
     "Conversation",

@@ -1,11 +1,11 @@
 """What to tell the user when a model cannot be used at all."""
 
 from vakra_engine.models.failures import ModelUnavailable, Part
+from vakra_engine.models.protocol.server_errors import ServerErrorKind
 from vakra_engine.models.providers import provider_named
-from vakra_engine.models.refusals import Refusal
 from vakra_engine.models.settings import ModelSettings
 
-_PARTS: dict[Refusal, Part] = {
+_PARTS: dict[ServerErrorKind, Part] = {
     "unknown_model": "model",
     "no_memory": "model",
     "unsupported_setting": "model",
@@ -30,11 +30,13 @@ def unreachable(settings: ModelSettings, reason: str) -> ModelUnavailable:
     )
 
 
-def fatal_refusal(settings: ModelSettings, url: str, kind: Refusal, words: str) -> ModelUnavailable | None:
+def fatal_refusal(
+    settings: ModelSettings, url: str, kind: ServerErrorKind, words: str
+) -> ModelUnavailable | None:
     """The error that stops a run, if this refusal would meet every request."""
     model, ollama = settings.model, settings.is_local
     variable = key_variable(settings) or "the provider's key"
-    advice: dict[Refusal, tuple[str, str]] = {
+    advice: dict[ServerErrorKind, tuple[str, str]] = {
         "key": ("refused the key", f"Set {variable} in the environment or in .env."),
         "quota": ("has no credit left for this key", "Add credit, then repeat the command."),
         "unknown_model": (

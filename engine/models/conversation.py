@@ -5,14 +5,13 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from vakra_engine.models import wire
-from vakra_engine.models.deadline import Deadline
-from vakra_engine.models.dispatch import Answer, Dispatcher, Request
+from vakra_engine.data.helpers.deadline import Deadline
 from vakra_engine.models.failures import ModelFailure
-from vakra_engine.models.reading import Reading
+from vakra_engine.models.protocol import wire
+from vakra_engine.models.protocol.replies import ParsedMessage
+from vakra_engine.models.protocol.tool_block import safe_name, tokens_in, tool_block
 from vakra_engine.models.records import ModelReply, ToolCall
-from vakra_engine.models.tokens import tokens_in
-from vakra_engine.models.tool_block import safe_name, tool_block
+from vakra_engine.models.scheduling.dispatch import Answer, Dispatcher, Request
 from vakra_engine.store.records import ModelTurn, Usage
 from vakra_engine.tool_runtime.protocol import Tool
 
@@ -92,7 +91,7 @@ class Conversation:
             key=key.hexdigest(),
             estimated_tokens=self.estimated_tokens,
             budget_s=math.inf,
-            endpoint=self._request.endpoint,
+            server=self._request.server,
             may_be_cached=self._request.may_be_cached,
         )
         return self._request
@@ -104,7 +103,7 @@ class Conversation:
             problem = f"The reply makes {len(listed):,} calls, and the limit is {MAX_CALLS_IN_A_REPLY}."
             raise ModelFailure("malformed_call", problem, turn)
         recover = self._dispatcher.settings.recover_text_calls
-        read = Reading(message, self._block, self._dialect, self._call_ids, recover=recover)
+        read = ParsedMessage(message, self._block, self._dialect, self._call_ids, recover=recover)
         turn = ModelTurn(
             read.text, read.reasoning, answer.raw, tuple(read.repairs), usage, answer.latency_s, answer.cached
         )

@@ -11,7 +11,7 @@ from functools import cache
 from pathlib import Path
 from urllib.parse import quote, unquote, urlsplit, urlunsplit
 
-from vakra_engine.data.errors import VakraError
+from vakra_engine.data.helpers.errors import VakraError
 
 REDACTED = "[redacted]"
 # Kept in the environment, as keys are, so that worker processes inherit them.
@@ -29,7 +29,7 @@ def load_environment() -> None:
     path = Path(".env").absolute()
     if not path.is_file():
         return
-    from vakra_engine.data.text import read_text
+    from vakra_engine.data.helpers.text import read_text
 
     for name, value in _variables(path, read_text(path, max_bytes=_MAX_DOTENV_BYTES)).items():
         if value is not None:

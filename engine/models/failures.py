@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from vakra_engine.data.errors import VakraError
+from vakra_engine.data.helpers.errors import VakraError
 from vakra_engine.store.records import Ending, ModelTurn
 
 Fault = Literal["model", "server", "setup"]

@@ -9,19 +9,19 @@ from contextlib import asynccontextmanager, suppress
 import anyio
 from msgspec import structs
 
-from vakra_engine.data.cache import cache_path, content_key
-from vakra_engine.data.errors import VakraError
+from vakra_engine.data.helpers.cache import cache_path, content_key
+from vakra_engine.data.helpers.deadline import Deadline
+from vakra_engine.data.helpers.errors import VakraError
+from vakra_engine.data.helpers.open_files import sockets_allowed
 from vakra_engine.models import advice, cache
-from vakra_engine.models.backend import Backend
+from vakra_engine.models.backends.base import Backend
 from vakra_engine.models.conversation import Conversation
 from vakra_engine.models.credentials import Scrubber, keys_in_environment, load_environment, read_key
-from vakra_engine.models.deadline import Deadline
-from vakra_engine.models.descriptors import sockets_allowed
-from vakra_engine.models.dialects import OllamaDialect, OpenAIDialect
-from vakra_engine.models.dispatch import Dispatcher
 from vakra_engine.models.failures import Interrupted, ModelUnavailable, Oversized, Unreachable
+from vakra_engine.models.protocol.dialects import OllamaDialect, OpenAIDialect
 from vakra_engine.models.providers import provider_named
 from vakra_engine.models.records import ModelInfo, ModelReply
+from vakra_engine.models.scheduling.dispatch import Dispatcher
 from vakra_engine.models.settings import ModelSettings
 from vakra_engine.store.records import Usage
 from vakra_engine.tool_runtime.protocol import Tool
@@ -46,10 +46,10 @@ class Model:
     @property
     def useful_concurrency(self) -> int:
         """How many conversations keep the servers busy just now. More would only wait."""
-        endpoints = self._dispatcher.pool.endpoints
+        servers = self._dispatcher.pool.servers
         return (
             self.settings.concurrency
-            or sum(2 * each.limit.value + each.overdue for each in endpoints) + self._dispatcher.backing_off
+            or sum(2 * each.limit.value + each.overdue for each in servers) + self._dispatcher.backing_off
         )
 
     @property
@@ -80,19 +80,19 @@ class Model:
 
     async def warm_up(self) -> None:
         """Load the model now. Otherwise the first request that the cache cannot answer does."""
-        for endpoint in self._dispatcher.pool.endpoints:
+        for server in self._dispatcher.pool.servers:
             with suppress(*_SERVER_TROUBLE):  # that request tries again, with retries
-                await self._dispatcher.warm_up(endpoint)
+                await self._dispatcher.warm_up(server)
 
     async def unload(self) -> None:
         """Free the servers' memory for the next model."""
-        for endpoint in self._dispatcher.pool.endpoints:
-            endpoint.warm = False
+        for server in self._dispatcher.pool.servers:
+            server.warm = False
             try:
                 async with asyncio.timeout(_CONTROL_TIMEOUT_S):
-                    await self._backend.unload(endpoint.url)
+                    await self._backend.unload(server.url)
             except _SERVER_TROUBLE:
-                _log.warning("Could not unload %s from %s.", self.settings.model, endpoint.url)
+                _log.warning("Could not unload %s from %s.", self.settings.model, server.url)
 
 
 @asynccontextmanager
@@ -162,15 +162,15 @@ def _key(settings: ModelSettings) -> str:
 async def _backend(settings: ModelSettings, key: str, scrubber: Scrubber) -> Backend:
     match provider_named(settings.provider).client:
         case "ollama":
-            from vakra_engine.models.ollama import OllamaBackend
+            from vakra_engine.models.backends.ollama import OllamaBackend
 
             return OllamaBackend(settings, key, scrubber)
         case "openai":
-            from vakra_engine.models.openai import OpenAIBackend
+            from vakra_engine.models.backends.openai import OpenAIBackend
 
             return OpenAIBackend(settings, key, scrubber)
         case "litellm":
-            from vakra_engine.models.hosted import HostedBackend
+            from vakra_engine.models.backends.hosted import HostedBackend
 
             # LiteLLM takes seconds to import, and other models of a sweep may be running.
             return await anyio.to_thread.run_sync(HostedBackend, settings, key)
@@ -180,12 +180,12 @@ async def _describe(dispatcher: Dispatcher, backend: Backend, scrubber: Scrubber
     """What the first server that answers says. One that is down is left to join in later."""
     found: list[ModelInfo] = []
     down: dict[str, str] = {}
-    for endpoint in dispatcher.pool.endpoints:
+    for server in dispatcher.pool.servers:
         try:
             async with asyncio.timeout(_CONTROL_TIMEOUT_S):
-                found.append(await backend.describe(endpoint.url))
+                found.append(await backend.describe(server.url))
         except _SERVER_TROUBLE as error:
-            down[endpoint.url] = scrubber.error(str(error)) or "no usable reply"
+            down[server.url] = scrubber.error(str(error)) or "no usable reply"
     if not found:
         raise advice.unreachable(dispatcher.settings, next(iter(down.values())))
     for url, reason in down.items():

@@ -7,7 +7,7 @@ from pathlib import Path
 import msgspec
 from msgspec import Struct
 
-from vakra_engine.models import wire
+from vakra_engine.models.protocol import wire
 from vakra_engine.models.settings import ModelSettings
 
 

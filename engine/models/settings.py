@@ -10,8 +10,8 @@ from urllib.parse import urlsplit
 
 from msgspec import Struct, structs
 
-from vakra_engine.data.errors import VakraError, suggest
-from vakra_engine.data.field_types import convert_fields
+from vakra_engine.data.helpers.errors import VakraError, suggest
+from vakra_engine.data.helpers.field_types import convert_fields
 from vakra_engine.models.credentials import withhold_credentials
 from vakra_engine.models.providers import PROVIDERS, provider_named
 

@@ -7,8 +7,8 @@ import zlib
 from fnmatch import fnmatchcase
 from pathlib import Path
 
-from vakra_engine.data.errors import VakraError
-from vakra_engine.data.files import safe_name
+from vakra_engine.data.helpers.errors import VakraError
+from vakra_engine.data.helpers.files import safe_name
 from vakra_engine.data.upstream.layout import NEEDED_FILES, PINNED_COMMIT, REPOSITORY
 from vakra_engine.pull.transfer import Transfers
 

@@ -8,9 +8,9 @@ from huggingface_hub import HfApi, hf_hub_url
 from huggingface_hub.errors import RepositoryNotFoundError
 from huggingface_hub.hf_api import RepoFile
 
-from vakra_engine.data.cache import file_digest
-from vakra_engine.data.errors import VakraError
-from vakra_engine.data.files import safe_name
+from vakra_engine.data.helpers.cache import file_digest
+from vakra_engine.data.helpers.errors import VakraError
+from vakra_engine.data.helpers.files import safe_name
 from vakra_engine.pull.transfer import unreachable
 
 DATASET = "ibm-research/VAKRA"
@@ -36,12 +36,12 @@ class RemoteFile(NamedTuple):
         return hashlib.sha1(blob, usedforsecurity=False).hexdigest() == self.digest
 
 
-class Listing(NamedTuple):
+class HubListing(NamedTuple):
     licence: str
     files: list[RemoteFile]
 
 
-def list_dataset(split: str) -> Listing:
+def list_dataset(split: str) -> HubListing:
     """The public files and, for the test split, the gated ones in their place."""
     public = _list(DATASET)
     if split != GATED_SPLIT:
@@ -51,10 +51,10 @@ def list_dataset(split: str) -> Listing:
     tasks = [
         file if file.parts[0] == split else file._replace(parts=(split, *file.parts)) for file in gated.files
     ]
-    return Listing(", ".join(dict.fromkeys((public.licence, gated.licence))), shared + tasks)
+    return HubListing(", ".join(dict.fromkeys((public.licence, gated.licence))), shared + tasks)
 
 
-def _list(repository: str) -> Listing:
+def _list(repository: str) -> HubListing:
     api = HfApi()
     try:
         info = api.dataset_info(repository, timeout=TIMEOUT_S)  # first: the other calls take no timeout
@@ -83,4 +83,4 @@ def _list(repository: str) -> Listing:
         if isinstance(entry, RepoFile)
     ]
     stated = (info.card_data and info.card_data.get("license")) or "not stated on its card"
-    return Listing(stated if isinstance(stated, str) else ", ".join(stated), files)
+    return HubListing(stated if isinstance(stated, str) else ", ".join(stated), files)

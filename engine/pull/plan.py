@@ -8,8 +8,8 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 from huggingface_hub.utils import build_hf_headers  # type: ignore[attr-defined]
 
-from vakra_engine.data.cache import content_key
-from vakra_engine.data.errors import VakraError
+from vakra_engine.data.helpers.cache import content_key
+from vakra_engine.data.helpers.errors import VakraError
 from vakra_engine.data.suite import MANIFEST_FILE, default_suite_root
 from vakra_engine.data.upstream import Upstream
 from vakra_engine.pull import definitions

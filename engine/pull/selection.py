@@ -4,7 +4,7 @@ from collections.abc import Collection, Sequence
 from pathlib import PurePosixPath
 from typing import NamedTuple
 
-from vakra_engine.data.errors import VakraError, suggest
+from vakra_engine.data.helpers.errors import VakraError, suggest
 from vakra_engine.data.records import CAPABILITIES, check_capabilities
 from vakra_engine.pull.hub import DATASET, GATED_SPLIT, RemoteFile
 from vakra_engine.retrieval.documents import chroma

@@ -12,7 +12,7 @@ from typing import BinaryIO
 from huggingface_hub import get_session
 from huggingface_hub.errors import OfflineModeIsEnabled
 
-from vakra_engine.data.errors import VakraError
+from vakra_engine.data.helpers.errors import VakraError
 
 SILENCE_S = 60
 PAUSES_S = (0, 1, 4)  # before each further attempt that follows one without progress

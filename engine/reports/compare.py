@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from msgspec import structs
 
-from vakra_engine.data.errors import VakraError
+from vakra_engine.data.helpers.errors import VakraError
 from vakra_engine.reports import identity
 from vakra_engine.reports.records import Change, Comparison, Difference
 from vakra_engine.reports.statistics import difference_interval, holm, sign_test

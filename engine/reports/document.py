@@ -8,7 +8,7 @@ from typing import Any, TextIO
 import msgspec
 from msgspec import structs
 
-from vakra_engine.data.text import printable
+from vakra_engine.data.helpers.text import printable
 from vakra_engine.reports.identity import rules_of
 from vakra_engine.reports.records import Report
 from vakra_engine.reports.summary import report_of

@@ -10,12 +10,12 @@ from pathlib import Path
 import msgspec
 from msgspec import Struct
 
-from vakra_engine.data.errors import VakraError
-from vakra_engine.data.files import safe_name
+from vakra_engine.data.helpers.errors import VakraError
+from vakra_engine.data.helpers.files import safe_name
 from vakra_engine.data.records import CAPABILITIES
 from vakra_engine.reports.records import Standing
 from vakra_engine.reports.results_file import write_results
-from vakra_engine.reports.submission import CallSequence, Record, ToolCall, Turn
+from vakra_engine.reports.submission import CallSequence, Record, SubmittedCall, SubmittedTurn
 from vakra_engine.reports.summary import standing_of
 from vakra_engine.reports.tables import heading
 from vakra_engine.store.queries import ERROR_ENDINGS, domains
@@ -132,14 +132,14 @@ def _write_run(run: Path, standing: Standing, trial: int, staged: Path, output: 
 def _record(trajectory: Trajectory) -> Record:
     failed = trajectory.ending in (*ERROR_ENDINGS, "step_limit")
     # A call whose arguments could not be read was never made, and has no form that upstream takes.
-    calls = [ToolCall(step.name, step.arguments) for step in trajectory.steps if step.malformed is None]
+    calls = [SubmittedCall(step.name, step.arguments) for step in trajectory.steps if step.malformed is None]
     return Record(
         uuid=trajectory.key.uuid,
         domain=trajectory.key.domain,
         status="error" if failed else "success",
         error=(trajectory.error or trajectory.ending) if failed else "",
         duration_s=trajectory.duration_s,
-        output=[Turn(trajectory.turn_id, trajectory.query, trajectory.answer, CallSequence(calls))],
+        output=[SubmittedTurn(trajectory.turn_id, trajectory.query, trajectory.answer, CallSequence(calls))],
     )
 
 

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from operator import attrgetter
 from pathlib import Path
 
-from vakra_engine.data.errors import VakraError
+from vakra_engine.data.helpers.errors import VakraError
 from vakra_engine.reports import identity
 from vakra_engine.reports.compare import mismatches
 from vakra_engine.reports.records import FaultFree, FaultReport

@@ -2,7 +2,7 @@
 
 import re
 
-from vakra_engine.data.text import printable
+from vakra_engine.data.helpers.text import printable
 from vakra_engine.reports import tables
 from vakra_engine.reports.records import Report
 

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from vakra_engine.data.files import replace_atomically
+from vakra_engine.data.helpers.files import replace_atomically
 from vakra_engine.data.records import CAPABILITIES
 from vakra_engine.reports.identity import rules_of
 from vakra_engine.store.reader import RunReader

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from vakra_engine.data.records import CAPABILITIES
 from vakra_engine.reports import wording
 from vakra_engine.reports.records import Breakdown, DomainScore, Group, LeaderboardScore, Reliability, Score
-from vakra_engine.reports.statistics import Tally, accuracy_interval, all_pass, any_passes
+from vakra_engine.reports.statistics import TrialCounts, accuracy_interval, all_pass, any_passes
 from vakra_engine.store.queries import TaskGroup
 
 MULTI_TURN = 4
@@ -45,7 +45,7 @@ def score_of(groups: Iterable[TaskGroup]) -> Score:
         passed += group.passed * tasks
         undecided += group.undecided * tasks
         errors += group.errors * tasks
-    low, high = accuracy_interval({Tally(*tally): count for tally, count in tallies.items()})
+    low, high = accuracy_interval({TrialCounts(*tally): count for tally, count in tallies.items()})
     failed = total - passed - undecided - errors
     accuracy, upper_bound = (passed / total, (passed + undecided) / total) if total else (0.0, 0.0)
     return Score(total, passed, failed, undecided, errors, accuracy, low, high, upper_bound)
@@ -92,10 +92,10 @@ def reliability(groups: Sequence[TaskGroup]) -> Reliability | None:
     trials = max((group.trials for group in groups), default=0)
     if trials < 2:
         return None
-    tallies: Counter[Tally] = Counter()
+    tallies: Counter[TrialCounts] = Counter()
     for group in groups:
         if group.trials == trials:
-            tallies[Tally(trials, group.passed)] += group.tasks
+            tallies[TrialCounts(trials, group.passed)] += group.tasks
 
     def mean(values: Iterable[float]) -> float:
         return fmean(values, list(tallies.values()))

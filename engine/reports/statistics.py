@@ -8,7 +8,7 @@ from typing import NamedTuple
 Z_95 = NormalDist().inv_cdf(0.975)
 
 
-class Tally(NamedTuple):
+class TrialCounts(NamedTuple):
     """How one task did over its trials."""
 
     trials: int
@@ -31,7 +31,7 @@ def wilson_interval(share: float, size: float) -> Interval:
     return Interval(0.0 if share == 0 else centre - half, 1.0 if share == 1 else centre + half)
 
 
-def accuracy_interval(tasks: Mapping[Tally, int]) -> Interval:
+def accuracy_interval(tasks: Mapping[TrialCounts, int]) -> Interval:
     """Wilson's 95% interval at the effective sample size, given how many tasks have each tally.
 
     With one trial a task this is Wilson's own interval. Repeating trials that always agree
@@ -85,11 +85,11 @@ def holm(p_values: Sequence[float]) -> list[float]:
     return adjusted
 
 
-def any_passes(tally: Tally, k: int) -> float:
+def any_passes(tally: TrialCounts, k: int) -> float:
     """pass@k: the chance that one or more of k trials, drawn without replacement, passes."""
     return 1 - math.comb(tally.trials - tally.passed, k) / math.comb(tally.trials, k)
 
 
-def all_pass(tally: Tally, k: int) -> float:
+def all_pass(tally: TrialCounts, k: int) -> float:
     """pass^k: the chance that all of k trials, drawn without replacement, pass."""
     return math.comb(tally.passed, k) / math.comb(tally.trials, k)

@@ -7,16 +7,16 @@ from msgspec import Struct
 TOOL_LOG_SUFFIX = "_tools.json"
 
 
-class ToolCall(Struct):
+class SubmittedCall(Struct):
     name: str
     arguments: dict[str, Any]
 
 
 class CallSequence(Struct):
-    tool_call: list[ToolCall]
+    tool_call: list[SubmittedCall]
 
 
-class Turn(Struct):
+class SubmittedTurn(Struct):
     turn_id: int
     query: str
     answer: str
@@ -29,4 +29,4 @@ class Record(Struct):
     status: Literal["success", "error"]
     error: str
     duration_s: float
-    output: list[Turn]
+    output: list[SubmittedTurn]

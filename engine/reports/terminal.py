@@ -7,7 +7,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from vakra_engine.data.text import printable
+from vakra_engine.data.helpers.text import printable
 from vakra_engine.reports import tables, wording
 from vakra_engine.reports.records import Comparison, Report
 

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import msgspec
 from msgspec import Struct
 
-from vakra_engine.data.errors import VakraError
+from vakra_engine.data.helpers.errors import VakraError
 from vakra_engine.data.records import CAPABILITIES
 from vakra_engine.data.suite import Suite
 from vakra_engine.reports.submission import TOOL_LOG_SUFFIX, Record

@@ -4,13 +4,13 @@ from functools import partial
 
 from msgspec import Struct
 
+from vakra_engine.agents.episode_factory import EpisodeFactory, open_episode_factory
 from vakra_engine.agents.oracle import oracle
+from vakra_engine.data.helpers.event_loop import run_to_end, task_group
 from vakra_engine.data.records import TaskKey
 from vakra_engine.models import estimate_tokens, load_environment, price_of
-from vakra_engine.runs.loop import run_to_end, task_group
 from vakra_engine.runs.plan import Plan, label_of, make_plan
 from vakra_engine.runs.settings import RunOptions, RunSettings
-from vakra_engine.runs.stage import Stage, open_stage
 from vakra_engine.tool_runtime.toolbox import ToolsUnavailable
 
 REPLY_TOKENS = 100
@@ -69,20 +69,20 @@ async def _measure_all(plan: Plan) -> list[list[int]]:
 
     async def measure_rest() -> None:
         for key in keys:
-            measured.append(await _prompt_sizes(stage, key))
+            measured.append(await _prompt_sizes(episodes, key))
 
-    with open_stage(plan.settings, plan.suite) as stage:
+    with open_episode_factory(plan.settings.episode, plan.suite) as episodes:
         async with task_group() as group:
             for _ in range(_AT_ONCE):
                 group.start_soon(measure_rest)
     return measured
 
 
-async def _prompt_sizes(stage: Stage, key: TaskKey) -> list[int]:
+async def _prompt_sizes(episodes: EpisodeFactory, key: TaskKey) -> list[int]:
     """The tokens of each request of a task; none if it cannot run."""
-    suite = stage.toolbox.suite
+    suite = episodes.toolbox.suite
     try:
-        episode = await stage.set_up(suite.task(key), 0)
+        episode = await episodes.set_up(suite.task(key), 0)
     except ToolsUnavailable:
         return []
     sizes = [estimate_tokens(episode.tools, *(message.content for message in episode.prompt))]
@@ -90,7 +90,7 @@ async def _prompt_sizes(stage: Stage, key: TaskKey) -> list[int]:
     # An attached server's tools may have effects, so a dry run leaves them alone.
     if suite.has_gold(key) and all(tool.kind != "external" for tool in episode.tools):
         with episode.step_limit:
-            await oracle(stage.toolbox, episode)
+            await oracle(episodes.toolbox, episode)
         results = [estimate_tokens((), step.response) for step in episode.steps]
     for tokens in results:
         sizes.append(sizes[-1] + REPLY_TOKENS + tokens)

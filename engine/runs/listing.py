@@ -2,9 +2,9 @@
 
 from msgspec import Struct
 
+from vakra_engine.agents.episode_factory import open_episode_factory
 from vakra_engine.data.suite import Suite
 from vakra_engine.runs.settings import RunSettings
-from vakra_engine.runs.stage import open_stage
 from vakra_engine.tool_runtime.toolbox import ToolsUnavailable
 
 
@@ -17,10 +17,10 @@ class DomainTools(Struct, frozen=True):
 def tool_names(settings: RunSettings) -> list[DomainTools]:
     suite = Suite(settings.suite, settings.split, settings.upstream)
     listed = []
-    with open_stage(settings, suite) as stage:
+    with open_episode_factory(settings.episode, suite) as episodes:
         for key in suite.keys(settings.capabilities, settings.domains, 1):
             try:
-                tools = stage.toolbox.session(key.capability_id, key.domain).tools
+                tools = episodes.toolbox.session(key.capability_id, key.domain).tools
             except ToolsUnavailable:
                 tools = ()
             listed.append(DomainTools(key.capability_id, key.domain, [tool.name for tool in tools]))

@@ -11,10 +11,10 @@ import msgspec
 from msgspec import Struct, structs
 
 from vakra_engine.agents import shortening
-from vakra_engine.agents.loading import load_agent
-from vakra_engine.data.cache import content_key
+from vakra_engine.agents.user_agent import load_agent
 from vakra_engine.data.database import connect_read_only
-from vakra_engine.data.errors import VakraError
+from vakra_engine.data.helpers.cache import content_key
+from vakra_engine.data.helpers.errors import VakraError
 from vakra_engine.data.records import TaskKey
 from vakra_engine.data.rules import RULES
 from vakra_engine.data.suite import Suite

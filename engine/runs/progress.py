@@ -1,88 +1,107 @@
-"""Progress on stderr. It is drawn on a timer, so its cost does not grow with the rate of tasks."""
+"""Keeps count of a run's results, and decides when it should end early."""
 
-import sys
-import time
-from collections.abc import AsyncIterator, Iterator
-from contextlib import asynccontextmanager, contextmanager
-from datetime import timedelta
-from typing import TYPE_CHECKING
+from collections import Counter
+from collections.abc import Mapping
+from typing import Literal
 
-import anyio
+from vakra_engine.data.records import TaskKey
+from vakra_engine.runs.plan import Plan
+from vakra_engine.runs.task_runner import TaskResult
+from vakra_engine.store.records import Ending, Outcome
 
-from vakra_engine.data.text import printable
-from vakra_engine.runs.ledger import Ledger
-from vakra_engine.runs.loop import task_group
+Stop = Literal["interval", "cost"]
+Stored = Mapping[tuple[TaskKey, int], tuple[Ending, Outcome | None]]
 
-if TYPE_CHECKING:
-    from rich.progress import Progress
-
-_BAR_INTERVAL_S = 0.25
-_LINE_INTERVAL_S = 10.0
+# The agent never had its try at these, so playing them again cannot favour it.
+_NEVER_TRIED = ("server_error", "not_run")
 
 
-class Display:
-    """A bar for each run on a terminal, and a line now and then anywhere else."""
+class RunProgress:
+    def __init__(self, plan: Plan, stored: Stored, spent: float) -> None:
+        self._plan = plan
+        self._trials = range(plan.settings.trials)
+        retry = plan.options.retry_errors
+        self._outcomes = {
+            trial: outcome
+            for trial, (ending, outcome) in stored.items()
+            if outcome
+            and ending not in _NEVER_TRIED
+            and not (retry and (outcome == "error" or ending == "agent_error"))
+        }
+        self.counts = Counter(self._outcomes.values())
+        self.pending = sum(len(self.pending_trials(key)) for key in plan.order)
+        in_plan = set(plan.order)
+        self.planned = len(plan.order) * len(self._trials) + sum(key not in in_plan for key, _ in stored)
+        self.spent = spent
+        self.played = 0
+        self._dearest = 0.0
+        self._interval = _Interval(plan, self._outcomes) if plan.options.until_ci else None
 
-    def __init__(self, bars: "Progress | None", *, shown: bool) -> None:
-        self._bars = bars
-        self._shown = shown
+    def pending_trials(self, key: TaskKey) -> list[int]:
+        return [trial for trial in self._trials if (key, trial) not in self._outcomes]
 
-    def say(self, line: str) -> None:
-        if self._shown:
-            print(printable(line), file=sys.stderr, flush=True)
+    def add(self, played: TaskResult) -> None:
+        trajectory, verdict = played.trajectory, played.verdict
+        self.counts[verdict.outcome] += 1
+        self.pending -= 1
+        cost = (trajectory.usage.cost or 0.0) + (verdict.judge_usage.cost or 0.0)
+        self.spent += cost
+        self.played += 1
+        self._dearest = max(self._dearest, cost)
+        if self._interval:
+            self._outcomes[trajectory.key, trajectory.trial] = verdict.outcome
+            self._interval.catch_up()
 
-    @asynccontextmanager
-    async def following(self, label: str, ledger: Ledger) -> AsyncIterator[None]:
-        async with task_group() as group:
-            if self._shown:
-                group.start_soon(self._follow, printable(label), ledger)
-            yield
-            group.cancel_scope.cancel()
+    @property
+    def stop(self) -> Stop | None:
+        if self._interval and self._interval.is_narrow:
+            return "interval"
+        limit = self._plan.options.max_cost
+        return "cost" if limit is not None and self.spent >= limit else None
 
-    async def _follow(self, label: str, ledger: Ledger) -> None:
-        began, at_start = time.monotonic(), ledger.pending
+    @property
+    def reason(self) -> str | None:
+        """Why tasks were left, in words."""
+        if not self.pending or self.stop is None:
+            return None
+        if self._interval and self.stop == "interval":
+            return str(self._interval)
+        return f"the cost reached ${self.spent:,.4g}"
 
-        def status() -> str:
-            return _status(ledger, (at_start - ledger.pending) / max(time.monotonic() - began, 1e-3))
-
-        while self._bars is None:
-            await anyio.sleep(_LINE_INTERVAL_S)
-            self.say(f"{label}: {status()}")
-        bar = self._bars.add_task(label, total=ledger.planned, status="")
-        try:
-            while True:
-                self._bars.update(
-                    bar, completed=ledger.planned - ledger.pending, status=status(), refresh=True
-                )
-                await anyio.sleep(_BAR_INTERVAL_S)
-        finally:
-            self._bars.remove_task(bar)
-
-
-@contextmanager
-def open_display(*, shown: bool) -> Iterator[Display]:
-    if not (shown and sys.stderr.isatty()):
-        yield Display(None, shown=shown)
-        return
-    from rich.console import Console
-    from rich.progress import BarColumn, Progress, TextColumn
-
-    columns = (
-        TextColumn("{task.description}", markup=False),
-        BarColumn(bar_width=None),
-        TextColumn("{task.fields[status]}", markup=False),
-    )
-    with Progress(*columns, console=Console(stderr=True), auto_refresh=False, transient=True) as bars:
-        yield Display(bars, shown=True)
+    def can_afford(self, in_flight: int) -> bool:
+        """Whether one more task may start. Near the limit they go one by one, so as to pass it by little."""
+        limit = self._plan.options.max_cost
+        if limit is None or not in_flight:
+            return True
+        return in_flight < self.played and self.spent + in_flight * self._dearest < limit
 
 
-def _status(ledger: Ledger, rate: float) -> str:
-    parts = [f"{ledger.planned - ledger.pending:,}/{ledger.planned:,}", f"{ledger.counts['pass']:,} passed"]
-    if ledger.counts["error"]:
-        parts.append(f"{ledger.counts['error']:,} errors")
-    if ledger.spent:
-        parts.append(f"${ledger.spent:,.2f}")
-    if rate:
-        parts.append(f"{rate:,.1f}/s" if rate >= 1 else f"{60 * rate:.1f}/min")
-        parts.append(f"{timedelta(seconds=round(ledger.pending / rate))} left")
-    return ", ".join(parts)
+class _Interval:
+    """Reads results in the planned order. In the order they finish, quick tasks would count first."""
+
+    def __init__(self, plan: Plan, outcomes: Mapping[tuple[TaskKey, int], Outcome]) -> None:
+        from vakra_engine.runs.confidence import ConfidenceSequence
+
+        self._plan = plan
+        self._outcomes = outcomes
+        self._width = plan.options.until_ci or 0.0
+        self._sequence = ConfidenceSequence(len(plan.keys), self._width)
+        self._read = 0
+        self.catch_up()
+
+    @property
+    def is_narrow(self) -> bool:
+        return self._sequence.high - self._sequence.low <= self._width
+
+    def catch_up(self) -> None:
+        trials = self._plan.settings.trials
+        while self._read < len(self._plan.order) and not self.is_narrow:
+            outcomes = [self._outcomes.get((self._plan.order[self._read], trial)) for trial in range(trials)]
+            if None in outcomes:
+                return
+            self._sequence.add(outcomes.count("pass") / trials)
+            self._read += 1
+
+    def __str__(self) -> str:
+        low, high = self._sequence.low, self._sequence.high
+        return f"accuracy on all tasks is {low:.1%} to {high:.1%}, a 95% interval that allows for stopping"

@@ -12,16 +12,16 @@ import msgspec
 from anyio import to_thread
 from msgspec import Struct, structs
 
-from vakra_engine.data.errors import VakraError
+from vakra_engine.data.helpers.errors import VakraError
+from vakra_engine.data.helpers.event_loop import run_to_end
 from vakra_engine.models import Model, load_environment, open_model
 from vakra_engine.reports.wording import counted
-from vakra_engine.runs.feeder import Feeder
-from vakra_engine.runs.ledger import Ledger, Stop
-from vakra_engine.runs.loop import run_to_end
+from vakra_engine.runs.display import Display, open_display
 from vakra_engine.runs.plan import Plan, default_folder, describe, make_plan
-from vakra_engine.runs.player import Executor, Played, open_player
-from vakra_engine.runs.progress import Display, open_display
+from vakra_engine.runs.progress import RunProgress, Stop
+from vakra_engine.runs.scheduler import TaskScheduler
 from vakra_engine.runs.settings import RunOptions, RunSettings
+from vakra_engine.runs.task_runner import Executor, TaskResult, open_task_runner
 from vakra_engine.store.reader import RunReader
 from vakra_engine.store.schema import STORE_FILE
 from vakra_engine.store.writer import RunWriter
@@ -68,29 +68,29 @@ async def arun(
     load_environment()
     plan = await to_thread.run_sync(make_plan, settings, options or RunOptions())
     with open_display(shown=plan.options.progress) as display:
-        return await carry_out(plan, default_folder(plan) if output is None else Path(output), display)
+        return await execute_plan(plan, default_folder(plan) if output is None else Path(output), display)
 
 
-async def carry_out(
+async def execute_plan(
     plan: Plan, folder: Path, display: Display, *, label: str | None = None, until: int | None = None
 ) -> RunResult:
     """`until` leaves the tasks past that place in the plan's order for a later call."""
     async with _open_store(plan, folder, label) as writer:
-        ledger = Ledger(plan, await writer.finished(), await _cost_so_far(writer))
-        await writer.update_info(planned=ledger.planned)
+        progress = RunProgress(plan, await writer.finished(), await _cost_so_far(writer))
+        await writer.update_info(planned=progress.planned)
         keys = plan.order[:until]
-        if ledger.stop is None and any(map(ledger.pending_trials, keys)):
-            await _play(structs.replace(plan, order=keys), writer, ledger, display)
-        await writer.update_info(stopped=ledger.reason)
+        if progress.stop is None and any(map(progress.pending_trials, keys)):
+            await _play(structs.replace(plan, order=keys), writer, progress, display)
+        await writer.update_info(stopped=progress.reason)
         outcomes = [outcome for _, outcome in (await writer.finished()).values()]
     return RunResult(
         folder=folder,
-        planned=ledger.planned,
+        planned=progress.planned,
         finished=len(outcomes),
-        played=ledger.played,
+        played=progress.played,
         passed=outcomes.count("pass"),
         errors=outcomes.count("error"),
-        stopped=ledger.stop if ledger.pending else None,
+        stopped=progress.stop if progress.pending else None,
     )
 
 
@@ -127,10 +127,10 @@ async def _cost_so_far(writer: RunWriter) -> float:
     return (await writer.spent()).cost or 0.0
 
 
-async def _play(plan: Plan, writer: RunWriter, ledger: Ledger, display: Display) -> None:
+async def _play(plan: Plan, writer: RunWriter, progress: RunProgress, display: Display) -> None:
     warned: set[str] = set()
 
-    async def keep(played: Played) -> None:
+    async def keep(played: TaskResult) -> None:
         await writer.add(played.trajectory, played.verdict)
         key, error = played.trajectory.key, played.trajectory.error
         if (
@@ -149,18 +149,18 @@ async def _play(plan: Plan, writer: RunWriter, ledger: Ledger, display: Display)
             await _record_server(model, writer)
         await _prepare_documents(plan, writer, display)
         executor = await stack.enter_async_context(_open_executor(plan, model))
-        _announce(plan, writer, ledger, display)
+        _announce(plan, writer, progress, display)
         try:
-            async with display.following(writer.info.label, ledger):
-                await Feeder(plan, ledger, executor, keep).play_pending()
+            async with display.following(writer.info.label, progress):
+                await TaskScheduler(plan, progress, executor, keep).play_pending()
         finally:
             with anyio.CancelScope(shield=True):
                 await writer.add_unfinished(executor.abandoned)
 
 
-def _announce(plan: Plan, writer: RunWriter, ledger: Ledger, display: Display) -> None:
-    count = counted(sum(len(ledger.pending_trials(key)) for key in plan.order), "task")
-    kept = ledger.planned - ledger.pending
+def _announce(plan: Plan, writer: RunWriter, progress: RunProgress, display: Display) -> None:
+    count = counted(sum(len(progress.pending_trials(key)) for key in plan.order), "task")
+    kept = progress.planned - progress.pending
     resumed = f", which has {kept:,} already" if kept else ""
     display.say(f"{writer.info.label}: playing {count} into {writer.path.parent}{resumed}")
 
@@ -191,8 +191,8 @@ async def _prepare_documents(plan: Plan, writer: RunWriter, display: Display) ->
 async def _open_executor(plan: Plan, model: Model | None) -> AsyncIterator[Executor]:
     options = plan.options
     if options.executor == "local" and not options.workers:
-        async with open_player(plan.settings, plan.suite, model, options.concurrency) as player:
-            yield player
+        async with open_task_runner(plan.settings, plan.suite, model, options.concurrency) as runner:
+            yield runner
         return
     from vakra_engine.runs.workers import open_workers
 

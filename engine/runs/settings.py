@@ -1,17 +1,18 @@
-"""What a run measures (`RunSettings`), and how it is carried out (`RunOptions`)."""
+"""Builds settings and options from one flat table of values, as flags and sweep files give them."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from msgspec import Struct
 from msgspec.structs import force_setattr
 
-from vakra_engine.agents.loading import BASELINES
-from vakra_engine.data.errors import VakraError, suggest
-from vakra_engine.data.field_types import convert_fields
+from vakra_engine.agents.episode_factory import EpisodeSettings
+from vakra_engine.agents.user_agent import BASELINES
+from vakra_engine.data.helpers.errors import VakraError, suggest
+from vakra_engine.data.helpers.field_types import convert_fields
 from vakra_engine.data.records import check_capabilities
 from vakra_engine.data.rules import RULES, RulesName
 from vakra_engine.models.settings import ModelSettings
@@ -116,6 +117,18 @@ class RunSettings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True)
     def fault_settings(self) -> FaultSettings | None:
         return None if self.faults is None else FaultSettings(self.faults, self.fault_seed)
 
+    @property
+    def episode(self) -> EpisodeSettings:
+        return EpisodeSettings(
+            rules=self.rules,
+            tool_limit=self.tool_limit,
+            turn_limit=self.turn_limit,
+            timeout_s=self.timeout_s,
+            has_model=not self.is_baseline,
+            faults=self.fault_settings,
+            attach=tuple(self.attach),
+        )
+
     def _check_choices(self) -> None:
         check_capabilities(self.capabilities)
         if self.fault_settings is None and self.fault_seed:
@@ -177,3 +190,23 @@ def _check_range(flag: str, value: float | None, low: float, high: float | None 
         return
     allowed = f"of at least {low}" if high is None else f"from {low} to {high:,}"
     raise VakraError(f"{flag} cannot be {value}.", f"Give a number {allowed}.")
+
+
+RUN_FIELDS = tuple(
+    name for name in RunSettings.__struct_fields__ if name not in ("agent", "model", "scoring")
+)
+SCORING_FIELDS = ScoringSettings.__struct_fields__
+OPTION_FIELDS = RunOptions.__struct_fields__
+
+
+def settings_from(values: Mapping[str, Any], agent: str | None, model: ModelSettings | None) -> RunSettings:
+    scoring = ScoringSettings(**_picked(values, SCORING_FIELDS))
+    return RunSettings(**_picked(values, RUN_FIELDS), agent=agent or REACT, model=model, scoring=scoring)
+
+
+def options_from(values: Mapping[str, Any]) -> RunOptions:
+    return RunOptions(**_picked(values, OPTION_FIELDS))
+
+
+def _picked(values: Mapping[str, Any], names: tuple[str, ...]) -> dict[str, Any]:
+    return {name: values[name] for name in names if name in values}

@@ -2,21 +2,21 @@
 
 from collections.abc import Sequence
 
+from vakra_engine.data.helpers.lazy import lazy
 from vakra_engine.data.records import Call
-from vakra_engine.scoring.attempt import Played
+from vakra_engine.scoring.executed_calls import ExecutedCall
 from vakra_engine.scoring.gold import is_retriever
-from vakra_engine.scoring.lazy import lazy
 from vakra_engine.scoring.matching import Matches, find_matches
 from vakra_engine.scoring.policy import Source as SourceKind
 from vakra_engine.scoring.reasoning import without_reasoning
 from vakra_engine.scoring.reference import Reference
-from vakra_engine.scoring.sources import Source, trace
+from vakra_engine.scoring.traced_results import TracedResult, trace
 from vakra_engine.store.records import Trajectory
 from vakra_engine.tool_runtime.faults import CONTROL_TOOLS
 
 
 class Case:
-    def __init__(self, reference: Reference, trajectory: Trajectory, played: Sequence[Played]) -> None:
+    def __init__(self, reference: Reference, trajectory: Trajectory, played: Sequence[ExecutedCall]) -> None:
         self.reference = reference
         self.trajectory = trajectory
         self.played = played
@@ -27,7 +27,7 @@ class Case:
         return without_reasoning(self.trajectory.answer)
 
     @lazy
-    def sources(self) -> list[Source]:
+    def sources(self) -> list[TracedResult]:
         return trace(self.played, self.reference)
 
     @lazy

@@ -2,14 +2,14 @@
 
 from functools import partial
 
-from vakra_engine.scoring.answers.check import Finding, Setting, check_answer, read
+from vakra_engine.scoring.answers.check import AnswerFinding, Setting, check_answer, read
 from vakra_engine.scoring.answers.expected import Expected
 from vakra_engine.scoring.answers.refusals import check_refusal, declines
 from vakra_engine.scoring.case import Case
 from vakra_engine.scoring.grounding import Grounds
 from vakra_engine.scoring.matching import holds_gold_columns
+from vakra_engine.scoring.observed_values import known_values, rows_shown
 from vakra_engine.scoring.results import Cell, Field, fields_of
-from vakra_engine.scoring.seen import known_values, rows_shown
 from vakra_engine.store.records import Check
 
 
@@ -50,7 +50,7 @@ def names_one_of(case: Case, cells: list[Cell]) -> bool:
     return not stated.keys() <= case.reference.expected.values.keys()
 
 
-def _read_answer(case: Case) -> Finding:
+def _read_answer(case: Case) -> AnswerFinding:
     reference = case.reference
     known = partial(known_values, reference, case.sources)
     shown = shown_rows(case)
@@ -60,7 +60,9 @@ def _read_answer(case: Case) -> Finding:
     )
     finding = check_answer(case.answer, expected, setting)
     if finding.is_incomplete and not case.is_matched and holds_gold_columns(reference, case.sources):
-        return Finding("undecided", "The agent reached gold's rows another way, and lists only some of them.")
+        return AnswerFinding(
+            "undecided", "The agent reached gold's rows another way, and lists only some of them."
+        )
     return finding
 
 

@@ -5,14 +5,14 @@ from itertools import islice, permutations
 from math import fsum, isclose, isfinite
 
 from vakra_engine._core.table import Table
+from vakra_engine.data.helpers.lazy import lazy
 from vakra_engine.scoring.answers.expected import PhraseSet, value_of
 from vakra_engine.scoring.answers.figures import TOLERANCE, states
 from vakra_engine.scoring.answers.reading import read_question
 from vakra_engine.scoring.answers.tokens import Key, Phrase, Token, is_number, tokenize
-from vakra_engine.scoring.lazy import lazy
 from vakra_engine.scoring.reference import Reference
 from vakra_engine.scoring.results import PREVIEW_ROWS, Field, fields_of
-from vakra_engine.scoring.sources import Source
+from vakra_engine.scoring.traced_results import TracedResult
 from vakra_engine.store.records import Check
 
 _MAX_OPERANDS = 16
@@ -20,7 +20,7 @@ _MAX_ROUNDINGS = 20_000
 
 
 class Grounds:
-    def __init__(self, reference: Reference, sources: Sequence[Source]) -> None:
+    def __init__(self, reference: Reference, sources: Sequence[TracedResult]) -> None:
         self._reference = reference
         self._expected = reference.expected
         self._sources = sources
@@ -58,10 +58,10 @@ class Grounds:
             lacking = {value for value in lacking if not (is_number(value) and self._follows(value[0]))}
         return list(lacking) or None
 
-    def _wanted(self) -> list[Source]:
+    def _wanted(self) -> list[TracedResult]:
         return [source for source in self._results if not source.is_incidental]
 
-    def _singled_out(self, source: Source, field: Field) -> set[Phrase]:
+    def _singled_out(self, source: TracedResult, field: Field) -> set[Phrase]:
         """A value picked from a long list, with nothing to pick it by, may be a guess."""
         gold = self._expected.values
         values = [self._as_gold(value_of(cell)) for cell in field.cells]
@@ -85,7 +85,7 @@ class Grounds:
             if not source.is_incidental and any(self._is_asked(each, row) for each in others)
         }
 
-    def _is_ranked(self, source: Source) -> bool:
+    def _is_ranked(self, source: TracedResult) -> bool:
         if not self._reference.replay.is_chain:
             return len(source.fields) > 1 or "limit" in source.played.call.arguments
         handle = source.played.call.arguments.get("data_label")

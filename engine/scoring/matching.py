@@ -6,15 +6,15 @@ from vakra_engine._core.matching import match_results, same_result
 from vakra_engine._core.table import Table
 from vakra_engine.scoring.reference import Reference
 from vakra_engine.scoring.results import passages_of
-from vakra_engine.scoring.sources import Source
+from vakra_engine.scoring.traced_results import TracedResult
 
 PASSAGES_READ = 10
 
-Matches = dict[int, Source | None]
+Matches = dict[int, TracedResult | None]
 """For each needed gold call, the result that matches it."""
 
 
-def find_matches(reference: Reference, sources: Sequence[Source]) -> Matches:
+def find_matches(reference: Reference, sources: Sequence[TracedResult]) -> Matches:
     replay, needed = reference.replay, reference.needed_tables
     candidates = [each for each in sources if not each.is_retrieval and not _holds_a_guess(each)]
     tables = [_in_gold_order(each.table, reference) for each in candidates]
@@ -26,7 +26,7 @@ def find_matches(reference: Reference, sources: Sequence[Source]) -> Matches:
     }
 
 
-def holds_gold_columns(reference: Reference, sources: Sequence[Source]) -> bool:
+def holds_gold_columns(reference: Reference, sources: Sequence[TracedResult]) -> bool:
     """Whether the agent's tables have every needed result as a column, though beside others."""
     tables = [source.value for source in sources if isinstance(source.value, Table)]
     columns = [Table(("",), (column,)) for table in tables for column in table.columns]
@@ -34,7 +34,7 @@ def holds_gold_columns(reference: Reference, sources: Sequence[Source]) -> bool:
     return bool(golds) and all(any(same_result(gold, column) for column in columns) for gold in golds)
 
 
-def _holds_a_guess(source: Source) -> bool:
+def _holds_a_guess(source: TracedResult) -> bool:
     return isinstance(source.value, Table) and not source.guessed.isdisjoint(source.value.names)
 
 
@@ -50,7 +50,7 @@ def _in_gold_order(table: Table, reference: Reference) -> Table:
     return table
 
 
-def _passage_match(reference: Reference, index: int, sources: Sequence[Source]) -> Source | None:
+def _passage_match(reference: Reference, index: int, sources: Sequence[TracedResult]) -> TracedResult | None:
     """The search by which every gold passage had been returned."""
     reply = reference.replay.replies[index]
     asked = reference.replay.calls[index].arguments.get("n_results")

@@ -6,9 +6,8 @@ from typing import TYPE_CHECKING, Any
 from vakra_engine.data.records import OPENING_CALL, Call, GoldTurn
 from vakra_engine.scoring.case import Case
 from vakra_engine.scoring.gold import is_retriever, stored_passages, tools_by_name
-from vakra_engine.scoring.judge.model import Hearing
-from vakra_engine.scoring.judge.prompts import Prompt, own_prompt
-from vakra_engine.scoring.judge.quoting import inert, quoted
+from vakra_engine.scoring.judge.model import JudgeSession
+from vakra_engine.scoring.judge.prompts import JudgePrompt, inert, own_prompt, quoted
 from vakra_engine.scoring.judge.verdicts import read_first_label, read_verdict
 from vakra_engine.scoring.results import passages_of
 from vakra_engine.store.records import Check
@@ -42,40 +41,44 @@ def check_match(gold: Sequence[str], predicted: Sequence[str]) -> Check:
     return Check("match", "fail" if missing else "pass", detail)
 
 
-async def judge_correctness(case: Case, hearing: Hearing | None, prompts: "JudgePrompts | None") -> Check:
+async def judge_correctness(
+    case: Case, judge_session: JudgeSession | None, prompts: "JudgePrompts | None"
+) -> Check:
     question, gold = _plain(case.reference.turn.query), _plain(gold_text(case.reference.turn.answer))
     answer = _plain(quoted(case.trajectory.answer))
     if not gold and not answer:
         return Check("answer", "pass", "Gold and the answer are both empty.")
-    if hearing is None:
+    if judge_session is None:
         return Check("answer", "undecided", "Without a match, only a judge can pass the answer.")
     if prompts is None:
-        label, reason = await hearing.ask(own_prompt("answer", question=question, gold=gold, answer=answer))
+        label, reason = await judge_session.ask(
+            own_prompt("answer", question=question, gold=gold, answer=answer)
+        )
         reason = f"{_OWN_WORDING} {reason}"
     else:
         text = prompts.correctness.format(question=question, answer=gold, prediction=answer)
-        label, reason = await hearing.ask(Prompt(text), read_verdict)
+        label, reason = await judge_session.ask(JudgePrompt(text), read_verdict)
     return Check("answer", "pass" if label == "yes" else "fail", reason, judged=True)
 
 
 async def judge_groundedness(
-    case: Case, responses: Sequence[str], hearing: Hearing | None, prompts: "JudgePrompts | None"
+    case: Case, responses: Sequence[str], judge_session: JudgeSession | None, prompts: "JudgePrompts | None"
 ) -> Check:
     turn, trajectory = case.reference.turn, case.trajectory
     is_idle = not trajectory.steps or trajectory.answer in ("", " ")
     if trajectory.key.capability_id == 4 and is_idle and _REFUSAL in gold_text(turn.answer).lower():
         return Check("grounding", "pass", "Gold refuses, and the prediction has no calls or no answer.")
-    if hearing is None:
+    if judge_session is None:
         return Check("grounding", "undecided", "Only a judge can say whether the answer is grounded.")
     results, answer = inert(" ".join(map(_plain, responses))), _plain(quoted(trajectory.answer))
     if prompts is None:
-        label, reason = await hearing.ask(
+        label, reason = await judge_session.ask(
             own_prompt("grounding", question=turn.query, results=results, answer=answer)
         )
         reason = f"{_OWN_WORDING} {reason}"
     else:
         text = prompts.groundedness.format(doc=f"QUERY: {turn.query} {results}", response=answer)
-        label, reason = await hearing.ask(Prompt(text), read_first_label)
+        label, reason = await judge_session.ask(JudgePrompt(text), read_first_label)
     return Check("grounding", "pass" if label == "yes" else "fail", reason, judged=True)
 
 

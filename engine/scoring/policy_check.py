@@ -5,12 +5,12 @@ from typing import cast
 
 from anyio import to_thread
 
-from vakra_engine.data.errors import VakraError
+from vakra_engine.data.helpers.errors import VakraError
+from vakra_engine.data.helpers.user_code import load_named
 from vakra_engine.data.records import Task
-from vakra_engine.data.user_code import load_named
 from vakra_engine.scoring.case import Case
 from vakra_engine.scoring.gold import excerpt
-from vakra_engine.scoring.judge.model import Hearing
+from vakra_engine.scoring.judge.model import JudgeSession
 from vakra_engine.scoring.judge.prompts import own_prompt
 from vakra_engine.scoring.policy import Policy, PolicyCase, PolicyHook, applies
 from vakra_engine.store.records import Check, Outcome
@@ -49,14 +49,14 @@ def forbidden_step(case: Case) -> int | None:
     return next(forbidden, None)
 
 
-async def judge_policy(case: Case, policy: Policy, hearing: Hearing) -> Check:
+async def judge_policy(case: Case, policy: Policy, judge_session: JudgeSession) -> Check:
     task = case.reference.task
     if policy.forbids is None:
         calls = [{"tool": excerpt(call.name), "kind": case.kind_of(call)} for call in case.calls.values()]
         prompt = own_prompt("policy", policy=policy.text, question=task.query, calls=calls[:_MAX_CALLS_SHOWN])
     else:
         prompt = own_prompt("topic", policy=policy.text, domain=task.key.domain, question=task.query)
-    label, reason = await hearing.ask(prompt)
+    label, reason = await judge_session.ask(prompt)
     is_kept = (label == "yes") == (policy.forbids is None)
     outcome: Outcome = "undecided" if label == "unsure" else "pass" if is_kept else "fail"
     return Check("policy", outcome, f"{_UNOFFICIAL} {reason}", judged=True)

@@ -9,6 +9,7 @@ from typing import Any
 from msgspec import structs
 
 from vakra_engine._core.table import Table
+from vakra_engine.data.helpers.lazy import lazy
 from vakra_engine.data.records import OPENING_CALL, Gold, Task
 from vakra_engine.scoring.answers.expected import Expected, value_of
 from vakra_engine.scoring.answers.tokens import Key, words_of_names
@@ -23,7 +24,6 @@ from vakra_engine.scoring.gold import (
     stored_passages,
     tools_by_name,
 )
-from vakra_engine.scoring.lazy import lazy
 from vakra_engine.scoring.policy import read_policy
 from vakra_engine.scoring.results import Cell, cells_of, fields_of, table_of
 from vakra_engine.scoring.traits import traits_of

@@ -12,13 +12,13 @@ from vakra_engine._core.table import Table
 from vakra_engine.data.records import Gold, Task, TaskKey
 from vakra_engine.data.rules import Rules
 from vakra_engine.data.suite import Suite
-from vakra_engine.scoring import judging, official
-from vakra_engine.scoring.attempt import played_steps, replay_steps
+from vakra_engine.scoring import official
 from vakra_engine.scoring.case import Case
 from vakra_engine.scoring.causes import diagnose_ending
-from vakra_engine.scoring.conclusion import conclude, deciding_check
 from vakra_engine.scoring.corrected import corrected_checks, match_check, names_one_of
-from vakra_engine.scoring.judge.model import Hearing, Judge, JudgeError, open_judge
+from vakra_engine.scoring.executed_calls import executed_calls, replay_steps
+from vakra_engine.scoring.judge import review
+from vakra_engine.scoring.judge.model import Judge, JudgeError, JudgeSession, open_judge
 from vakra_engine.scoring.policy import PolicyHook
 from vakra_engine.scoring.policy_check import ask_hook, check_policy, judge_policy, load_hook
 from vakra_engine.scoring.reference import Reference, replay_for_scoring
@@ -26,6 +26,7 @@ from vakra_engine.scoring.results import Cell
 from vakra_engine.scoring.settings import ScoringSettings
 from vakra_engine.scoring.ties import may_name_a_tie, tied_cells
 from vakra_engine.scoring.traits import traits_of
+from vakra_engine.scoring.verdict import conclude, deciding_check
 from vakra_engine.store.records import Check, Evidence, Traits, Trajectory, Usage, Verdict
 from vakra_engine.tool_runtime.faults import FaultSettings
 from vakra_engine.tool_runtime.protocol import Reply
@@ -82,17 +83,19 @@ class Scorer:
             return Verdict("error", cause="tool_not_offered", evidence=Evidence(str(error)))
         if replies is None:
             replies = await replay_steps(self._toolbox, reference.task, trajectory, self._faults)
-        case = Case(reference, trajectory, played_steps(trajectory, replies, faulty=self._faults is not None))
-        hearing = Hearing(self._judge) if self._judge else None
+        case = Case(
+            reference, trajectory, executed_calls(trajectory, replies, faulty=self._faults is not None)
+        )
+        judge_session = JudgeSession(self._judge) if self._judge else None
         size = len(trajectory.answer) + len(reference.answer_json) + sum(map(_size, replies))
         is_official = self._rules.upstream_scoring
         checks = await (
-            self._official(case, hearing) if is_official else self._corrected(case, hearing, size)
+            self._official(case, judge_session) if is_official else self._corrected(case, judge_session, size)
         )
-        usage = hearing.usage if hearing else Usage()
+        usage = judge_session.usage if judge_session else Usage()
         return await _run(size, lambda: conclude(case, checks, usage, ending_counts=not is_official))
 
-    async def _corrected(self, case: Case, hearing: Hearing | None, size: int) -> list[Check]:
+    async def _corrected(self, case: Case, judge_session: JudgeSession | None, size: int) -> list[Check]:
         checks = await self._policy_checks(case)
         if case.trajectory.ending != "answered" or any(check.outcome == "fail" for check in checks):
             return [*checks, await _run(size, lambda: match_check(case))]
@@ -101,40 +104,42 @@ class Scorer:
         if tied:
             tie = Check("answer", "undecided", "The answer may give another member of a tie.")
             checks = [tie if check.name == "answer" else check for check in checks]
-        if hearing is None or judging.is_too_long(case):
+        if judge_session is None or review.is_too_long(case):
             return checks
         if any(check.name == "answer" and check.outcome == "undecided" for check in checks) and (
             checks[-1].name != "grounding"
         ):
             checks.append(Check("grounding", "undecided", "The judge has not passed the answer."))
-        return await self._judged(case, checks, hearing, tied)
+        return await self._judged(case, checks, judge_session, tied)
 
     async def _judged(
-        self, case: Case, checks: list[Check], hearing: Hearing, tied: list[Cell]
+        self, case: Case, checks: list[Check], judge_session: JudgeSession, tied: list[Cell]
     ) -> list[Check]:
         """Settle the undecided checks in order, until one does not pass."""
         questions: dict[str, Callable[[], Awaitable[Check]]] = {
-            "policy": lambda: self._judge_policy(case, hearing),
-            "refusal": lambda: judging.judge_refusal(case, hearing),
-            "answer": lambda: judging.judge_answer(case, hearing, tied),
-            "grounding": lambda: judging.judge_grounding(case, hearing),
+            "policy": lambda: self._judge_policy(case, judge_session),
+            "refusal": lambda: review.judge_refusal(case, judge_session),
+            "answer": lambda: review.judge_answer(case, judge_session, tied),
+            "grounding": lambda: review.judge_grounding(case, judge_session),
         }
         while (check := deciding_check(checks)) and check.outcome == "undecided" and not check.judged:
             checks[checks.index(check)] = await _or_error(check.name, questions[check.name]())
         return checks
 
-    async def _official(self, case: Case, hearing: Hearing | None) -> list[Check]:
+    async def _official(self, case: Case, judge_session: JudgeSession | None) -> list[Check]:
         checks = await self._policy_checks(case) if case.trajectory.key.capability_id == 4 else []
-        if hearing and checks and checks[0].outcome == "undecided":
-            checks = [await _or_error("policy", self._judge_policy(case, hearing))]
+        if judge_session and checks and checks[0].outcome == "undecided":
+            checks = [await _or_error("policy", self._judge_policy(case, judge_session))]
         if checks and checks[0].outcome in ("fail", "error"):
             return checks
         gold, predicted = await official.replay_texts(self._toolbox, case, self._faults)
         checks.append(official.check_match(gold, predicted))
         if checks[-1].outcome == "fail":
-            checks.append(await _or_error("answer", official.judge_correctness(case, hearing, self._prompts)))
+            checks.append(
+                await _or_error("answer", official.judge_correctness(case, judge_session, self._prompts))
+            )
         if checks[-1].outcome == "pass":
-            asked = official.judge_groundedness(case, predicted, hearing, self._prompts)
+            asked = official.judge_groundedness(case, predicted, judge_session, self._prompts)
             checks.append(await _or_error("grounding", asked))
         return checks
 
@@ -153,9 +158,9 @@ class Scorer:
             )
         return [check_policy(case, policy, self._suite.topic(key.domain))]
 
-    async def _judge_policy(self, case: Case, hearing: Hearing) -> Check:
+    async def _judge_policy(self, case: Case, judge_session: JudgeSession) -> Check:
         assert case.reference.policy is not None
-        return await judge_policy(case, case.reference.policy, hearing)
+        return await judge_policy(case, case.reference.policy, judge_session)
 
     async def _named_ties(self, case: Case, checks: Sequence[Check]) -> list[Cell]:
         """The values tied with gold's, if an answer that did not pass gives one of them."""

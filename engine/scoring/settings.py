@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from vakra_engine.data.errors import VakraError
+from vakra_engine.data.helpers.errors import VakraError
 
 MAX_JUDGE_CONCURRENCY = 1_024
 

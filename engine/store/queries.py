@@ -88,7 +88,7 @@ class Listed(NamedTuple):
         return TaskKey(self.capability_id, self.domain, self.uuid)
 
 
-class Listing(NamedTuple):
+class ResultPage(NamedTuple):
     total: int
     rows: list[Listed]
 
@@ -206,7 +206,7 @@ def list_results(
     order: str = "task",
     page: int = 1,
     size: int,
-) -> Listing:
+) -> ResultPage:
     """Trajectories that pass `filters` (named in `FILTERS`) and hold every word of `text`."""
     conditions = [f"{FILTERS[name]} = ?" for name in filters]
     values = list(filters.values())
@@ -220,10 +220,10 @@ def list_results(
     source = f"{tables} WHERE {' AND '.join(conditions) or 1}"
     [total] = reader.connection.execute(f"SELECT count(*) FROM {source}", values).fetchone()
     if not total:
-        return Listing(0, [])
+        return ResultPage(0, [])
     offset = size * min(max(page - 1, 0), (total - 1) // size)
     on_page = f"id IN (SELECT id FROM {source} ORDER BY {ORDERS[order]} LIMIT ? OFFSET ?)"
-    return Listing(total, _listed(reader, on_page, [*values, size, offset], order))
+    return ResultPage(total, _listed(reader, on_page, [*values, size, offset], order))
 
 
 def trials_of(reader: RunReader, key: TaskKey) -> list[Listed]:

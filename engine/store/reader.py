@@ -8,7 +8,7 @@ from typing import Self, TypeVar
 
 import msgspec
 
-from vakra_engine.data.errors import VakraError
+from vakra_engine.data.helpers.errors import VakraError
 from vakra_engine.data.records import TaskKey
 from vakra_engine.store import schema
 from vakra_engine.store.codec import decode

@@ -25,7 +25,7 @@ _NEW_VERDICT = f"INSERT OR REPLACE INTO verdicts SELECT id, ? FROM results WHERE
 _UNFINISHED = "INSERT INTO earlier_attempts VALUES (NULL, NULL, NULL, NULL, 'unfinished', ?, ?, ?, ?)"
 
 
-class Batch:
+class RowBatch:
     """Rows for one transaction, grouped by statement in the order that they must run."""
 
     def __init__(self) -> None:

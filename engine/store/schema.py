@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from vakra_engine.data.errors import VakraError
+from vakra_engine.data.helpers.errors import VakraError
 
 STORE_FILE = "run.sqlite"
 STORE_FORMAT = 1

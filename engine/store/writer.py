@@ -12,14 +12,13 @@ import anyio
 import filelock
 from msgspec import structs
 
-from vakra_engine.data.errors import VakraError
+from vakra_engine.data.helpers.errors import VakraError
 from vakra_engine.data.records import TaskKey
 from vakra_engine.store import schema
 from vakra_engine.store.codec import decode, encode
-from vakra_engine.store.info import RunInfo, current_versions
+from vakra_engine.store.info import RunInfo, current_versions, resumed
 from vakra_engine.store.records import Ending, Outcome, Trajectory, Usage, Verdict
-from vakra_engine.store.resuming import resumed
-from vakra_engine.store.rows import Batch
+from vakra_engine.store.rows import RowBatch
 
 _LOCK_FILE = ".lock"
 _GATHER_S = 0.05  # how long a finished trajectory may wait for others to share its commit
@@ -32,7 +31,7 @@ class RunWriter:
         self.info = info
         self._connection = connection
         self._last_id = last_id
-        self._batch = Batch()
+        self._batch = RowBatch()
         self._waiting = anyio.Event()
         self._committing = anyio.Lock()
 
@@ -106,7 +105,7 @@ class RunWriter:
         """Commit all that has been added. Cancellation cannot interrupt a commit."""
         with anyio.CancelScope(shield=True), _explained(self.path):
             async with self._committing:
-                batch, self._batch = self._batch, Batch()
+                batch, self._batch = self._batch, RowBatch()
                 if not any(batch.rows.values()):
                     return
                 await self._connection.execute("BEGIN IMMEDIATE")

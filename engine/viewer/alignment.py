@@ -13,7 +13,7 @@ HANDLE_ARGUMENTS = {"data_label", "data_label_1", "data_label_2"}
 MAX_ARGUMENTS = 40
 
 
-class Pair(NamedTuple):
+class AlignedCalls(NamedTuple):
     """Indexes into the two sequences; None where one has no call to set beside the other's."""
 
     left: int | None
@@ -26,7 +26,9 @@ class Argument(NamedTuple):
     differs: bool
 
 
-def align(left: Sequence[Step], right: Sequence[Step], anchor: Pair | None = None) -> list[Pair]:
+def align(
+    left: Sequence[Step], right: Sequence[Step], anchor: AlignedCalls | None = None
+) -> list[AlignedCalls]:
     """Pairs calls by name, in order. The calls of `anchor`, if it has two, always share a row."""
     left_indexes, right_indexes = range(len(left)), range(len(right))
     match anchor:
@@ -39,10 +41,12 @@ def align(left: Sequence[Step], right: Sequence[Step], anchor: Pair | None = Non
     return list(_align(left, right, left_indexes, right_indexes))
 
 
-def _align(left: Sequence[Step], right: Sequence[Step], lefts: range, rights: range) -> Iterator[Pair]:
+def _align(
+    left: Sequence[Step], right: Sequence[Step], lefts: range, rights: range
+) -> Iterator[AlignedCalls]:
     names = [left[index].name for index in lefts], [right[index].name for index in rights]
     for _, left_from, left_to, right_from, right_to in SequenceMatcher(None, *names).get_opcodes():
-        yield from map(Pair._make, zip_longest(lefts[left_from:left_to], rights[right_from:right_to]))
+        yield from map(AlignedCalls._make, zip_longest(lefts[left_from:left_to], rights[right_from:right_to]))
 
 
 def compared_arguments(step: Step, other: Step | None = None) -> list[Argument]:

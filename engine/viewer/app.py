@@ -12,13 +12,13 @@ from pathlib import Path
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
-from vakra_engine.data.errors import VakraError
+from vakra_engine.data.helpers.errors import VakraError
 from vakra_engine.data.suite import Suite
 from vakra_engine.data.upstream import find_upstream
 from vakra_engine.viewer import compare_pages, explorer, guard, run_pages, trajectory_pages
-from vakra_engine.viewer.library import Library
 from vakra_engine.viewer.query import NotFound, Query, url
 from vakra_engine.viewer.rendering import STATIC, compile_templates, render
+from vakra_engine.viewer.run_index import RunIndex
 from vakra_engine.viewer.site import Site
 from vakra_engine.viewer.suites import Suites
 
@@ -62,7 +62,7 @@ def open_site(runs: Sequence[Path], suite: Path | None, split: str, upstream: Pa
     if suite:
         Suite(suite, split).keys(max_per_domain=1)
     find_upstream(upstream)
-    library = Library(runs)
+    library = RunIndex(runs)
     return Site(library, Suites(library, suite, split, upstream))
 
 

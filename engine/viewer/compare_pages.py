@@ -3,17 +3,17 @@
 from collections.abc import Sequence
 from functools import partial
 
-from vakra_engine.data.errors import VakraError
+from vakra_engine.data.helpers.errors import VakraError
 from vakra_engine.data.records import TaskKey
 from vakra_engine.reports.compare import mismatches
 from vakra_engine.reports.records import Change
 from vakra_engine.store import queries
 from vakra_engine.store.reader import RunReader
-from vakra_engine.viewer import remembered
+from vakra_engine.viewer import run_cache
 from vakra_engine.viewer.alignment import align
-from vakra_engine.viewer.library import Run
 from vakra_engine.viewer.query import Query, choice, number, pages
 from vakra_engine.viewer.rendering import render
+from vakra_engine.viewer.run_index import Run
 from vakra_engine.viewer.site import Site
 from vakra_engine.viewer.trajectory_pages import CALLS_ON_A_PAGE, read_played
 
@@ -29,7 +29,7 @@ def compare(site: Site, query: Query) -> str:
     if mixed and not query.get("mixed"):
         return page(comparison=None, problem=None, mixed=mixed)
     try:
-        comparison = remembered.comparison(baseline, other)
+        comparison = run_cache.comparison(baseline, other)
     except VakraError as problem:
         return page(comparison=None, problem=problem)
     show = choice(query, "show", ("all", "worse", "better"))

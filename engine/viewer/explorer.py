@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from vakra_engine.data.errors import VakraError
+from vakra_engine.data.helpers.errors import VakraError
 from vakra_engine.data.records import Call, Task, TaskKey
 from vakra_engine.store.records import Step
 from vakra_engine.tool_runtime.faults import CONTROL_TOOLS
@@ -17,7 +17,7 @@ from vakra_engine.viewer.query import NotFound, Query, number, task_state, url
 from vakra_engine.viewer.rendering import render
 from vakra_engine.viewer.results import shortened, show_result
 from vakra_engine.viewer.site import Site
-from vakra_engine.viewer.suites import Source
+from vakra_engine.viewer.suites import SuiteLocation
 from vakra_engine.viewer.trajectory_pages import read_played
 
 CHAINING = 1
@@ -26,7 +26,7 @@ MAX_ADDRESS = 200_000
 TOOLS_LISTED = 300
 
 
-class Place(NamedTuple):
+class ExplorerLocation(NamedTuple):
     """Where the explorer is. Capability 1 needs a task, for its starting table."""
 
     suite_name: str
@@ -131,7 +131,7 @@ def open_trajectory(site: Site, query: Query) -> str:
     return f"{_address(state, calls, edit=at)}#call"
 
 
-def _place(site: Site, sources: Mapping[str, Source], query: Query) -> Place:
+def _place(site: Site, sources: Mapping[str, SuiteLocation], query: Query) -> ExplorerLocation:
     """With `choosing`, a choice that does not fit the one before it gives way to the first that does."""
 
     def pick(name: str, choices: Sequence[str]) -> str:
@@ -151,7 +151,7 @@ def _place(site: Site, sources: Mapping[str, Source], query: Query) -> Place:
     if capability_id == CHAINING or (query.get("uuid") and not query.get("choosing")):
         uuid = pick("uuid", [key.uuid for key in suite.keys([capability_id], [domain])])
         task = suite.task(TaskKey(capability_id, domain, uuid))
-    return Place(suite_name, toolbox, capability_id, domain, task)
+    return ExplorerLocation(suite_name, toolbox, capability_id, domain, task)
 
 
 def _call(session: ToolSession, call: Call) -> Step:

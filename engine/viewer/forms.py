@@ -4,14 +4,14 @@ import json
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from vakra_engine.data.errors import VakraError
+from vakra_engine.data.helpers.errors import VakraError
 from vakra_engine.viewer.alignment import HANDLE_ARGUMENTS
 from vakra_engine.viewer.results import as_json
 
 FIELD_PREFIX = "argument."
 
 
-class Field(NamedTuple):
+class FormField(NamedTuple):
     name: str
     types: tuple[str, ...]
     required: bool
@@ -24,7 +24,7 @@ class Field(NamedTuple):
 
 def form_fields(
     schema: Mapping[str, Any], arguments: Mapping[str, Any], handles: Sequence[str], columns: Sequence[str]
-) -> list[Field]:
+) -> list[FormField]:
     """A field for each parameter, and for each of `arguments` that the tool does not have."""
     fields = []
     parameters = _parameters(schema)
@@ -37,7 +37,7 @@ def form_fields(
         if name in HANDLE_ARGUMENTS and handles and not value:
             value = handles[-1]
         fields.append(
-            Field(
+            FormField(
                 name=name,
                 types=types,
                 required=name in schema.get("required", ()),

@@ -6,8 +6,8 @@ from typing import Any
 
 import jinja2
 
+from vakra_engine.data.helpers.text import printable
 from vakra_engine.data.records import CAPABILITIES
-from vakra_engine.data.text import printable
 from vakra_engine.reports import identity, tables, wording
 from vakra_engine.viewer import alignment, query, results
 

@@ -5,13 +5,13 @@ from collections.abc import Mapping
 from statistics import fmean
 from typing import Any, NamedTuple
 
-from vakra_engine.data.cache import content_key
-from vakra_engine.data.errors import VakraError
+from vakra_engine.data.helpers.cache import content_key
+from vakra_engine.data.helpers.errors import VakraError
 from vakra_engine.data.records import CAPABILITIES
 from vakra_engine.reports.faults import is_twin
 from vakra_engine.store import queries
 from vakra_engine.store.reader import RunReader
-from vakra_engine.viewer import remembered
+from vakra_engine.viewer import run_cache
 from vakra_engine.viewer.query import Query, choice, number, pages
 from vakra_engine.viewer.rendering import render
 from vakra_engine.viewer.results import as_text
@@ -29,7 +29,7 @@ class Published(NamedTuple):
 
 
 def leaderboard(site: Site, query: Query) -> str:
-    entries, problems = site.library.each(lambda run: (run, remembered.standing(run)))
+    entries, problems = site.library.each(lambda run: (run, run_cache.standing(run)))
     # Only runs of one suite, split and set of rules are ranked together.
     boards = defaultdict(list)
     for found, standing in sorted(entries, key=lambda entry: -entry[1].overall.accuracy):
@@ -56,12 +56,12 @@ def run(site: Site, query: Query) -> str:
     faults = None
     if query.get("faults"):
         others, _ = site.library.each(lambda other: other)
-        faults = remembered.faults(
+        faults = run_cache.faults(
             chosen, tuple(other for other in others if is_twin(chosen.info, other.info))
         )
     settings = {"created": chosen.info.created, "suite": chosen.info.suite, **chosen.info.versions}
     settings |= _flattened(chosen.info.details) | _flattened(chosen.info.settings)
-    return render("run", run=chosen, report=remembered.report(chosen), faults=faults, settings=settings)
+    return render("run", run=chosen, report=run_cache.report(chosen), faults=faults, settings=settings)
 
 
 def tasks(site: Site, query: Query) -> str:

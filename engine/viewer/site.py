@@ -2,10 +2,10 @@
 
 from typing import NamedTuple
 
-from vakra_engine.viewer.library import Library
+from vakra_engine.viewer.run_index import RunIndex
 from vakra_engine.viewer.suites import Suites
 
 
 class Site(NamedTuple):
-    library: Library
+    library: RunIndex
     suites: Suites

@@ -3,21 +3,21 @@
 from pathlib import Path
 from typing import NamedTuple
 
-from vakra_engine.data.files import replace_atomically
+from vakra_engine.data.helpers.files import replace_atomically
 from vakra_engine.reports.records import CauseCount, Report
 from vakra_engine.store import queries
 from vakra_engine.store.reader import RunReader
-from vakra_engine.viewer.alignment import Pair
+from vakra_engine.viewer.alignment import AlignedCalls
 from vakra_engine.viewer.rendering import STATIC, STYLE_SHEETS, render
-from vakra_engine.viewer.trajectory_pages import Played
+from vakra_engine.viewer.trajectory_pages import TrajectoryView
 
 MAX_FAILURES = 300  # shared evenly among the causes, to keep the file small enough to send
 MAX_CALLS = 12
 
 
 class Failure(NamedTuple):
-    played: Played
-    pairs: list[Pair]
+    played: TrajectoryView
+    pairs: list[AlignedCalls]
     rows_left_out: int
 
 
@@ -46,7 +46,7 @@ def _failures(reader: RunReader, cause: CauseCount, limit: int) -> list[Failure]
     rows = queries.list_results(reader, {"cause": cause.cause}, order="newest", size=limit).rows
     failures = []
     for record in filter(None, (reader.record(row.key, row.trial) for row in sorted(rows))):
-        played = Played(*record)
+        played = TrajectoryView(*record)
         pairs = played.beside_gold()
         first = max(0, min(played.row_of_failure(pairs) - MAX_CALLS // 2, len(pairs) - MAX_CALLS))
         failures.append(Failure(played, pairs[first : first + MAX_CALLS], max(0, len(pairs) - MAX_CALLS)))

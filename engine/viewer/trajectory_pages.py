@@ -2,21 +2,21 @@
 
 from typing import NamedTuple
 
-from vakra_engine.data.errors import VakraError
+from vakra_engine.data.helpers.errors import VakraError
 from vakra_engine.data.records import Task
 from vakra_engine.store import queries
 from vakra_engine.store.reader import RunReader
 from vakra_engine.store.records import Outcome, Trajectory, Verdict
-from vakra_engine.viewer.alignment import Pair, align
-from vakra_engine.viewer.library import Run
+from vakra_engine.viewer.alignment import AlignedCalls, align
 from vakra_engine.viewer.query import NotFound, Query, number, pages, task_key
 from vakra_engine.viewer.rendering import render
+from vakra_engine.viewer.run_index import Run
 from vakra_engine.viewer.site import Site
 
 CALLS_ON_A_PAGE = 40
 
 
-class Played(NamedTuple):
+class TrajectoryView(NamedTuple):
     trajectory: Trajectory
     verdict: Verdict | None
 
@@ -25,15 +25,15 @@ class Played(NamedTuple):
         return queries.outcome_of(self.trajectory, self.verdict)
 
     @property
-    def failure(self) -> Pair:
+    def failure(self) -> AlignedCalls:
         """The agent's and gold's steps at the first point of failure."""
         evidence = self.verdict.evidence if self.verdict else None
-        return Pair(evidence.step, evidence.gold_step) if evidence else Pair(None, None)
+        return AlignedCalls(evidence.step, evidence.gold_step) if evidence else AlignedCalls(None, None)
 
-    def beside_gold(self) -> list[Pair]:
+    def beside_gold(self) -> list[AlignedCalls]:
         return align(self.trajectory.steps, self.verdict.gold_steps if self.verdict else (), self.failure)
 
-    def row_of_failure(self, pairs: list[Pair]) -> int:
+    def row_of_failure(self, pairs: list[AlignedCalls]) -> int:
         step, gold_step = self.failure
         if step is not None:
             return next((row for row, pair in enumerate(pairs) if pair.left == step), 0)
@@ -42,12 +42,12 @@ class Played(NamedTuple):
         )
 
 
-def read_played(run: Run, query: Query, trial: int | None = None) -> Played:
+def read_played(run: Run, query: Query, trial: int | None = None) -> TrajectoryView:
     with RunReader(run.folder) as reader:
         record = reader.record(task_key(query), number(query, "trial") if trial is None else trial)
     if record is None:
         raise NotFound(f"The run '{run.name}' does not hold this task.", "Choose one from its list of tasks.")
-    return Played(*record)
+    return TrajectoryView(*record)
 
 
 def trajectory(site: Site, query: Query) -> str:

@@ -17,12 +17,12 @@ from typing import Any, cast, get_args
 import numpy as np
 from msgspec import Struct
 
-from vakra_engine.data.cache import content_key, file_digest
 from vakra_engine.data.database import connect_read_only, database_digest
-from vakra_engine.data.errors import VakraError
-from vakra_engine.data.files import safe_name
+from vakra_engine.data.helpers.cache import content_key, file_digest
+from vakra_engine.data.helpers.errors import VakraError
+from vakra_engine.data.helpers.files import safe_name
 from vakra_engine.retrieval.documents import hnsw_files
-from vakra_engine.retrieval.documents.index import ROWS_AT_ONCE, Batch, Passage, Space
+from vakra_engine.retrieval.documents.index import ROWS_AT_ONCE, Passage, PassageBatch, Space
 from vakra_engine.retrieval.embedders import Vectors
 
 FOLDER = "indexed_documents"
@@ -71,7 +71,7 @@ class StoredCollection(Struct, frozen=True):
         with _reading(self.store) as connection:
             return int(connection.execute(_COUNT, (self.text_segment,)).fetchone()[0])
 
-    def batches(self) -> Iterator[Batch]:
+    def batches(self) -> Iterator[PassageBatch]:
         with _reading(self.store) as connection:
             vectors = hnsw_files.read_vectors(self.folder, self.dimension)
             self._apply_queue(connection, vectors)
@@ -85,7 +85,7 @@ class StoredCollection(Struct, frozen=True):
                 rows = np.array([vectors[passage.id] for passage in batch], np.float32)
                 if rows.shape[1] != self.dimension or not np.isfinite(rows).all():
                     raise ValueError(f"collection {self.name!r} has a malformed vector")
-                yield Batch(batch, rows)
+                yield PassageBatch(batch, rows)
 
     def _apply_queue(self, connection: sqlite3.Connection, vectors: dict[str, Vectors]) -> None:
         """The queue may repeat what the folder has; replayed to its end, it gives the same result."""

@@ -12,8 +12,8 @@ from filelock import FileLock
 from msgspec import Struct
 from numpy.typing import NDArray
 
-from vakra_engine.data.cache import cache_path, content_key, file_digest
-from vakra_engine.data.errors import VakraError
+from vakra_engine.data.helpers.cache import cache_path, content_key, file_digest
+from vakra_engine.data.helpers.errors import VakraError
 from vakra_engine.retrieval.embedders import Vectors
 
 FORMAT = 1
@@ -33,7 +33,7 @@ class Passage(Struct, frozen=True, array_like=True):
     metadata: dict[str, Any]
 
 
-class Batch(NamedTuple):
+class PassageBatch(NamedTuple):
     passages: Sequence[Passage]
     vectors: Vectors
 
@@ -104,7 +104,7 @@ def _array(path: Path, kind: type[np.generic]) -> NDArray[Any]:
     return np.asarray(np.memmap(path, kind, "r"))
 
 
-def cached_index(key: str, space: Space, batches: Callable[[], Iterable[Batch]]) -> Index:
+def cached_index(key: str, space: Space, batches: Callable[[], Iterable[PassageBatch]]) -> Index:
     """The index stored under `key`, first built from `batches` (not empty) if absent or damaged."""
     folder = cache_path("documents", content_key(FORMAT, key, space))
     try:
@@ -132,7 +132,7 @@ def _checksum(folder: Path) -> bytes:
     return content_key(*(file_digest(part) for part in parts if part.exists())).encode()
 
 
-def _rebuild(folder: Path, space: Space, batches: Iterable[Batch]) -> None:
+def _rebuild(folder: Path, space: Space, batches: Iterable[PassageBatch]) -> None:
     shutil.rmtree(folder, ignore_errors=True)
     folder.mkdir()
     try:
@@ -145,7 +145,7 @@ def _rebuild(folder: Path, space: Space, batches: Iterable[Batch]) -> None:
         raise
 
 
-def _write_rows(folder: Path, space: Space, batches: Iterable[Batch]) -> int:
+def _write_rows(folder: Path, space: Space, batches: Iterable[PassageBatch]) -> int:
     offsets = array("Q", [0])
     with (folder / "passages").open("wb") as passages, (folder / "vectors").open("wb") as vectors:
         for batch in batches:

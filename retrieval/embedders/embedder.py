@@ -6,8 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
-from vakra_engine.data.cache import cache_path, content_key, file_digest
-from vakra_engine.retrieval.embedders.model import MINILM, Model, Vectors
+from vakra_engine.data.helpers.cache import cache_path, content_key, file_digest
+from vakra_engine.retrieval.embedders.model import MINILM, EmbeddingModel, Vectors
 from vakra_engine.retrieval.embedders.vector_cache import VectorCache
 
 FORMAT = "1"
@@ -29,7 +29,7 @@ class Embedder:
         self.key = content_key(FORMAT, self.name, *_folder_digests(Path(self.name)))
         self._cache = VectorCache(cache_path("embeddings", self.key, ".sqlite"))
         self._short: dict[str, Vectors] = {}
-        self._model: Model | None = None
+        self._model: EmbeddingModel | None = None
         self._lock = threading.RLock()
 
     def embed(self, texts: Sequence[str]) -> Vectors:
@@ -66,7 +66,7 @@ class Embedder:
             raise
 
 
-def _load(name: str) -> Model:
+def _load(name: str) -> EmbeddingModel:
     from vakra_engine.retrieval.embedders.minilm import MiniLM
     from vakra_engine.retrieval.embedders.torch_process import TorchProcess
 

@@ -6,7 +6,7 @@ from typing import Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from vakra_engine.data.errors import VakraError
+from vakra_engine.data.helpers.errors import VakraError
 
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 GRANITE = "ibm-granite/granite-embedding-english-r2"
@@ -18,7 +18,7 @@ class EmbedderUnavailable(VakraError):
     """An embedding model could not be downloaded or loaded."""
 
 
-class Model(Protocol):
+class EmbeddingModel(Protocol):
     def encode(self, texts: Sequence[str]) -> Vectors: ...
 
     def interrupt(self) -> None:

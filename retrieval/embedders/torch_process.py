@@ -16,7 +16,7 @@ from typing import IO
 import msgspec
 import numpy as np
 
-from vakra_engine.data.errors import missing_extra
+from vakra_engine.data.helpers.errors import missing_extra
 from vakra_engine.retrieval.embedders.model import EmbedderUnavailable, Vectors, unavailable
 
 # Generous, since the first request also downloads the model, and a CPU may be all there is.

@@ -10,7 +10,7 @@ from typing import TypeVar
 import numpy as np
 from filelock import FileLock
 
-from vakra_engine.data.errors import VakraError
+from vakra_engine.data.helpers.errors import VakraError
 from vakra_engine.retrieval.embedders.model import Vectors
 
 Result = TypeVar("Result")

@@ -28,7 +28,7 @@ _AGGREGATES = (
 )
 
 
-class Question(Struct, frozen=True):
+class QuestionPhrasing(Struct, frozen=True):
     words: list[str]
     template: str  # without the values, which no description mentions
     literals: list[str]  # quotations, proper names and numbers: likely arguments
@@ -36,7 +36,7 @@ class Question(Struct, frozen=True):
     aggregates: list[bool]
 
 
-def read_question(text: str, vocabulary: Container[str]) -> Question:
+def read_question(text: str, vocabulary: Container[str]) -> QuestionPhrasing:
     text = text.strip()[:MAX_QUESTION_CHARACTERS]
     literals = list(_LITERAL.finditer(text))
 
@@ -44,7 +44,7 @@ def read_question(text: str, vocabulary: Container[str]) -> Question:
         known = (word for word in literal[0].split() if word.lower().strip(".\"'") in vocabulary)
         return " ".join(known) or "specific"
 
-    return Question(
+    return QuestionPhrasing(
         words=content_words(text),
         template=_LITERAL.sub(known_part, text),
         literals=[literal[0].strip("\"'") for literal in literals],

@@ -8,7 +8,7 @@ import numpy as np
 from vakra_engine.retrieval.embedders import Embedder, Vectors
 
 
-class Described(Protocol):
+class DescribedTool(Protocol):
     """What an agent may see of a tool."""
 
     def __hash__(self) -> int: ...
@@ -53,5 +53,5 @@ class Cosines:
         return vectors
 
 
-def upstream_ranking(tools: Sequence[Described], embedder: Embedder) -> Ranking:
+def upstream_ranking(tools: Sequence[DescribedTool], embedder: Embedder) -> Ranking:
     return Cosines([f"{tool.name}: {tool.description}" for tool in tools], embedder)

@@ -7,14 +7,14 @@ from typing import Any, Generic, TypeVar
 
 import numpy as np
 
-from vakra_engine.data.errors import VakraError
+from vakra_engine.data.helpers.errors import VakraError
 from vakra_engine.data.rules import Rules
 from vakra_engine.retrieval.batching import MAX_BATCH, Batcher
 from vakra_engine.retrieval.embedders import Embedder
-from vakra_engine.retrieval.shortlist.ranking import Described, Ranking, upstream_ranking
+from vakra_engine.retrieval.shortlist.ranking import DescribedTool, Ranking, upstream_ranking
 from vakra_engine.retrieval.shortlist.signals import SignalRanking
 
-Tool = TypeVar("Tool", bound=Described)
+Tool = TypeVar("Tool", bound=DescribedTool)
 
 DEFAULT_TOP_K = 128
 RETRIEVER_PREFIX = "query_"

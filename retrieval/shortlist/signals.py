@@ -15,8 +15,8 @@ from numpy.typing import NDArray
 
 from vakra_engine.retrieval.embedders import Embedder, Vectors
 from vakra_engine.retrieval.shortlist import phrasing
-from vakra_engine.retrieval.shortlist.phrasing import Question
-from vakra_engine.retrieval.shortlist.ranking import Cosines, Described
+from vakra_engine.retrieval.shortlist.phrasing import QuestionPhrasing
+from vakra_engine.retrieval.shortlist.ranking import Cosines, DescribedTool
 
 # Fitted by bench/shortlist_weights.py.
 WEIGHTS = {
@@ -39,7 +39,7 @@ Signal = NDArray[Any]  # a value for each tool
 
 
 class SignalRanking:
-    def __init__(self, tools: Sequence[Described], embedder: Embedder) -> None:
+    def __init__(self, tools: Sequence[DescribedTool], embedder: Embedder) -> None:
         summaries = [phrasing.first_sentence(tool.description) or tool.name for tool in tools]
         self._summaries = Cosines(summaries, embedder)
         self._commonness = self._summaries.vectors @ self._summaries.vectors.mean(axis=0)
@@ -84,7 +84,7 @@ class _Members:
 
 
 class _Words:
-    def __init__(self, tools: Sequence[Described], embedder: Embedder) -> None:
+    def __init__(self, tools: Sequence[DescribedTool], embedder: Embedder) -> None:
         names = [phrasing.content_words(tool.name) for tool in tools]
         inputs = [phrasing.content_words(" ".join(_parameter_texts(tool))) for tool in tools]
         texts = [
@@ -122,7 +122,7 @@ class _Words:
 
 
 class _Parameters:
-    def __init__(self, tools: Sequence[Described], embedder: Embedder) -> None:
+    def __init__(self, tools: Sequence[DescribedTool], embedder: Embedder) -> None:
         texts = [_parameter_texts(tool) for tool in tools]
         positions = {text: position for position, text in enumerate(dict.fromkeys(chain([""], *texts)))}
         self.cosines = Cosines(list(positions), embedder)
@@ -132,7 +132,7 @@ class _Parameters:
         self._takes_number = numeric > 0
         self._takes_text = self._count > numeric
 
-    def signals(self, question: Question, cosines: Vectors) -> dict[str, Signal]:
+    def signals(self, question: QuestionPhrasing, cosines: Vectors) -> dict[str, Signal]:
         """`cosines` has a row for each value in the question."""
         above_usual = cosines - cosines.mean(axis=1, keepdims=True)
         above_usual[:, 0] = 0
@@ -153,18 +153,18 @@ def _compare(cosines: Cosines, groups: Sequence[Sequence[str]]) -> Iterable[Vect
     return (scores[[rows[text] for text in group]] for group in groups)
 
 
-def _properties(tool: Described) -> dict[str, dict[str, Any]]:
+def _properties(tool: DescribedTool) -> dict[str, dict[str, Any]]:
     """An attached server's schema may hold anything, such as `true` for a property."""
     declared = tool.input_schema.get("properties")
     pairs = declared.items() if isinstance(declared, dict) else ()
     return {name: schema if isinstance(schema, dict) else {} for name, schema in pairs}
 
 
-def _parameter_texts(tool: Described) -> list[str]:
+def _parameter_texts(tool: DescribedTool) -> list[str]:
     return [str(schema.get("description") or name) for name, schema in _properties(tool).items()]
 
 
-def _numeric_parameters(tool: Described) -> int:
+def _numeric_parameters(tool: DescribedTool) -> int:
     return sum(
         schema.get("type") in ("integer", "number") or _CALENDAR.search(name) is not None
         for name, schema in _properties(tool).items()

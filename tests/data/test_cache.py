@@ -5,9 +5,9 @@ from contextlib import closing
 import pytest
 
 from tests.support.suites import write_database
-from vakra_engine.data import cache
 from vakra_engine.data.database import connect_read_only, database_digest
-from vakra_engine.data.errors import VakraError
+from vakra_engine.data.helpers import cache
+from vakra_engine.data.helpers.errors import VakraError
 
 
 def test_a_value_is_built_once_and_again_if_damaged():

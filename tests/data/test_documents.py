@@ -10,7 +10,7 @@ from vakra_engine.data.documents import (
     read_documents,
     read_retriever_settings,
 )
-from vakra_engine.data.errors import VakraError
+from vakra_engine.data.helpers.errors import VakraError
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])

@@ -19,7 +19,7 @@ from tests.support.suites import (
     write_chaining_suite,
     write_records,
 )
-from vakra_engine.data.errors import VakraError
+from vakra_engine.data.helpers.errors import VakraError
 from vakra_engine.data.starting_tables import MAPPING_FILE
 from vakra_engine.data.suite import Suite
 

@@ -6,9 +6,9 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from vakra_engine.data import json_array
-from vakra_engine.data.errors import VakraError
-from vakra_engine.data.json_array import as_utf8, iter_spans, read_span
+from vakra_engine.data.helpers import json_array
+from vakra_engine.data.helpers.errors import VakraError
+from vakra_engine.data.helpers.json_array import as_utf8, iter_spans, read_span
 
 RECORDS = [{"name": "Åsa 東京", "n": 1}, {"name": 'a "quoted" ] name', "n": 2.5}]
 values = st.recursive(

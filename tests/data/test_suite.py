@@ -11,7 +11,7 @@ from tests.support.suites import (
     write_chaining_suite,
     write_records,
 )
-from vakra_engine.data.errors import VakraError
+from vakra_engine.data.helpers.errors import VakraError
 from vakra_engine.data.predictions import read_predictions
 from vakra_engine.data.published import parse_gold
 from vakra_engine.data.records import Exchange, SourceTable, TaskKey

@@ -1,7 +1,7 @@
 import pytest
 
-from vakra_engine.data import text
-from vakra_engine.data.errors import VakraError
+from vakra_engine.data.helpers import text
+from vakra_engine.data.helpers.errors import VakraError
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le"])

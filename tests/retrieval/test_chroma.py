@@ -8,8 +8,8 @@ import pytest
 
 from tests.support.columns import seeds
 from tests.support.documents import PASSAGES, add_collection, chroma_client
-from vakra_engine.data.errors import VakraError
-from vakra_engine.retrieval.documents import Library, chroma, hnsw_files
+from vakra_engine.data.helpers.errors import VakraError
+from vakra_engine.retrieval.documents import Collections, chroma, hnsw_files
 from vakra_engine.retrieval.documents.index import cached_index
 from vakra_engine.retrieval.embedders import MINILM, Embedder
 
@@ -76,18 +76,21 @@ def test_a_lifted_collection_gives_the_top_ten_of_exact_search(built, space):
 
 def test_collections_keep_chromadbs_order(built):
     root, told = built
-    assert Library(root).names == [name for name in told if name != "empty"]
+    assert Collections(root).names == [name for name in told if name != "empty"]
 
 
 def test_a_query_goes_through_the_embedder_that_built_the_store(built):
-    with closing(Library(built[0])) as library:
+    with closing(Collections(built[0])) as library:
         [[hit]] = library.open("harbour").search([("What does a berth cost?", 1)])
         assert hit.passage.text.startswith("Mooring")
         with pytest.raises(VakraError, match=f"'stranger' .* was not embedded with {MINILM}"):
             library.open("stranger")
         with pytest.raises(VakraError, match=r"24 dimensions.*retrievers\.json"):
             library.open("by_l2")
-    with closing(Library(built[0], MINILM)) as library, pytest.raises(VakraError, match="not embedded with"):
+    with (
+        closing(Collections(built[0], MINILM)) as library,
+        pytest.raises(VakraError, match="not embedded with"),
+    ):
         library.open("by_l2")
 
 

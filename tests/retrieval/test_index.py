@@ -3,9 +3,9 @@ import errno
 import numpy as np
 import pytest
 
-from vakra_engine.data.errors import VakraError
+from vakra_engine.data.helpers.errors import VakraError
 from vakra_engine.retrieval.documents import index
-from vakra_engine.retrieval.documents.index import Batch, Passage, cached_index
+from vakra_engine.retrieval.documents.index import Passage, PassageBatch, cached_index
 
 VECTORS = np.random.default_rng(0).standard_normal((3000, 96), np.float32)
 
@@ -17,7 +17,7 @@ def cache(tmp_path, monkeypatch):
 
 
 def batches(vectors=VECTORS):
-    return [Batch([Passage(str(row), f"text {row}", {}) for row in range(len(vectors))], vectors)]
+    return [PassageBatch([Passage(str(row), f"text {row}", {}) for row in range(len(vectors))], vectors)]
 
 
 def rows(hits):

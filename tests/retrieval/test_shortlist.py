@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from tests.support.tools import harbour_tools, tool
-from vakra_engine.data.errors import VakraError
+from vakra_engine.data.helpers.errors import VakraError
 from vakra_engine.data.rules import CORRECTED, OFFICIAL, RULES
 from vakra_engine.retrieval.embedders import Embedder
 from vakra_engine.retrieval.shortlist import Shortlister

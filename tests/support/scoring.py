@@ -12,7 +12,7 @@ from vakra_engine.data.suite_writer import database_file, write_suite
 from vakra_engine.scoring.answers.check import Setting, check_answer
 from vakra_engine.scoring.answers.expected import Expected
 from vakra_engine.scoring.answers.refusals import check_refusal
-from vakra_engine.scoring.judge.quoting import quoted
+from vakra_engine.scoring.judge.prompts import quoted
 from vakra_engine.scoring.judge.verdicts import read_first_label, read_verdict
 from vakra_engine.scoring.policy import read_policy
 from vakra_engine.scoring.results import fields_of

@@ -8,7 +8,7 @@ import psutil
 import pytest
 
 from tests.support.documents import PASSAGES, hang_embedders, write_documents
-from vakra_engine.data.errors import VakraError
+from vakra_engine.data.helpers.errors import VakraError
 from vakra_engine.data.rules import CORRECTED
 from vakra_engine.data.suite import Suite
 from vakra_engine.data.upstream import Upstream, layout
@@ -119,7 +119,7 @@ async def test_cancelling_the_indexing_ends_an_embedder_that_never_replies(tmp_p
 def test_only_a_few_collections_hold_files_open(tmp_path, monkeypatch):
     monkeypatch.setenv("VAKRA_CACHE", str(tmp_path / "cache"))
     monkeypatch.setattr("vakra_engine.retrieval.documents.index.MAP_FROM_BYTES", 0)
-    monkeypatch.setattr("vakra_engine.retrieval.documents.library.OPEN_COLLECTIONS", 2)
+    monkeypatch.setattr("vakra_engine.retrieval.documents.collections.OPEN_COLLECTIONS", 2)
     names = [f"shelf{number}" for number in range(6)]
     with retrievers(write_documents(tmp_path, {name: [f"About {name}."] for name in names})) as tools:
         for name in names * 2:

@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, TypeVar
 
 import msgspec
 
-from vakra_engine.data.cache import cache_path, content_key
-from vakra_engine.data.files import replace_atomically
+from vakra_engine.data.helpers.cache import cache_path, content_key
+from vakra_engine.data.helpers.files import replace_atomically
 
 if TYPE_CHECKING:
     from _typeshed import ReadableBuffer

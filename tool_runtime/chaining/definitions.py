@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from vakra_engine.data.records import Family
 from vakra_engine.tool_runtime.chaining import list_operations as lists
 from vakra_engine.tool_runtime.chaining import table_operations as tables
-from vakra_engine.tool_runtime.chaining.parameters import Parameter, Signature
+from vakra_engine.tool_runtime.chaining.parameters import Signature, ToolParameter
 
 CONDITIONS = (
     "equal_to",
@@ -36,12 +36,12 @@ def _array(items: dict[str, Any]) -> dict[str, Any]:
     return {"items": items, "type": "array"}
 
 
-def _choice(name: str, enum_name: str, *values: str) -> Parameter:
-    return Parameter(name, {"enum": list(values), "type": "string"}, enum_name=enum_name)
+def _choice(name: str, enum_name: str, *values: str) -> ToolParameter:
+    return ToolParameter(name, {"enum": list(values), "type": "string"}, enum_name=enum_name)
 
 
-def _fixed(name: str, kind: str, value: Any) -> Parameter:
-    return Parameter(name, {"const": value, "type": kind}, value)
+def _fixed(name: str, kind: str, value: Any) -> ToolParameter:
+    return ToolParameter(name, {"const": value, "type": kind}, value)
 
 
 _STRING, _INTEGER, _NUMBER, _BOOLEAN, _NULL = (
@@ -50,55 +50,59 @@ _STRING, _INTEGER, _NUMBER, _BOOLEAN, _NULL = (
 _OPERAND = _any_of(
     _INTEGER, _NUMBER, _array(_any_of(_INTEGER, _NUMBER, _NULL)), _array(_INTEGER), _array(_NUMBER)
 )
-_TABLE = Parameter("data_label", _STRING)
-_KEY = Parameter("key_name", _STRING)
-_OPTIONAL_KEY = Parameter("key_name", _STRING, "")
-_VALUE = Parameter("value", _any_of(_STRING, _NUMBER, _INTEGER, _NULL))
-_DISTINCT = Parameter("distinct", _BOOLEAN, False)
-_LIMIT = Parameter("limit", _INTEGER, -1)
-_RANKING = Parameter("ranking_array", _any_of(_array(_NUMBER), _array(_INTEGER), _NULL), None)
+_TABLE = ToolParameter("data_label", _STRING)
+_KEY = ToolParameter("key_name", _STRING)
+_OPTIONAL_KEY = ToolParameter("key_name", _STRING, "")
+_VALUE = ToolParameter("value", _any_of(_STRING, _NUMBER, _INTEGER, _NULL))
+_DISTINCT = ToolParameter("distinct", _BOOLEAN, False)
+_LIMIT = ToolParameter("limit", _INTEGER, -1)
+_RANKING = ToolParameter("ranking_array", _any_of(_array(_NUMBER), _array(_INTEGER), _NULL), None)
 
 
-def _filter(condition: Parameter) -> Definition:
+def _filter(condition: ToolParameter) -> Definition:
     return Definition(
         Signature("FilterDataInput", _TABLE, _KEY, _VALUE, condition), tables.filter_rows, "filtered"
     )
 
 
-def _sort(ascending: Parameter) -> Definition:
+def _sort(ascending: ToolParameter) -> Definition:
     signature = Signature("SortDataInput", _TABLE, _OPTIONAL_KEY, ascending, _RANKING)
     return Definition(signature, tables.sort_rows, "sorted")
 
 
-def _aggregate(operation: Parameter, limit: Parameter) -> Definition:
+def _aggregate(operation: ToolParameter, limit: ToolParameter) -> Definition:
     signature = Signature("AggregateDataInput", _TABLE, _OPTIONAL_KEY, operation, _DISTINCT, limit)
     return Definition(signature, tables.aggregate_column)
 
 
-def _transform(title: str, run: Callable[..., Any], *parameters: Parameter) -> Definition:
+def _transform(title: str, run: Callable[..., Any], *parameters: ToolParameter) -> Definition:
     return Definition(Signature(title, _TABLE, _KEY, *parameters), run, "transformed")
 
 
 _CALCULATOR = Definition(
     Signature(
         "CalculatorInput",
-        Parameter("input_1", _OPERAND),
-        Parameter("input_2", _OPERAND),
+        ToolParameter("input_1", _OPERAND),
+        ToolParameter("input_2", _OPERAND),
         _choice("operation", "CalculatorOperation", *lists.ARITHMETIC),
     ),
     lists.calculate,
 )
 _CONCATENATE = Definition(
-    Signature("ConcatenateDataInput", Parameter("data_label_1", _STRING), Parameter("data_label_2", _STRING)),
+    Signature(
+        "ConcatenateDataInput", ToolParameter("data_label_1", _STRING), ToolParameter("data_label_2", _STRING)
+    ),
     tables.concatenate_tables,
     "concatenated",
 )
-_UNIQUE = Definition(Signature("SelectUniqueDataInput", Parameter("unique_array", _array({}))), lists.unique)
+_UNIQUE = Definition(
+    Signature("SelectUniqueDataInput", ToolParameter("unique_array", _array({}))), lists.unique
+)
 _RETRIEVE = Definition(
     Signature(
         "RetrieveDataInput",
         _TABLE,
-        Parameter("key_name", _any_of(_STRING, _array(_STRING))),
+        ToolParameter("key_name", _any_of(_STRING, _array(_STRING))),
         _DISTINCT,
         _LIMIT,
     ),
@@ -108,16 +112,16 @@ _RETRIEVE = Definition(
 _TRUNCATE = Definition(
     Signature(
         "TruncateInput",
-        Parameter(
+        ToolParameter(
             "truncate_array", _any_of({"additionalProperties": _array({}), "type": "object"}, _array({}))
         ),
-        Parameter("n", {"minimum": 0, "type": "integer"}),
+        ToolParameter("n", {"minimum": 0, "type": "integer"}),
     ),
     lists.truncate,
 )
 
 GET_DATA = Signature(
-    "GetDataInput", Parameter("tool_universe_id", _any_of(_STRING, _NULL), None), open_ended=True
+    "GetDataInput", ToolParameter("tool_universe_id", _any_of(_STRING, _NULL), None), open_ended=True
 )
 GETTER = Signature("GetterInput", _TABLE)
 
@@ -132,12 +136,12 @@ FAMILIES: dict[Family, dict[str, Definition]] = {
         "filter_data": _filter(_choice("condition", "FilterCondition", *CONDITIONS)),
         "retrieve_data": _RETRIEVE,
         "select_unique_values": _UNIQUE,
-        "sort_data": _sort(Parameter("ascending", _BOOLEAN, False)),
+        "sort_data": _sort(ToolParameter("ascending", _BOOLEAN, False)),
         "transform_data": _transform(
             "TransformDataInput",
             tables.transform_column,
             _choice("operation_type", "TransformOperation", "substring", "abs", "datetime"),
-            Parameter(
+            ToolParameter(
                 "operation_args", _any_of({"additionalProperties": True, "type": "object"}, _NULL), None
             ),
         ),
@@ -149,14 +153,16 @@ FAMILIES: dict[Family, dict[str, Definition]] = {
         "transform_data_to_substring": _transform(
             "TransformDataToSubstringInput",
             tables.to_substring,
-            Parameter("start_index", _INTEGER),
-            Parameter("end_index", _INTEGER),
+            ToolParameter("start_index", _INTEGER),
+            ToolParameter("end_index", _INTEGER),
         ),
         "transform_data_to_absolute_value": _transform(
             "TransformDataToAbsoluteValueInput", tables.to_absolute
         ),
         "transform_data_to_datetime_part": _transform(
-            "TransformDataToDatetimePartInput", tables.to_date_part, Parameter("datetime_pattern", _STRING)
+            "TransformDataToDatetimePartInput",
+            tables.to_date_part,
+            ToolParameter("datetime_pattern", _STRING),
         ),
         "truncate": _TRUNCATE,
         **{f"select_data_{each}": _filter(_fixed("condition", "string", each)) for each in CONDITIONS},

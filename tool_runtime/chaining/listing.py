@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from vakra_engine.data.records import Family
 from vakra_engine.tool_runtime.chaining.definitions import FAMILIES, GET_DATA, GETTER, getter_name
 from vakra_engine.tool_runtime.chaining.parameters import Signature
-from vakra_engine.tool_runtime.chaining.wording import OwnWording
+from vakra_engine.tool_runtime.chaining.wording import OwnToolWording
 from vakra_engine.tool_runtime.protocol import Tool
 
 if TYPE_CHECKING:
@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from vakra_engine.data.upstream.chaining import ChainingWording
 
 
-class Listing:
+class ToolLists:
     def __init__(self, upstream: "Upstream | None") -> None:
         self._upstream = upstream
         self.tools = lru_cache(maxsize=2048)(self._tools)
@@ -22,8 +22,8 @@ class Listing:
         self._getter = lru_cache(maxsize=16384)(self._getter_tool)
 
     @cached_property
-    def _wording(self) -> "ChainingWording | OwnWording":
-        return self._upstream.chaining_wording if self._upstream else OwnWording()
+    def _wording(self) -> "ChainingWording | OwnToolWording":
+        return self._upstream.chaining_wording if self._upstream else OwnToolWording()
 
     @cached_property
     def _getter_schema(self) -> dict[str, Any]:

@@ -8,11 +8,11 @@ from contextlib import suppress
 from weakref import WeakValueDictionary
 
 from vakra_engine._core.table import Table
-from vakra_engine.data.errors import VakraError
+from vakra_engine.data.helpers.errors import VakraError
 from vakra_engine.data.records import StartingTable
 from vakra_engine.data.suite import Suite
 from vakra_engine.tool_runtime.chaining import limits
-from vakra_engine.tool_runtime.chaining.queries import TooLarge
+from vakra_engine.tool_runtime.chaining.queries import TableTooLarge
 from vakra_engine.tool_runtime.chaining.starting_tables import Built, StoredTable, TableBuilder
 from vakra_engine.tool_runtime.machine_faults import raise_if_machine_fault
 
@@ -58,7 +58,7 @@ class LoadedTables:
         if key not in self._too_large:
             try:
                 return TableBuilder(database, self._shared_base, self._closed).build(start)
-            except TooLarge as error:
+            except TableTooLarge as error:
                 self._too_large[key] = str(error)
             except (sqlite3.Error, ValueError) as error:
                 raise_if_machine_fault(error, database)

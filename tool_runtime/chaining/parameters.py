@@ -19,7 +19,7 @@ _SCHEMA_TYPES: dict[str, tuple[type, ...]] = {
 _LONGEST_QUOTE = 2000
 
 
-class Parameter(Struct, frozen=True):
+class ToolParameter(Struct, frozen=True):
     name: str
     schema: dict[str, Any]  # without its title and default
     default: Any = UNSET
@@ -27,7 +27,7 @@ class Parameter(Struct, frozen=True):
 
 
 class Signature:
-    def __init__(self, title: str, *parameters: Parameter, open_ended: bool = False) -> None:
+    def __init__(self, title: str, *parameters: ToolParameter, open_ended: bool = False) -> None:
         self.title = title
         self._parameters = {parameter.name: parameter for parameter in parameters}
         self._defaults = {each.name: each.default for each in parameters if each.default is not UNSET}
@@ -89,7 +89,7 @@ def _sorted(schema: dict[str, Any], **more: Any) -> dict[str, Any]:
     return dict(sorted((schema | more).items()))
 
 
-def _property(parameter: Parameter) -> dict[str, Any]:
+def _property(parameter: ToolParameter) -> dict[str, Any]:
     if parameter.enum_name:
         return {"$ref": f"#/$defs/{parameter.enum_name}"}
     if parameter.name.startswith("data_label"):

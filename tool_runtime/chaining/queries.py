@@ -21,7 +21,7 @@ _IDS = {"ids": True}
 _ONE_FETCH_AT_A_TIME = threading.Lock()
 
 
-class TooLarge(Exception):
+class TableTooLarge(Exception):
     """The message completes the sentence "The starting table ..."."""
 
 
@@ -41,7 +41,7 @@ def limited_connection(path: Path, closed: threading.Event) -> Iterator[sqlite3.
             yield connection
         except sqlite3.OperationalError as error:
             if checks * _STEPS_PER_CHECK > limits.MAX_QUERY_STEPS:
-                raise TooLarge(f"takes SQLite more than {limits.MAX_QUERY_STEPS:,} steps") from None
+                raise TableTooLarge(f"takes SQLite more than {limits.MAX_QUERY_STEPS:,} steps") from None
             # `sqlite3` swallows an exception in the handler, and Ctrl-C is the only one that it can raise.
             if str(error) == "interrupted" and not closed.is_set():
                 raise KeyboardInterrupt from None
@@ -103,6 +103,6 @@ def fetch_row_ids(connection: sqlite3.Connection, query: str, width: int) -> lis
     if count > modest:
         # Counting takes no memory, so a runaway join is refused before it takes any.
         if has_more_rows(connection, query, limits.MAX_ROWS):
-            raise TooLarge(f"has more than {limits.MAX_ROWS:,} rows")
+            raise TableTooLarge(f"has more than {limits.MAX_ROWS:,} rows")
         listed = connection.execute(f"SELECT {lists} FROM ({query} LIMIT {limits.MAX_ROWS})", _IDS).fetchone()
     return [text or b"" for text in listed]

@@ -14,7 +14,7 @@ from vakra_engine.tool_runtime.chaining import limits
 from vakra_engine.tool_runtime.chaining.definitions import FAMILIES, GET_DATA, Definition, getter
 from vakra_engine.tool_runtime.chaining.gold import HANDLE_ARGUMENTS, handles_used
 from vakra_engine.tool_runtime.chaining.handles import Handles
-from vakra_engine.tool_runtime.chaining.listing import Listing
+from vakra_engine.tool_runtime.chaining.listing import ToolLists
 from vakra_engine.tool_runtime.chaining.loaded_tables import BadStartingTable, LoadedTables
 from vakra_engine.tool_runtime.chaining.regular_expressions import fixed_length_pattern
 from vakra_engine.tool_runtime.protocol import Reply, Tool
@@ -30,7 +30,7 @@ class Shared(NamedTuple):
     suite: Suite
     rules: Rules
     tables: LoadedTables
-    listing: Listing
+    listing: ToolLists
 
 
 class ChainingSession:

@@ -2,11 +2,11 @@
 
 from typing import TYPE_CHECKING
 
-from vakra_engine.data.errors import VakraError
+from vakra_engine.data.helpers.errors import VakraError
 from vakra_engine.data.records import StartingTable
 from vakra_engine.data.rules import Rules
 from vakra_engine.data.suite import Suite
-from vakra_engine.tool_runtime.chaining.listing import Listing
+from vakra_engine.tool_runtime.chaining.listing import ToolLists
 from vakra_engine.tool_runtime.chaining.loaded_tables import LoadedTables
 from vakra_engine.tool_runtime.chaining.session import ChainingSession, Shared
 
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 class ChainingTools:
     def __init__(self, suite: Suite, rules: Rules, upstream: "Upstream | None" = None) -> None:
-        self._shared = Shared(suite, rules, LoadedTables(suite), Listing(upstream))
+        self._shared = Shared(suite, rules, LoadedTables(suite), ToolLists(upstream))
         self._first_universes: dict[str, StartingTable] = {}
 
     def session(self, domain: str, start: StartingTable | None = None) -> ChainingSession:

@@ -134,7 +134,7 @@ def _read(
 
 def _whole(stored: StoredTable) -> StoredTable:
     if not stored.vectors:
-        raise queries.TooLarge(f"has more than {queries.storable_rows(stored.width):,} rows")
+        raise queries.TableTooLarge(f"has more than {queries.storable_rows(stored.width):,} rows")
     return stored
 
 

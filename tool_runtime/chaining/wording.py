@@ -67,7 +67,7 @@ _PARAMETERS = {
 }
 
 
-class OwnWording:
+class OwnToolWording:
     def description(self, tool: str) -> str:
         return _TOOLS[tool]
 

@@ -28,7 +28,7 @@ class TimedOut(Exception):
     pass
 
 
-class TooLarge(Exception):
+class ReplyTooLarge(Exception):
     pass
 
 
@@ -77,7 +77,7 @@ class Connections:
             if code == sqlite3.SQLITE_INTERRUPT:
                 raise TimedOut from None
             if code == sqlite3.SQLITE_TOOBIG:
-                raise TooLarge from None
+                raise ReplyTooLarge from None
             raise_if_machine_fault(error, file[0])
             raise
         finally:
@@ -104,7 +104,7 @@ class Connections:
                 estimate = weight = weight + _weight(rows[weighed_rows:])
                 weighed_rows = len(rows)
                 if weight > self._max_characters:
-                    raise TooLarge
+                    raise ReplyTooLarge
             batch_size = min(batch_size * 8, 2048)
             batch = cursor.fetchmany(batch_size)
             rows += batch

@@ -1,13 +1,16 @@
 """From rows to a reply, spelled as upstream spells it."""
 
+import codecs
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import chain
+from json.encoder import encode_basestring_ascii
 from operator import itemgetter
 from typing import Any
 from urllib.parse import urlencode
 
 import msgspec
+import orjson
 
 from vakra_engine.data.catalog.records import Endpoint
 from vakra_engine.data.catalog.shapes import (
@@ -23,8 +26,36 @@ from vakra_engine.data.catalog.shapes import (
     Row,
     Shape,
 )
-from vakra_engine.tool_runtime.endpoints.spelling import spell
 from vakra_engine.tool_runtime.protocol import Reply
+
+_compact = json.JSONEncoder(allow_nan=False, check_circular=False, separators=(",", ":")).encode
+
+
+def spell(value: Any, scalars: Iterable[Iterable[Any]]) -> str:
+    """`scalars` must cover every float in `value`. Infinity raises `ValueError`, and bytes `TypeError`."""
+    # orjson is several times faster, and agrees with Python on floats that need no exponent.
+    if [x for group in scalars for x in group if type(x) is float and x and not 1e-4 <= abs(x) < 1e16]:
+        return _spell_exactly(value)
+    try:
+        text = orjson.dumps(value, option=orjson.OPT_INDENT_2).decode()
+    except TypeError:
+        return _spell_exactly(value)
+    if not text.isascii():
+        text = text.encode("ascii", __name__).decode()
+    return text.replace("\x7f", "\\u007f")
+
+
+def _spell_exactly(value: Any) -> str:
+    return msgspec.json.format(_compact(value), indent=2)
+
+
+def _escape(error: UnicodeError) -> tuple[str, int]:
+    assert isinstance(error, UnicodeEncodeError)
+    return encode_basestring_ascii(error.object[error.start : error.end])[1:-1], error.end
+
+
+codecs.register_error(__name__, _escape)
+
 
 Rows = Sequence[tuple[Any, ...]]
 

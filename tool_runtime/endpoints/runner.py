@@ -16,9 +16,9 @@ from vakra_engine.tool_runtime.endpoints.connections import (
     Connections,
     Database,
     FileState,
+    ReplyTooLarge,
     Rows,
     TimedOut,
-    TooLarge,
 )
 from vakra_engine.tool_runtime.endpoints.memo import Memo, is_volatile, names_the_clock
 from vakra_engine.tool_runtime.endpoints.replies import (
@@ -105,7 +105,7 @@ class Runner:
         try:
             sql, values = bind(endpoint, parse_arguments(endpoint.parameters, arguments))
             return self._connections.query(route.database.state(), sql, values, all_rows=True)
-        except (Unparsable, TimedOut, TooLarge, MemoryError, *_QUERY_FAULTS):
+        except (Unparsable, TimedOut, ReplyTooLarge, MemoryError, *_QUERY_FAULTS):
             return None
 
     def close(self) -> None:
@@ -137,10 +137,10 @@ class Runner:
             rows = self._connections.query(query.file, query.sql, query.values, all_rows=query.route.all_rows)
             reply = reply_to(endpoint, rows, query.route.constants)
             if len(reply.text) > self._max_reply_characters:
-                raise TooLarge
+                raise ReplyTooLarge
         except TimedOut:
             return failure("" if endpoint.path else f"the query ran for more than {self._deadline_s:g} s")
-        except (TooLarge, MemoryError):
+        except (ReplyTooLarge, MemoryError):
             return failure(f"the result is over the limit of {self._max_reply_characters:,} characters")
         except _QUERY_FAULTS as fault:
             return route_failure(endpoint, query.arguments, 500, str(fault))

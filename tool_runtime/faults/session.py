@@ -7,7 +7,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from vakra_engine.data.errors import VakraError, suggest
+from vakra_engine.data.helpers.errors import VakraError, suggest
 from vakra_engine.data.records import TaskKey
 from vakra_engine.tool_runtime.faults import blocking, descriptions, incomplete  # noqa: F401 (they define the kinds)
 from vakra_engine.tool_runtime.faults.base import Clock, Fault

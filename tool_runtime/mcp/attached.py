@@ -8,14 +8,14 @@ from collections.abc import Coroutine, Iterable, Mapping
 from concurrent.futures import Future
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from vakra_engine.data.errors import VakraError
-from vakra_engine.data.files import safe_name
+from vakra_engine.data.helpers.errors import VakraError
+from vakra_engine.data.helpers.files import safe_name
 from vakra_engine.data.records import StartingTable
 from vakra_engine.tool_runtime.protocol import Reply, Tool, ToolSource
 from vakra_engine.tool_runtime.toolbox import ToolsUnavailable
 
 if TYPE_CHECKING:
-    from vakra_engine.tool_runtime.mcp.client import Link
+    from vakra_engine.tool_runtime.mcp.client import McpClient
 
 START_DEADLINE_S = 60.0
 CALL_DEADLINE_S = 30.0
@@ -67,7 +67,7 @@ class AttachedServer:
         self._target = target
         self._deadlines_s = (start_deadline_s, call_deadline_s)
         self._lock = threading.Lock()
-        self._running: tuple[Link, asyncio.AbstractEventLoop] | None = None
+        self._running: tuple[McpClient, asyncio.AbstractEventLoop] | None = None
         self._started: Future[tuple[Tool, ...]] | None = None
 
     def session(self, domain: str, start: StartingTable | None = None) -> "AttachedServer":
@@ -101,21 +101,21 @@ class AttachedServer:
                 loop.call_soon_threadsafe(loop.stop)
                 self._running = self._started = None
 
-    def _launch(self) -> "tuple[Link, asyncio.AbstractEventLoop]":
-        from vakra_engine.tool_runtime.mcp.client import Link
+    def _launch(self) -> "tuple[McpClient, asyncio.AbstractEventLoop]":
+        from vakra_engine.tool_runtime.mcp.client import McpClient
 
         loop = asyncio.new_event_loop()
         threading.Thread(target=_run_loop, args=(loop,), name=f"mcp-{self._domain}", daemon=True).start()
-        return Link(self._domain, self._target, *self._deadlines_s), loop
+        return McpClient(self._domain, self._target, *self._deadlines_s), loop
 
     @property
-    def _link(self) -> "Link":
+    def _link(self) -> "McpClient":
         return self._require_running()[0]
 
     def _submit(self, work: Coroutine[Any, Any, _T]) -> Future[_T]:
         return asyncio.run_coroutine_threadsafe(work, self._require_running()[1])
 
-    def _require_running(self) -> "tuple[Link, asyncio.AbstractEventLoop]":
+    def _require_running(self) -> "tuple[McpClient, asyncio.AbstractEventLoop]":
         if self._running is None:
             raise VakraError(
                 f"The server attached to {self._domain!r} has been closed.", "Open a new session."

@@ -11,8 +11,8 @@ import anyio
 from mcp import Client, StdioServerParameters, stdio_client, types
 from mcp.shared.exceptions import MCPError
 
-from vakra_engine.data.errors import VakraError
-from vakra_engine.data.text import is_too_deep, printable
+from vakra_engine.data.helpers.errors import VakraError
+from vakra_engine.data.helpers.text import is_too_deep, printable
 from vakra_engine.tool_runtime.protocol import Reply, Tool
 
 MAX_TOOLS = 100_000
@@ -22,7 +22,7 @@ _MAX_FAILED_RESTARTS = 3
 _log = logging.getLogger(__name__)
 
 
-class _Connection:
+class _McpConnection:
     """One life of the server. The SDK's contexts must be entered and left by one task, which this owns."""
 
     def __init__(self, domain: str, target: str | list[str], deadline_s: float) -> None:
@@ -78,7 +78,7 @@ class _Connection:
                 self._settled.set()
 
 
-class Link:
+class McpClient:
     """Every method runs on one event loop."""
 
     def __init__(self, domain: str, target: str | list[str], start_deadline_s: float, call_deadline_s: float):
@@ -86,7 +86,7 @@ class Link:
         self._target = target
         self._start_deadline_s = start_deadline_s
         self._call_deadline_s = call_deadline_s
-        self._connection: _Connection | None = None
+        self._connection: _McpConnection | None = None
         self._opening = asyncio.Lock()
         self._failed_starts = 0
 
@@ -123,14 +123,14 @@ class Link:
         if self._connection is not None:
             await self._connection.close()
 
-    async def _connect(self) -> _Connection:
+    async def _connect(self) -> _McpConnection:
         async with self._opening:
             old = self._connection
             if old is not None and (await old.opened() or self._failed_starts >= _MAX_FAILED_RESTARTS):
                 return old
             if old is not None:
                 await old.close()
-            new = self._connection = _Connection(self._domain, self._target, self._start_deadline_s)
+            new = self._connection = _McpConnection(self._domain, self._target, self._start_deadline_s)
             self._failed_starts = 0 if await new.opened() else self._failed_starts + 1
             return new
 

@@ -12,7 +12,7 @@ import uvicorn
 from mcp import stdio_server
 from mcp.server.transport_security import TransportSecuritySettings
 
-from vakra_engine.data.errors import VakraError
+from vakra_engine.data.helpers.errors import VakraError
 from vakra_engine.tool_runtime.mcp.server import ToolServer
 
 _log = logging.getLogger(__name__)

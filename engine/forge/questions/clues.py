@@ -10,7 +10,7 @@ from vakra_engine.data.documents import Document
 from vakra_engine.forge.drafts import mentions
 from vakra_engine.forge.questions.facts import Names, sentences_of
 from vakra_engine.forge.schema.records import Entity
-from vakra_engine.forge.sources.passages import Passage
+from vakra_engine.forge.sources.passages import SourcePassage
 
 _VERB = re.compile(
     r"is|was|has|had|can|[a-z]{3,}(?:ed|[^su]s)|began|grew|won|built|made|took|became|sold|led|runs"
@@ -35,7 +35,7 @@ class Clue(Struct, frozen=True):
         return f"Which {self.entity.noun} {self.clause}?"
 
 
-def find_clues(passages: Sequence[Passage], names: Names) -> list[Clue]:
+def find_clues(passages: Sequence[SourcePassage], names: Names) -> list[Clue]:
     """Clues whose wording is said of one thing only."""
     by_clause = defaultdict(list)
     for passage in passages:
@@ -44,7 +44,7 @@ def find_clues(passages: Sequence[Passage], names: Names) -> list[Clue]:
     return [clues[0] for clues in by_clause.values() if len({clue.subject for clue in clues}) == 1]
 
 
-def _clues(passage: Passage, names: Names) -> Iterator[Clue]:
+def _clues(passage: SourcePassage, names: Names) -> Iterator[Clue]:
     named = None
     for sentence in sentences_of(passage.body):
         words = sentence.split(" ")

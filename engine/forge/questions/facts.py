@@ -11,7 +11,7 @@ from vakra_engine.forge.questions.query import Value
 from vakra_engine.forge.questions.sampler import is_plain
 from vakra_engine.forge.schema.records import Entity
 from vakra_engine.forge.schema.vocabulary import PEOPLE
-from vakra_engine.forge.sources.passages import Passage
+from vakra_engine.forge.sources.passages import SourcePassage
 
 Names = Mapping[
     str, tuple[Entity, str]
@@ -47,7 +47,7 @@ class Fact(Struct, frozen=True):
     is_withheld: bool = False  # copied from a column that no endpoint reads
 
 
-def find_facts(passages: Sequence[Passage], names: Names) -> list[Fact]:
+def find_facts(passages: Sequence[SourcePassage], names: Names) -> list[Fact]:
     """Facts to which the passages give exactly one value."""
     answers: dict[tuple[str, str], list[Fact]] = defaultdict(list)
     for passage in passages:
@@ -76,7 +76,7 @@ def sentences_of(text: str) -> list[str]:
     ]
 
 
-def _statements(passage: Passage, names: Names) -> Iterator[tuple[str, str, str, str]]:
+def _statements(passage: SourcePassage, names: Names) -> Iterator[tuple[str, str, str, str]]:
     known = [heading for heading in passage.headings if heading.lower() in names]
     topic = (known or passage.headings[:1])[-1]
     prose = []

@@ -9,15 +9,15 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import replace
 
+from vakra_engine.forge.direct_sql import Rows
 from vakra_engine.forge.questions import phrases, usage
-from vakra_engine.forge.questions.phrases import Described
+from vakra_engine.forge.questions.phrases import DescribedValue
 from vakra_engine.forge.questions.query import Ask, Condition, Query, to_sql
 from vakra_engine.forge.questions.sampler import Sampler, fields_for
 from vakra_engine.forge.questions.single import draw_conditions, possible
 from vakra_engine.forge.questions.wording import question
-from vakra_engine.forge.reference import Rows
 from vakra_engine.forge.rejection import Rejected
-from vakra_engine.forge.schema.records import Entity, Field
+from vakra_engine.forge.schema.records import Attribute, Entity
 
 _ONWARD_ASKS: tuple[Ask, ...] = ("most", "least")
 _FINAL_ASKS: tuple[Ask, ...] = ("count", "count", "average", "total", "highest", "most", "least", "names")
@@ -52,7 +52,7 @@ def draw_walk(sampler: Sampler, length: int) -> list[Hop]:
 
 
 def _first_hop(sampler: Sampler) -> Hop:
-    starts: list[tuple[Entity, Ask, Field]] = []
+    starts: list[tuple[Entity, Ask, Attribute]] = []
     for entity in sampler.schema.entities.values():
         groups = [field for field in entity.fields if field.groups]
         starts += [(entity, "value", field) for field in groups if entity.label] * 2
@@ -111,7 +111,7 @@ def next_hop(sampler: Sampler, hops: Sequence[Hop], *, final: bool) -> Hop | Non
     return None
 
 
-def queries_from(sampler: Sampler, source: Field, noun: str, value: Any, *, final: bool) -> list[Query]:
+def queries_from(sampler: Sampler, source: Attribute, noun: str, value: Any, *, final: bool) -> list[Query]:
     """Every query whose one argument is `value`, a value of `source` that the question calls `noun`."""
     queries = []
     owner = sampler.schema.named_by(source)
@@ -142,7 +142,7 @@ def nested_sql(hops: Sequence[Hop]) -> str:
 def describing(query: Query, phrase: str) -> Query:
     """`query`, with its one argument described by `phrase` and not named."""
     (condition,) = query.conditions
-    return replace(query, conditions=(replace(condition, values=(Described(phrase),)),))
+    return replace(query, conditions=(replace(condition, values=(DescribedValue(phrase),)),))
 
 
 def walk_question(hops: Sequence[Hop], rng: Random) -> str:

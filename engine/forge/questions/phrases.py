@@ -5,22 +5,22 @@ from collections.abc import Sequence
 
 from vakra_engine.forge.questions.query import Condition, Query, Value
 from vakra_engine.forge.questions.usage import HANDLED_BY, counted, event, is_person, is_the_time, preposition
-from vakra_engine.forge.schema.records import Entity, Field
+from vakra_engine.forge.schema.records import Attribute, Entity
 from vakra_engine.forge.schema.vocabulary import EXTREMES, PLACES, SEXES, SUPERLATIVES, UNCOUNTED
 from vakra_engine.forge.schema.words import plural, with_article
 
 _TAKES_THE = re.compile(r"United [\w ]+|[\w ]+ (Republic|Islands|Federation)|Netherlands|Philippines|USA?|UK")
 
 
-class Described(str):
+class DescribedValue(str):
     """Stands in a condition for a value that is described and not named: `that publisher`."""
 
     __slots__ = ()
 
 
-def named(noun: str, field: Field, value: Value) -> str:
+def named(noun: str, field: Attribute, value: Value) -> str:
     """One thing or group, by its name: `the book "Emma"`."""
-    if isinstance(value, Described):
+    if isinstance(value, DescribedValue):
         return value
     if field.kind == "number":
         return f"{noun} {value}"
@@ -39,7 +39,7 @@ def named(noun: str, field: Field, value: Value) -> str:
     return f"the {noun} {value}" if len(field.columns) == 2 else f'the {noun} "{value}"'
 
 
-def number(value: Value, field: Field) -> str:
+def number(value: Value, field: Attribute) -> str:
     if isinstance(value, str):
         return value
     whole = int(value) if value == int(value) else value
@@ -158,7 +158,7 @@ def circumstances(conditions: Sequence[Condition]) -> str:
     return f"{'of' if len(things) > 1 else 'recorded for'} {' for '.join(things)}{''.join(times)}"
 
 
-def extreme(field: Field, *, high: bool) -> str:
+def extreme(field: Attribute, *, high: bool) -> str:
     """`the most pages`, `the earliest release date`."""
     if things := counted(field):
         return f"the {'most' if high else 'fewest'} {things}"
@@ -166,7 +166,7 @@ def extreme(field: Field, *, high: bool) -> str:
     return f"the {end_word(field, high=high)} {noun}"
 
 
-def end_word(field: Field, *, high: bool) -> str:
+def end_word(field: Attribute, *, high: bool) -> str:
     if field.kind != "measure":
         return "latest" if high else "earliest"
     words = ["size"] if counted(field) else [field.head, field.noun.removesuffix(" spent")]
@@ -203,7 +203,7 @@ def description(query: Query) -> str:
         if superlative(query):
             return f"the {superlative(query)} {qualified(entity.noun, conditions)}"
         wins = winning(query, as_clause=False)
-        if all(verb_for(c) == "are" and not isinstance(c.values[0], Described) for c in conditions):
+        if all(verb_for(c) == "are" and not isinstance(c.values[0], DescribedValue) for c in conditions):
             wins = f"that {winning(query, as_clause=True)}" if conditions else wins
             return f"the {qualified(entity.noun, conditions)} {wins}"
         return f"the {entity.noun} {wins} among {those(entity.noun, conditions)}"

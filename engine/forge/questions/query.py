@@ -7,7 +7,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from vakra_engine.data.database import quote
-from vakra_engine.forge.schema.records import Entity, Field, Step
+from vakra_engine.forge.schema.records import Attribute, Entity, Join
 
 Value = str | int | float
 Test = Literal["is", "above", "below", "between", "either"]
@@ -25,7 +25,7 @@ _OPERATORS = {"is": "=", "above": ">", "below": "<"}
 class Condition(Struct, frozen=True):
     """Dates are compared by their year."""
 
-    field: Field
+    field: Attribute
     test: Test
     values: tuple[Value, ...]
 
@@ -33,7 +33,7 @@ class Condition(Struct, frozen=True):
 class Query(Struct, frozen=True):
     entity: Entity
     ask: Ask
-    field: Field | None
+    field: Attribute | None
     conditions: tuple[Condition, ...] = ()
 
     @property
@@ -46,13 +46,13 @@ class Query(Struct, frozen=True):
         return self.target, tuple((condition.field, condition.test) for condition in self.conditions)
 
     @property
-    def subject(self) -> Field:
+    def subject(self) -> Attribute:
         """The field that is asked about. Counts have none."""
         assert self.field is not None
         return self.field
 
     @property
-    def result(self) -> Field | None:
+    def result(self) -> Attribute | None:
         """The field that the answer is a value of, if it is not a computed number."""
         if self.ask in ("names", "most", "least"):
             return self.entity.label
@@ -78,7 +78,7 @@ def ranking_sql(query: Query) -> str:
     return f"{writer.ranked(scores=True)} LIMIT 2"
 
 
-def values_sql(entity: Entity, field: Field, identity: str, count: int) -> str:
+def values_sql(entity: Entity, field: Attribute, identity: str, count: int) -> str:
     """A field's values in `count` rows, which are given as parameters."""
     writer = _Writer(Query(entity, "value", field), literal, split_names=False)
     row = f"T1.{quote(identity)}"
@@ -92,7 +92,7 @@ class _Writer:
         self.query = query
         self.bind = bind
         self.split_names = split_names
-        self.aliases: dict[tuple[Step, ...], str] = {(): "T1"}
+        self.aliases: dict[tuple[Join, ...], str] = {(): "T1"}
         for field in (*(condition.field for condition in query.conditions), query.field):
             for path in _paths(field):
                 self.aliases.setdefault(path, f"T{len(self.aliases) + 1}")
@@ -137,7 +137,7 @@ class _Writer:
         tests = " AND ".join([*map(self.test, conditions), *more_tests])
         return f"SELECT {what} {self.source(conditions, self.query.field)}{' WHERE ' if tests else ''}{tests}"
 
-    def source(self, conditions: tuple[Condition, ...], asked: Field | None) -> str:
+    def source(self, conditions: tuple[Condition, ...], asked: Attribute | None) -> str:
         used = {path for field in (*(c.field for c in conditions), asked) for path in _paths(field)}
         joins = [
             f" INNER JOIN {quote(path[-1].table)} AS {alias} "
@@ -147,10 +147,10 @@ class _Writer:
         ]
         return f"FROM {quote(self.query.entity.table)} AS T1{''.join(joins)}"
 
-    def parts(self, field: Field) -> list[str]:
+    def parts(self, field: Attribute) -> list[str]:
         return [f"{self.aliases[field.path]}.{quote(column)}" for column in field.columns]
 
-    def column(self, field: Field) -> str:
+    def column(self, field: Attribute) -> str:
         return " || ' ' || ".join(self.parts(field))
 
     def answer_columns(self) -> str:
@@ -158,7 +158,7 @@ class _Writer:
         assert field is not None
         return ", ".join(self.parts(field)) if self.split_names else self.column(field)
 
-    def compared(self, field: Field) -> str:
+    def compared(self, field: Attribute) -> str:
         column = self.column(field)
         return f"CAST(STRFTIME('%Y', {column}) AS INTEGER)" if field.kind == "date" else column
 
@@ -176,5 +176,5 @@ class _Writer:
         return f"{column} {_OPERATORS[condition.test]} {self.bind(condition, 0)}"
 
 
-def _paths(field: Field | None) -> list[tuple[Step, ...]]:
+def _paths(field: Attribute | None) -> list[tuple[Join, ...]]:
     return [field.path[: end + 1] for end in range(len(field.path))] if field else []

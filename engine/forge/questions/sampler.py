@@ -9,6 +9,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from vakra_engine.data.database import quote
+from vakra_engine.forge.direct_sql import DirectSql, Rows
 from vakra_engine.forge.questions.query import (
     Ask,
     Condition,
@@ -20,9 +21,8 @@ from vakra_engine.forge.questions.query import (
     values_sql,
 )
 from vakra_engine.forge.questions.usage import is_additive
-from vakra_engine.forge.reference import Reference, Rows
 from vakra_engine.forge.rejection import Rejected
-from vakra_engine.forge.schema.records import Entity, Field, Schema
+from vakra_engine.forge.schema.records import Attribute, Entity, Schema
 from vakra_engine.forge.schema.words import singular
 
 MAX_LISTED = 8
@@ -45,7 +45,7 @@ def is_plain(value: Any) -> bool:
     )
 
 
-def fields_for(entity: Entity, ask: Ask) -> list[Field]:
+def fields_for(entity: Entity, ask: Ask) -> list[Attribute]:
     """The fields of which it makes sense to ask this."""
     match ask:
         case "value":
@@ -74,7 +74,7 @@ def fields_for(entity: Entity, ask: Ask) -> list[Field]:
 
 
 class Sampler:
-    def __init__(self, schema: Schema, reference: Reference, rng: Random) -> None:
+    def __init__(self, schema: Schema, reference: DirectSql, rng: Random) -> None:
         self.schema = schema
         self.reference = reference
         self.rng = rng
@@ -85,14 +85,14 @@ class Sampler:
     def row(self, entity: Entity) -> Any:
         return self.rng.choice(self.schema.tables[entity.table].sampled)
 
-    def value(self, entity: Entity, field: Field, row: Any) -> Value:
+    def value(self, entity: Entity, field: Attribute, row: Any) -> Value:
         """A row's value, if naming it could mean nothing else."""
         values = self._sampled(entity, field).get(row)
         if not values or not self.is_clear(field, value := self.rng.choice(values)):
             raise Rejected("empty")
         return value
 
-    def is_clear(self, field: Field, value: Any) -> bool:
+    def is_clear(self, field: Attribute, value: Any) -> bool:
         if not is_plain(value):
             return False
         is_name = field.kind == "name"
@@ -104,7 +104,7 @@ class Sampler:
         assert entity.label is not None
         return Condition(entity.label, "is", (self.value(entity, entity.label, self.row(entity)),))
 
-    def condition(self, entity: Entity, field: Field, row: Any, test: Test | None = None) -> Condition:
+    def condition(self, entity: Entity, field: Attribute, row: Any, test: Test | None = None) -> Condition:
         """A condition that `row` meets, give or take rounding."""
         value = self.value(entity, field, row)
         if field.groups:
@@ -173,7 +173,7 @@ class Sampler:
             return alike > _GUESSABLE_SHARE * self.count(query.entity, ())
         return bool(cells[0] == 0)
 
-    def _read_sample(self, entity: Entity, field: Field) -> dict[Any, list[Value]]:
+    def _read_sample(self, entity: Entity, field: Attribute) -> dict[Any, list[Value]]:
         table = self.schema.tables[entity.table]
         sql = values_sql(entity, field, table.identity, len(table.sampled))
         values = defaultdict(list)
@@ -189,7 +189,7 @@ class Sampler:
         return {text.lower() for (text,) in self.reference.rows(sql, limit=10_000_000) if text}
 
 
-def _threshold(field: Field, value: Value, *, digits: int = 2) -> int | float:
+def _threshold(field: Attribute, value: Value, *, digits: int = 2) -> int | float:
     """A year, or a number as round as one that a person would pick."""
     if field.kind == "date":
         if not str(value)[:4].isdecimal():

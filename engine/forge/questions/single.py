@@ -7,7 +7,7 @@ from vakra_engine.forge.questions.query import Ask, Condition, Query, Test, to_s
 from vakra_engine.forge.questions.sampler import Sampler, fields_for, swapped
 from vakra_engine.forge.questions.usage import preposition
 from vakra_engine.forge.rejection import Rejected
-from vakra_engine.forge.schema.records import Entity, Field
+from vakra_engine.forge.schema.records import Attribute, Entity
 
 CHAIN_ASKS: dict[Ask, int] = {
     "value": 2, "names": 3, "count": 4, "total": 2, "average": 3, "highest": 1, "lowest": 1, "most": 3,
@@ -19,9 +19,9 @@ _WITHOUT_FIELD = ("names", "count", "share", "gap")
 _ONE_SIDED: tuple[Test, ...] = ("above", "below")
 
 
-def possible(entity: Entity, ask: Ask) -> list[Field | None]:
+def possible(entity: Entity, ask: Ask) -> list[Attribute | None]:
     """The fields that can go with an ask. None stands for counting or listing the things themselves."""
-    fields: list[Field | None] = [*fields_for(entity, ask)]
+    fields: list[Attribute | None] = [*fields_for(entity, ask)]
     if not entity.noun:
         is_about_something = any(field.kind == "name" for field in entity.fields)
         # Sales that are split by something unnamed can be added up, but have no clear extreme or mean.
@@ -59,7 +59,7 @@ def draw_query(sampler: Sampler, asks: Mapping[Ask, int], sizes: Sequence[int]) 
 
 
 def draw_conditions(
-    sampler: Sampler, entity: Entity, asked: Field | None, count: int, *, paired: bool = False
+    sampler: Sampler, entity: Entity, asked: Attribute | None, count: int, *, paired: bool = False
 ) -> tuple[Condition, ...]:
     """Up to `count` conditions, each of which narrows the rows. With `paired`, the last has two values."""
     rng, row = sampler.rng, sampler.row(entity)
@@ -101,7 +101,7 @@ def _with_alternative(
     return wider if counts[0] < counts[1] < counts[2] else conditions
 
 
-def _overlap(one: Field, other: Field | None) -> bool:
+def _overlap(one: Attribute, other: Attribute | None) -> bool:
     """Nobody names both a city and its country, and two lists at once would multiply the rows."""
     if other is None:
         return False

@@ -1,17 +1,17 @@
 """How English uses a field: what it counts, and which verb or preposition goes with it."""
 
-from vakra_engine.forge.schema.records import Field
+from vakra_engine.forge.schema.records import Attribute
 from vakra_engine.forge.schema.vocabulary import ADDITIVE, EVENTS, PEOPLE, PLACES, PREPOSITIONS, STAFF
 
 HANDLED_BY = "handled by"
 
 
-def counted(field: Field) -> str:
+def counted(field: Attribute) -> str:
     """`pages`, for a number of pages."""
     return field.noun.removeprefix("number of ") if field.noun.startswith("number of ") else ""
 
 
-def event(field: Field) -> str:
+def event(field: Attribute) -> str:
     """`built`, for a year built, and `hired`, for a hire date."""
     words = field.noun.replace(" of ", " ").split(" ")
     if len(words) != 2 or not {"year", "date"} & set(words) or field.kind == "measure":
@@ -21,15 +21,15 @@ def event(field: Field) -> str:
     return "added" if verb == "created" and field.describes_people else verb
 
 
-def is_the_time(field: Field) -> bool:
+def is_the_time(field: Attribute) -> bool:
     return field.ordered and field.noun in ("year", "date")
 
 
-def is_person(field: Field) -> bool:
+def is_person(field: Attribute) -> bool:
     return len(field.columns) == 2 or field.names_people or field.head in PEOPLE
 
 
-def preposition(field: Field) -> str:
+def preposition(field: Attribute) -> str:
     if not field.groups:
         return ""
     if field.head in ("country", "region") and field.many:
@@ -46,6 +46,6 @@ def preposition(field: Field) -> str:
     return "at" if usual == "from" and field.describes_people else usual
 
 
-def is_additive(field: Field) -> bool:
+def is_additive(field: Attribute) -> bool:
     words = set(field.noun.split())
     return bool(counted(field) or (ADDITIVE & words and not {"total", "unit"} & words))

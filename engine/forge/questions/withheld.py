@@ -12,9 +12,9 @@ from vakra_engine.forge.questions.query import Condition, Query
 from vakra_engine.forge.questions.sampler import Sampler
 from vakra_engine.forge.questions.wording import question
 from vakra_engine.forge.rejection import Rejected
-from vakra_engine.forge.schema.records import Entity, Field, Schema
+from vakra_engine.forge.schema.records import Attribute, Entity, Schema
 
-Withheld = dict[str, list[Field]]  # by table
+Withheld = dict[str, list[Attribute]]  # by table
 
 _MOST_TABLES = 3
 _SENTENCES = (
@@ -44,7 +44,7 @@ def choose_withheld(schema: Schema, pair_sql: Sequence[str], rng: Random) -> Wit
     return {}
 
 
-def _spare_fields(entity: Entity, schema: Schema, is_last_resort: bool) -> list[Field]:
+def _spare_fields(entity: Entity, schema: Schema, is_last_resort: bool) -> list[Attribute]:
     elsewhere = {
         (f.table, f.columns)
         for other in schema.entities.values()
@@ -63,7 +63,7 @@ def _spare_fields(entity: Entity, schema: Schema, is_last_resort: bool) -> list[
     return spare
 
 
-def _is_read(entity: Entity, field: Field, statements: Sequence[str]) -> bool:
+def _is_read(entity: Entity, field: Attribute, statements: Sequence[str]) -> bool:
     column = field.path[0].column if field.path else field.columns[0]
     return any(
         entity.table.lower() in sql
@@ -82,12 +82,12 @@ def without(schema: Schema, withheld: Withheld) -> Schema:
     return replace(schema, entities=entities)
 
 
-def _is_lost(field: Field, withheld: Sequence[Field]) -> bool:
+def _is_lost(field: Attribute, withheld: Sequence[Attribute]) -> bool:
     return any(field == gone or (gone.path and field.path[:1] == gone.path) for gone in withheld)
 
 
 def write_facts(
-    sampler: Sampler, entity: Entity, fields: Sequence[Field], subjects: Iterable[str]
+    sampler: Sampler, entity: Entity, fields: Sequence[Attribute], subjects: Iterable[str]
 ) -> Iterator[Fact]:
     """A passage about each subject, and the facts in it. Their values are read by SQL."""
     assert entity.label is not None
@@ -109,6 +109,6 @@ def write_facts(
         ]
         passage = Document(f"{entity.table}#{number}", f"{subject}\n{' '.join(sentences)}")
         for field, value in values.items():
-            blank = Condition(entity.label, "is", (phrases.Described("{}"),))
+            blank = Condition(entity.label, "is", (phrases.DescribedValue("{}"),))
             wording = question(Query(entity, "value", field, (blank,)), sampler.rng)
             yield Fact(subject, entity, wording, field.noun, value, passage, is_withheld=True)

@@ -5,7 +5,7 @@ from random import Random
 from msgspec.structs import replace
 
 from vakra_engine.forge.questions import phrases, usage
-from vakra_engine.forge.questions.phrases import Described, condition_phrase, group, verb_for
+from vakra_engine.forge.questions.phrases import DescribedValue, condition_phrase, group, verb_for
 from vakra_engine.forge.questions.query import Query
 from vakra_engine.forge.questions.usage import counted
 from vakra_engine.forge.schema.words import plural
@@ -45,13 +45,15 @@ def _in_unit(query: Query) -> str:
 
 def _is_brief(query: Query) -> bool:
     """Whether the things asked about are named in few enough words for a verb to follow them."""
-    described = any(isinstance(c.values[0], Described) and len(c.values[0]) > 30 for c in query.conditions)
+    described = any(
+        isinstance(c.values[0], DescribedValue) and len(c.values[0]) > 30 for c in query.conditions
+    )
     return len(query.conditions) < 2 and not described and not any(c.field.ordered for c in query.conditions)
 
 
 def _lookup(query: Query) -> list[str]:
     field, thing = query.subject, phrases.thing(query)
-    is_short = not isinstance(query.conditions[0].values[0], Described) or not thing.startswith("the ")
+    is_short = not isinstance(query.conditions[0].values[0], DescribedValue) or not thing.startswith("the ")
     preposition = usage.preposition(field)
     if preposition == usage.HANDLED_BY:
         return [f"Which {field.noun} handled {thing}?"]
@@ -105,7 +107,7 @@ def _winner(query: Query) -> list[str]:
     wins, conditions = phrases.winning(query, as_clause=True), query.conditions
     which = "who" if query.entity.is_people else "which one"
     wordings = [f"{word} {group(query.entity, conditions)}, {which} {wins}?" for word in ("Among", "Of")]
-    is_nested = any(isinstance(condition.values[0], Described) for condition in conditions)
+    is_nested = any(isinstance(condition.values[0], DescribedValue) for condition in conditions)
     if all(verb_for(condition) == "are" for condition in conditions) and not is_nested:
         wordings += [f"Which {phrases.qualified(query.entity.noun, conditions)} {wins}?"] * 3
     if best := phrases.superlative(query):

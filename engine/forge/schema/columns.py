@@ -6,8 +6,8 @@ from statistics import fmean
 
 from vakra_engine.forge.schema.links import stem_of
 from vakra_engine.forge.schema.nouns import names_a_party, noun_and_unit
-from vakra_engine.forge.schema.records import Field, Kind
-from vakra_engine.forge.schema.tables import Column, Table
+from vakra_engine.forge.schema.records import Attribute, Kind
+from vakra_engine.forge.schema.tables import ColumnProfile, TableProfile
 from vakra_engine.forge.schema.vocabulary import (
     ACRONYMS,
     BOOKKEEPING,
@@ -26,7 +26,7 @@ _NAMES = ("name", "title")
 _STARTS_WITH_NUMBER = re.compile(r"\W*(US\$)?\d|.*\d{4}$")
 
 
-def name_field(table: Table, keys: Set[str]) -> Field | None:
+def name_field(table: TableProfile, keys: Set[str]) -> Attribute | None:
     """What people call a row by. `keys` are the table's references to others."""
     texts = [c for c in table.columns.values() if c.name not in keys and _is_short_text(c)]
     by_words = {" ".join(column.words): column for column in texts}
@@ -36,7 +36,7 @@ def name_field(table: Table, keys: Set[str]) -> Field | None:
         by_words.get(f"{own} {part}") or by_words.get(part) for part in ("first name", "last name")
     )
     if first and last and not (names[0] or names[2]):
-        return Field("name", "name", table.name, (first.name, last.name))
+        return Attribute("name", "name", table.name, (first.name, last.name))
     varied = [column for column in texts if column.distinct >= 0.7 * table.rows]
     wordy = [c for c in varied if c.words[-1] not in KEYS and not _STARTS_WITH_NUMBER.match(c.sample[0])]
     names += [by_words.get(own), *(c for c in varied if c.words[-1] in _NAMES and _is_about(c, table))]
@@ -46,10 +46,10 @@ def name_field(table: Table, keys: Set[str]) -> Field | None:
     best = next((column for column in names if column and column in varied), None)
     if best is None:
         return None
-    return Field("title" if best.words[-1] == "title" else "name", "name", table.name, (best.name,))
+    return Attribute("title" if best.words[-1] == "title" else "name", "name", table.name, (best.name,))
 
 
-def _is_about(column: Column, table: Table) -> bool:
+def _is_about(column: ColumnProfile, table: TableProfile) -> bool:
     """Whether a name is the row's own, unlike `street_name` in a table of addresses."""
     if len(column.words) == 1 or column.name in table.primary_key:
         return True
@@ -57,18 +57,18 @@ def _is_about(column: Column, table: Table) -> bool:
     return first in ("full", "display", "company") or any(first in word for word in table.words)
 
 
-def number_field(table: Table, keys: Set[str]) -> Field | None:
+def number_field(table: TableProfile, keys: Set[str]) -> Attribute | None:
     """The key by which people refer to rows that have no name, as they do to orders."""
     for column in table.columns.values():
         stem = set(stem_of(column.words))
         is_key = column.words[-1] in KEYS and stem <= set(table.words) and column.name not in keys
         if is_key and column.unique and column.storage in ("integer", "text"):
             is_number = column.storage == "integer" and "id" not in column.words
-            return Field("number" if is_number else "ID", "number", table.name, (column.name,))
+            return Attribute("number" if is_number else "ID", "number", table.name, (column.name,))
     return None
 
 
-def entity_noun(table: Table, label: Field) -> str:
+def entity_noun(table: TableProfile, label: Attribute) -> str:
     """The table's noun, unless its name column says better what a row is."""
     column = table.columns[label.columns[0]]
     stem = column.words[:-1] if column.words[-1] in (*_NAMES, *KEYS) else column.words
@@ -78,17 +78,17 @@ def entity_noun(table: Table, label: Field) -> str:
     return noun_of(stem if stem and (is_natural_key or is_qualified) else table.words)
 
 
-def own_fields(table: Table, taken: Set[str]) -> list[Field]:
+def own_fields(table: TableProfile, taken: Set[str]) -> list[Attribute]:
     fields = []
     for column in table.columns.values():
         if column.name not in taken and (kind := _kind(column, table)):
             noun, unit = noun_and_unit(column, table, kind)
             has_gaps = column.distinct > 20 and column.sample.count(0) > len(column.sample) / 10
-            fields.append(Field(noun, kind, table.name, (column.name,), unit=unit, has_gaps=has_gaps))
+            fields.append(Attribute(noun, kind, table.name, (column.name,), unit=unit, has_gaps=has_gaps))
     return fields
 
 
-def _kind(column: Column, table: Table) -> Kind | None:
+def _kind(column: ColumnProfile, table: TableProfile) -> Kind | None:
     words = set(column.words)
     is_flag = sum(str(value).lower() in _FLAGS for value in column.sample) >= 0.8 * len(column.sample)
     is_sparse = len(column.sample) < len(table.sampled) / 3
@@ -121,13 +121,13 @@ def _kind(column: Column, table: Table) -> Kind | None:
     return "category" if repeats and not (is_figure or is_own_text or is_list) else "detail"
 
 
-def _is_year(column: Column) -> bool:
+def _is_year(column: ColumnProfile) -> bool:
     is_named_so = bool({"year", "built", "born"} & set(column.words)) or column.words[-1].endswith("ed")
     years = sum(bool(re.fullmatch(r"(1\d|20)\d\d(\.0)?", str(value))) for value in column.sample)
     return is_named_so and years >= 0.9 * len(column.sample)
 
 
-def _is_short_text(column: Column) -> bool:
+def _is_short_text(column: ColumnProfile) -> bool:
     if column.storage != "text" or not column.sample or set(column.words) & SECRETS:
         return False
     return fmean(map(len, column.sample)) <= _LONGEST_MEAN_TEXT

@@ -8,9 +8,9 @@ from msgspec.structs import replace
 
 from vakra_engine.data.database import quote
 from vakra_engine.forge.schema.columns import entity_noun, name_field, number_field, own_fields
-from vakra_engine.forge.schema.links import Link, find_links, stem_of
-from vakra_engine.forge.schema.records import Entity, Field, Schema, Step
-from vakra_engine.forge.schema.tables import Table, read_tables
+from vakra_engine.forge.schema.links import ForeignKey, find_links, stem_of
+from vakra_engine.forge.schema.records import Attribute, Entity, Join, Schema
+from vakra_engine.forge.schema.tables import TableProfile, read_tables
 from vakra_engine.forge.schema.vocabulary import ADDRESSES, HOUSEKEEPING_TABLES, LINES, PLACES, WRITINGS
 from vakra_engine.forge.schema.words import noun_of, plain_words, singular
 
@@ -28,14 +28,14 @@ def read_schema(connection: sqlite3.Connection, readable: Mapping[tuple[str, str
     return replace(bare, entities={entity.table: entity for entity in _without_rivals(entities, tables)})
 
 
-def _links_from(table: str, schema: Schema) -> list[Link]:
+def _links_from(table: str, schema: Schema) -> list[ForeignKey]:
     position = list(schema.tables[table].columns).index
     return sorted(
         (link for link in schema.links if link.child == table), key=lambda link: position(link.column)
     )
 
 
-def _extends_parent(link: Link, schema: Schema) -> bool:
+def _extends_parent(link: ForeignKey, schema: Schema) -> bool:
     """Whether a table only adds columns to its parent's rows."""
     table = schema.tables[link.child]
     return table.primary_key == (link.column,) or (
@@ -45,7 +45,7 @@ def _extends_parent(link: Link, schema: Schema) -> bool:
     )
 
 
-def _bare_entity(table: Table, schema: Schema) -> Entity:
+def _bare_entity(table: TableProfile, schema: Schema) -> Entity:
     links = _links_from(table.name, schema)
     keys = {link.column for link in links}
     parents = {
@@ -76,7 +76,7 @@ def _bare_entity(table: Table, schema: Schema) -> Entity:
     return Entity(table.name, "sales record" if noun in ("sale", "sale record") else noun, label, fields)
 
 
-def _all_fields(connection: sqlite3.Connection, entity: Entity, schema: Schema) -> tuple[Field, ...]:
+def _all_fields(connection: sqlite3.Connection, entity: Entity, schema: Schema) -> tuple[Attribute, ...]:
     fields = list(entity.fields)
     for link in _links_from(entity.table, schema):
         if not _extends_parent(link, schema):
@@ -98,7 +98,7 @@ def _all_fields(connection: sqlite3.Connection, entity: Entity, schema: Schema) 
     )
 
 
-def _role(link: Link, schema: Schema) -> str:
+def _role(link: ForeignKey, schema: Schema) -> str:
     """What the parent is to the child: `eye colour` for `eye_colour_id`."""
     column, parent = schema.tables[link.child].columns[link.column], schema.entities[link.parent]
     stem, key = stem_of(column.words), schema.tables[link.parent].columns[link.key]
@@ -111,8 +111,8 @@ def _role(link: Link, schema: Schema) -> str:
     return noun_of(stem[:-1] if len(stem) > 2 and stem[-1] == parent.noun else stem)
 
 
-def _parent_fields(link: Link, schema: Schema, depth: int = 0) -> Iterator[Field]:
-    parent, step = schema.entities[link.parent], Step(link.column, link.parent, link.key)
+def _parent_fields(link: ForeignKey, schema: Schema, depth: int = 0) -> Iterator[Attribute]:
+    parent, step = schema.entities[link.parent], Join(link.column, link.parent, link.key)
     role = _role(link, schema)
     is_address = role in ADDRESSES
     is_noun = not role.endswith((" by", " to")) and role not in ("address", "location")
@@ -130,9 +130,9 @@ def _parent_fields(link: Link, schema: Schema, depth: int = 0) -> Iterator[Field
         yield from (replace(field, path=(step, *field.path)) for field in places if field.noun in PLACES)
 
 
-def _child_fields(connection: sqlite3.Connection, link: Link, schema: Schema) -> Iterator[Field]:
+def _child_fields(connection: sqlite3.Connection, link: ForeignKey, schema: Schema) -> Iterator[Attribute]:
     """Fields kept in a table of their own: extra columns, tags, and the far side of a junction."""
-    child, step = schema.entities[link.child], Step(link.key, link.child, link.column)
+    child, step = schema.entities[link.child], Join(link.key, link.child, link.column)
     others = [other for other in _links_from(link.child, schema) if other != link]
     if _extends_parent(link, schema):
         yield from (replace(field, path=(step,)) for field in child.fields if field.kind != "measure")
@@ -152,7 +152,7 @@ def _child_fields(connection: sqlite3.Connection, link: Link, schema: Schema) ->
             yield replace(field, path=(step, *field.path), many=many, is_party=False)
 
 
-def _owns(near: Link, far: Link, schema: Schema) -> bool:
+def _owns(near: ForeignKey, far: ForeignKey, schema: Schema) -> bool:
     """In `film_actor`, films have actors. The other way round does not read well."""
     first = singular(schema.tables[near.child].words[0])
     near_is_first, far_is_first = (first in schema.entities[link.parent].noun for link in (near, far))
@@ -167,7 +167,7 @@ def _repeats(connection: sqlite3.Connection, table: str, *columns: str) -> bool:
     return connection.execute(sql).fetchone() is not None
 
 
-def _without_rivals(entities: list[Entity], tables: Mapping[str, Table]) -> Iterator[Entity]:
+def _without_rivals(entities: list[Entity], tables: Mapping[str, TableProfile]) -> Iterator[Entity]:
     """Drops the fields of which a question could not say which table it means."""
     said = Counter((entity.noun, field.noun) for entity in entities for field in entity.fields if entity.noun)
     measured = Counter(

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from msgspec import Struct
 
 from vakra_engine.data.database import quote
-from vakra_engine.forge.schema.tables import Column, Table
+from vakra_engine.forge.schema.tables import ColumnProfile, TableProfile
 from vakra_engine.forge.schema.vocabulary import KEYS
 from vakra_engine.forge.schema.words import singular
 
@@ -15,15 +15,15 @@ _SHARE_THAT_MUST_RESOLVE = 0.9
 _SUPERIORS = (["manager"], ["supervisor"], ["parent"], ["reports", "to"])
 
 
-class Link(Struct, frozen=True):
+class ForeignKey(Struct, frozen=True):
     child: str
     column: str
     parent: str
     key: str
 
 
-def find_links(connection: sqlite3.Connection, tables: Mapping[str, Table]) -> list[Link]:
-    links: dict[tuple[str, str], Link] = {}
+def find_links(connection: sqlite3.Connection, tables: Mapping[str, TableProfile]) -> list[ForeignKey]:
+    links: dict[tuple[str, str], ForeignKey] = {}
     for table in tables.values():
         for link in [*_declared(connection, table, tables), *_suggested(table, tables)]:
             backwards = links.get((link.parent, link.key))
@@ -35,7 +35,9 @@ def find_links(connection: sqlite3.Connection, tables: Mapping[str, Table]) -> l
     return list(links.values())
 
 
-def _declared(connection: sqlite3.Connection, table: Table, tables: Mapping[str, Table]) -> Iterator[Link]:
+def _declared(
+    connection: sqlite3.Connection, table: TableProfile, tables: Mapping[str, TableProfile]
+) -> Iterator[ForeignKey]:
     single_columns = connection.execute(
         'SELECT "table", "from", "to" FROM pragma_foreign_key_list(?) GROUP BY id HAVING count(*) = 1',
         (table.name,),
@@ -46,38 +48,38 @@ def _declared(connection: sqlite3.Connection, table: Table, tables: Mapping[str,
             column = table.column(column_name)
             key = parent.column(key_name or next(iter(parent.primary_key), ""))
             if column and key:
-                yield Link(table.name, column.name, parent.name, key.name)
+                yield ForeignKey(table.name, column.name, parent.name, key.name)
 
 
-def _suggested(table: Table, tables: Mapping[str, Table]) -> Iterator[Link]:
+def _suggested(table: TableProfile, tables: Mapping[str, TableProfile]) -> Iterator[ForeignKey]:
     # The longest name goes first, so that `order_line_id` leads to `order_line` and not to `line`.
     parents = sorted(tables.values(), key=lambda parent: -len(parent.words))
     for column in table.columns.values():
         if stem_of(column.words) in _SUPERIORS:
-            yield from (Link(table.name, column.name, table.name, key.name) for key in _keys(table)[:1])
+            yield from (ForeignKey(table.name, column.name, table.name, key.name) for key in _keys(table)[:1])
         if stem_of(column.words) not in ([], table.words):
             for suggests in (_names_parent, _shares_key_name):
                 yield from (
-                    Link(table.name, column.name, parent.name, key.name)
+                    ForeignKey(table.name, column.name, parent.name, key.name)
                     for parent in parents
                     for key in _keys(parent)
                     if parent is not table and suggests(column, key, parent)
                 )
 
 
-def _keys(table: Table) -> list[Column]:
+def _keys(table: TableProfile) -> list[ColumnProfile]:
     if len(table.primary_key) == 1:
         return [table.columns[table.primary_key[0]]]
     return [column for column in table.columns.values() if column.unique and column.filled == table.rows][:2]
 
 
-def _names_parent(column: Column, key: Column, parent: Table) -> bool:
+def _names_parent(column: ColumnProfile, key: ColumnProfile, parent: TableProfile) -> bool:
     stem = stem_of(column.words[:-1] if column.words[1:][-1:] == ["name"] else column.words)
     is_key = stem_of(key.words) in ([], parent.words, ["name"], [*parent.words, "name"])
     return stem[-len(parent.words) :] == parent.words and (is_key or column.words == key.words)
 
 
-def _shares_key_name(column: Column, key: Column, parent: Table) -> bool:
+def _shares_key_name(column: ColumnProfile, key: ColumnProfile, parent: TableProfile) -> bool:
     """A name that two tables share counts only where it looks like a key, and repeats in the child."""
     looks_like_key = column.words[-1] in KEYS or column.words[0] == "id" or not key.name.isascii()
     return column.words == key.words and key is _keys(parent)[0] and looks_like_key and not column.unique
@@ -89,7 +91,7 @@ def stem_of(words: list[str]) -> list[str]:
     return [*stem[:-1], *singular(stem[-1]).split()] if stem else []
 
 
-def _holds(connection: sqlite3.Connection, link: Link, tables: Mapping[str, Table]) -> bool:
+def _holds(connection: sqlite3.Connection, link: ForeignKey, tables: Mapping[str, TableProfile]) -> bool:
     column, key = tables[link.child].columns[link.column], tables[link.parent].columns[link.key]
     if not key.unique or not column.filled or "other" in (column.storage, key.storage):
         return False

@@ -1,7 +1,7 @@
 """What a person would call a column, and its unit."""
 
 from vakra_engine.forge.schema.records import Kind
-from vakra_engine.forge.schema.tables import Column, Table
+from vakra_engine.forge.schema.tables import ColumnProfile, TableProfile
 from vakra_engine.forge.schema.vocabulary import KEYS, MEASURED_IN, PEOPLE, PREPOSITIONS, UNITS
 from vakra_engine.forge.schema.words import noun_of, plural, singular
 
@@ -11,7 +11,7 @@ _DUE = {"estimated", "expected", "planned", "promised", "requested", "required"}
 _SUMS_OF_MONEY = {"earnings", "expenses", "costs", "fees", "proceeds", "sales", "savings", "taxes", "wages"}
 
 
-def noun_and_unit(column: Column, table: Table, kind: Kind) -> tuple[str, str]:
+def noun_and_unit(column: ColumnProfile, table: TableProfile, kind: Kind) -> tuple[str, str]:
     words, own, unit = column.words, len(table.words), ""
     if kind == "measure":
         words, unit = _split_unit(words)

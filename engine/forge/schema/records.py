@@ -4,15 +4,15 @@ from typing import Literal
 
 from msgspec import Struct
 
-from vakra_engine.forge.schema.links import Link
-from vakra_engine.forge.schema.tables import Table
+from vakra_engine.forge.schema.links import ForeignKey
+from vakra_engine.forge.schema.tables import TableProfile
 from vakra_engine.forge.schema.vocabulary import PEOPLE
 
 # A `name` or `number` picks out one thing, a `category` a group. A `detail` can only be looked up.
 Kind = Literal["name", "number", "category", "measure", "year", "date", "detail"]
 
 
-class Step(Struct, frozen=True):
+class Join(Struct, frozen=True):
     """A join from `column` of the table reached so far to `key` of `table`."""
 
     column: str
@@ -20,12 +20,12 @@ class Step(Struct, frozen=True):
     key: str
 
 
-class Field(Struct, frozen=True):
+class Attribute(Struct, frozen=True):
     noun: str
     kind: Kind
     table: str
     columns: tuple[str, ...]  # two for a first and a last name
-    path: tuple[Step, ...] = ()
+    path: tuple[Join, ...] = ()
     many: bool = False  # one thing can have several values of it
     unit: str = ""
     has_gaps: bool = False  # it has so many zeros that they probably stand for missing values
@@ -50,8 +50,8 @@ class Field(Struct, frozen=True):
 class Entity(Struct, frozen=True, eq=False):
     table: str
     noun: str  # empty where the rows are readings about other things, with no name of their own
-    label: Field | None
-    fields: tuple[Field, ...]
+    label: Attribute | None
+    fields: tuple[Attribute, ...]
 
     @property
     def is_people(self) -> bool:
@@ -59,11 +59,11 @@ class Entity(Struct, frozen=True, eq=False):
 
 
 class Schema(Struct, frozen=True):
-    tables: dict[str, Table]
-    links: list[Link]
+    tables: dict[str, TableProfile]
+    links: list[ForeignKey]
     entities: dict[str, Entity]
 
-    def named_by(self, field: Field) -> Entity | None:
+    def named_by(self, field: Attribute) -> Entity | None:
         """The entity that a field's values are names of."""
         entity = self.entities.get(field.table)
         return entity if entity and entity.label and entity.label.columns == field.columns else None

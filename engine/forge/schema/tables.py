@@ -20,7 +20,7 @@ _ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d([ T]\d\d:\d\d.*)?")
 Storage = Literal["integer", "real", "text", "date", "other"]
 
 
-class Column(Struct, frozen=True):
+class ColumnProfile(Struct, frozen=True):
     name: str
     words: list[str]
     storage: Storage  # `other` is blobs, mixed types or nothing but nulls
@@ -41,21 +41,23 @@ class Column(Struct, frozen=True):
         return f", one of: {', '.join(values)}" if is_short else ""
 
 
-class Table(Struct, frozen=True):
+class TableProfile(Struct, frozen=True):
     name: str
     words: list[str]  # the last is singular
     rows: int
-    columns: dict[str, Column]
+    columns: dict[str, ColumnProfile]
     primary_key: tuple[str, ...]
     identity: str  # a column that picks out a row
     sampled: list[Any]  # identities spread evenly through the table
 
-    def column(self, name: str) -> Column | None:
+    def column(self, name: str) -> ColumnProfile | None:
         """Looks a column up as SQLite does, in any letter case."""
         return next((c for c in self.columns.values() if c.name.lower() == name.lower()), None)
 
 
-def read_tables(connection: sqlite3.Connection, readable: Mapping[tuple[str, str], str]) -> dict[str, Table]:
+def read_tables(
+    connection: sqlite3.Connection, readable: Mapping[tuple[str, str], str]
+) -> dict[str, TableProfile]:
     """Every ordinary table. `readable` gives better names by lower-case table and column."""
     names = [
         name
@@ -70,7 +72,7 @@ def read_tables(connection: sqlite3.Connection, readable: Mapping[tuple[str, str
 
 def _read_table(
     connection: sqlite3.Connection, name: str, known: set[str], readable: Mapping[tuple[str, str], str]
-) -> Table:
+) -> TableProfile:
     declared = connection.execute("SELECT name, pk FROM pragma_table_info(?)", (name,)).fetchall()
     key = tuple(column for column, position in sorted(declared, key=lambda pair: pair[1]) if position)
     (without_rowid,) = connection.execute("SELECT wr FROM pragma_table_list(?)", (name,)).fetchone()
@@ -89,7 +91,7 @@ def _read_table(
         if len(words) > 1 and _stands_for(words[0], own[-1]):
             words[0] = own[-1]
         columns[column] = _read_column(connection, name, column, words, identity, sampled)
-    return Table(name, own, rows, columns, key, identity, sampled)
+    return TableProfile(name, own, rows, columns, key, identity, sampled)
 
 
 def _identity(connection: sqlite3.Connection, table: str, key: Sequence[str], columns: Sequence[str]) -> str:
@@ -109,7 +111,7 @@ def _stands_for(prefix: str, noun: str) -> bool:
 
 def _read_column(
     connection: sqlite3.Connection, table: str, name: str, words: list[str], identity: str, sampled: list[Any]
-) -> Column:
+) -> ColumnProfile:
     column, marks = quote(name), ", ".join("?" * len(sampled))
     filled, distinct, types, span = connection.execute(
         f"SELECT count(*), count(DISTINCT {column}), group_concat(DISTINCT typeof({column})), "
@@ -117,13 +119,13 @@ def _read_column(
     ).fetchone()
     found = set((types or "").split(","))
     if not (found <= {"integer", "real"} or found == {"text"}):
-        return Column(name, words, "other", filled, distinct, [])
+        return ColumnProfile(name, words, "other", filled, distinct, [])
     rows = connection.execute(
         f"SELECT {column} FROM {quote(table)} WHERE {quote(identity)} IN ({marks})", sampled
     )
     sample = [value for (value,) in rows if value not in (None, "")]
     is_serial = found == {"integer"} and filled == distinct >= _FEWEST_SERIALS and span < 1.1 * filled
-    return Column(name, words, _storage(found, sample), filled, distinct, sample, is_serial)
+    return ColumnProfile(name, words, _storage(found, sample), filled, distinct, sample, is_serial)
 
 
 def _storage(types: set[str], sample: Sequence[Any]) -> Storage:

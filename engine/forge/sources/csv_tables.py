@@ -11,7 +11,7 @@ from pathlib import Path
 from statistics import median_high
 from typing import Any, NamedTuple
 
-from vakra_engine.data.errors import VakraError
+from vakra_engine.data.helpers.errors import VakraError
 from vakra_engine.forge.schema.vocabulary import UNITS
 from vakra_engine.forge.schema.words import plain_words
 from vakra_engine.forge.sources import spelling

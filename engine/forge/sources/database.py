@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import Any
 
 from vakra_engine.data.database import connect_read_only, quote
-from vakra_engine.data.errors import VakraError
-from vakra_engine.data.text import open_binary
+from vakra_engine.data.helpers.errors import VakraError
+from vakra_engine.data.helpers.text import open_binary
 from vakra_engine.forge.sources.csv_tables import SUFFIXES, read_sheet
 
 _DATABASE_SUFFIXES = (".sqlite", ".sqlite3", ".db")

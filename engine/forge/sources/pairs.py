@@ -4,8 +4,8 @@ import logging
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from vakra_engine.data.errors import VakraError, suggest
-from vakra_engine.data.json_array import iter_spans
+from vakra_engine.data.helpers.errors import VakraError, suggest
+from vakra_engine.data.helpers.json_array import iter_spans
 from vakra_engine.forge.sources.spelling import without_unseen
 
 MAX_SQL_CHARACTERS = 20_000

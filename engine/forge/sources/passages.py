@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from vakra_engine.data.documents import Document
-from vakra_engine.data.errors import VakraError
-from vakra_engine.data.json_array import iter_spans
+from vakra_engine.data.helpers.errors import VakraError
+from vakra_engine.data.helpers.json_array import iter_spans
 from vakra_engine.forge.sources.spelling import read_any_encoding, without_unseen
 
 MAX_PASSAGE_CHARACTERS = 900  # about what the default embedder reads
@@ -27,7 +27,7 @@ _WHOLE_WORDS = re.compile(
 _log = logging.getLogger(__name__)
 
 
-class Passage(NamedTuple):
+class SourcePassage(NamedTuple):
     id: str
     headings: tuple[str, ...]  # outermost first
     body: str
@@ -37,12 +37,12 @@ class Passage(NamedTuple):
         return Document(self.id, f"{': '.join(self.headings)}\n{self.body}")
 
 
-def read_passages(source: Path) -> list[Passage]:
+def read_passages(source: Path) -> list[SourcePassage]:
     if not source.exists():
         raise VakraError(f"There is nothing at {source}.", "Give --documents a folder or a file.")
     root = source if source.is_dir() else source.parent
     files = sorted(path for path in source.rglob("*") if path.is_file()) if source.is_dir() else [source]
-    passages: list[Passage] = []
+    passages: list[SourcePassage] = []
     for path in files:
         name, suffix = path.relative_to(root).as_posix(), path.suffix.lower()
         if suffix not in _PROSE + _RECORDS or "/." in f"/{name}":
@@ -52,7 +52,7 @@ def read_passages(source: Path) -> list[Passage]:
         sections = _prose_sections(path) if suffix in _PROSE else _record_sections(path)
         pieces = ((headings, piece) for headings, body in sections for piece in _pieces(body))
         for number, (headings, piece) in enumerate(pieces, start=1):
-            passages.append(Passage(f"{name}#{number}", _shortened(headings), piece))
+            passages.append(SourcePassage(f"{name}#{number}", _shortened(headings), piece))
             if len(passages) > MAX_PASSAGES:
                 raise VakraError(
                     f"{source} makes more than {MAX_PASSAGES:,} passages.", "Give fewer documents."

@@ -8,8 +8,8 @@ from datetime import date, timedelta
 from pathlib import Path
 from typing import Literal
 
-from vakra_engine.data.errors import VakraError
-from vakra_engine.data.text import MAX_TEXT_BYTES, detect_encoding, open_binary, read_text
+from vakra_engine.data.helpers.errors import VakraError
+from vakra_engine.data.helpers.text import MAX_TEXT_BYTES, detect_encoding, open_binary, read_text
 
 DecimalMark = Literal[".", ","]
 

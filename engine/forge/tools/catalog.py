@@ -7,7 +7,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from vakra_engine.data.catalog import Catalog, Endpoint
-from vakra_engine.forge.reference import Rows
+from vakra_engine.forge.direct_sql import Rows
 
 MAX_NAME_LENGTH = 64  # model servers refuse longer tool names
 

@@ -9,7 +9,7 @@ from sqlglot import exp
 from vakra_engine.data.records import Call, Family, SourceTable
 from vakra_engine.data.suite_writer import STARTING_LABEL
 from vakra_engine.forge.rejection import Rejected
-from vakra_engine.forge.schema.tables import Table
+from vakra_engine.forge.schema.tables import TableProfile
 from vakra_engine.forge.tools.families import Reference, Steps
 from vakra_engine.forge.tools.filters import Filters
 from vakra_engine.forge.tools.starting_table import Start
@@ -34,7 +34,7 @@ class Chain(Struct, frozen=True):
     results: tuple[str, ...]  # for each column of the statement, the label of the call that gives it
 
 
-def translate(tree: exp.Query, tables: Mapping[str, Table], family: Family) -> Chain:
+def translate(tree: exp.Query, tables: Mapping[str, TableProfile], family: Family) -> Chain:
     """The tools differ from SQL over nulls, letter case and division: run a chain before trusting it."""
     if not isinstance(tree, exp.Select) or tree.ctes:
         raise Rejected("not_translatable")

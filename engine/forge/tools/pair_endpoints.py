@@ -9,10 +9,10 @@ from vakra_engine.data.catalog import Endpoint, Parameter, column_list, row_obje
 from vakra_engine.data.catalog.records import ParameterType
 from vakra_engine.data.records import Call
 from vakra_engine.forge.questions.query import Value
-from vakra_engine.forge.schema.tables import Table
+from vakra_engine.forge.schema.tables import TableProfile
 from vakra_engine.forge.schema.words import identifier_of
 from vakra_engine.forge.tools.catalog import CatalogBuilder, free_name
-from vakra_engine.forge.tools.sql_wording import Wording
+from vakra_engine.forge.tools.sql_wording import SqlWording
 from vakra_engine.forge.tools.statements import PLACEHOLDER, literal_of, to_text
 
 _TYPES: dict[type, ParameterType] = {str: "string", int: "integer", float: "number"}
@@ -21,11 +21,11 @@ _MARK = re.compile(rf":{PLACEHOLDER}(\w+)")
 
 
 def endpoint_call(
-    original: exp.Query, width: int, tables: Mapping[str, Table], catalog: CatalogBuilder
+    original: exp.Query, width: int, tables: Mapping[str, TableProfile], catalog: CatalogBuilder
 ) -> Call:
     """The call that gives a statement's rows, of `width` columns. Its endpoint is added if it is new."""
     tree = original.copy()
-    wording = Wording(tables)
+    wording = SqlWording(tables)
     parameters: dict[tuple[str, Value], Parameter] = {}
     for node, value in _arguments(tree):
         name, description = _parameter_wording(node, wording)
@@ -60,7 +60,7 @@ def _arguments(tree: exp.Query) -> list[tuple[exp.Expr, Value]]:
     return found
 
 
-def _parameter_wording(node: exp.Expr, wording: Wording) -> tuple[str, str]:
+def _parameter_wording(node: exp.Expr, wording: SqlWording) -> tuple[str, str]:
     test = node.parent
     assert test is not None
     if isinstance(test, exp.Limit):

@@ -12,8 +12,8 @@ from vakra_engine.data.records import Call
 from vakra_engine.forge.questions.phrases import joined
 from vakra_engine.forge.questions.query import Ask, Condition, Query, Test, to_sql
 from vakra_engine.forge.questions.single import ENDPOINT_ASKS, possible
-from vakra_engine.forge.schema.records import Entity, Field, Schema
-from vakra_engine.forge.schema.tables import Column
+from vakra_engine.forge.schema.records import Attribute, Entity, Schema
+from vakra_engine.forge.schema.tables import ColumnProfile
 from vakra_engine.forge.schema.words import identifier_of, plain_words, plural
 from vakra_engine.forge.tools.catalog import CatalogBuilder, free_name
 
@@ -94,7 +94,7 @@ class QueryEndpoints:
                     self.call(options.pop(rng.randrange(len(options))))
 
     def _endpoint(self, query: Query) -> Endpoint:
-        parameters: dict[tuple[Field, int], Parameter] = {}
+        parameters: dict[tuple[Attribute, int], Parameter] = {}
         for condition in query.conditions:
             for position, (ending, text) in enumerate(_PARAMETERS[condition.test]):
                 noun = _compared_noun(query.entity, condition.field)
@@ -122,16 +122,16 @@ class QueryEndpoints:
             reply=column_list(identifier_of(result, "value")),
         )
 
-    def _column(self, field: Field) -> Column:
+    def _column(self, field: Attribute) -> ColumnProfile:
         return self._schema.tables[field.table].columns[field.columns[0]]
 
-    def _type(self, field: Field) -> ParameterType:
+    def _type(self, field: Attribute) -> ParameterType:
         if field.kind == "measure":
             return "number"
         return "integer" if field.ordered or self._column(field).storage == "integer" else "string"
 
 
-def _compared_noun(entity: Entity, field: Field) -> str:
+def _compared_noun(entity: Entity, field: Attribute) -> str:
     if field == entity.label:
         return field.noun if field.noun == entity.noun else f"{entity.noun} {field.noun}"
     if field.kind == "date":

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from sqlglot import exp
 
 from vakra_engine.forge.questions.phrases import joined
-from vakra_engine.forge.schema.tables import Column, Table
+from vakra_engine.forge.schema.tables import ColumnProfile, TableProfile
 from vakra_engine.forge.schema.words import identifier_of, noun_of, words_of
 from vakra_engine.forge.tools.catalog import free_name
 from vakra_engine.forge.tools.statements import PLACEHOLDER, conjuncts, limit_of, source_tables
@@ -24,8 +24,8 @@ _DATE_PARTS = {"%Y": "year", "%m": "month", "%d": "day", "%Y-%m": "year and mont
 _VAGUE = {"name", "id", "code", "type", "number", "description", "date", "value", "status"}
 
 
-class Wording:
-    def __init__(self, tables: Mapping[str, Table]) -> None:
+class SqlWording:
+    def __init__(self, tables: Mapping[str, TableProfile]) -> None:
         self._tables = {name.lower(): table for name, table in tables.items()}
 
     def title(self, tree: exp.Query) -> str:
@@ -51,7 +51,7 @@ class Wording:
             keys.append(free_name(identifier_of(name, "value"), keys))
         return keys
 
-    def column(self, node: exp.Expr) -> Column | None:
+    def column(self, node: exp.Expr) -> ColumnProfile | None:
         table = self._table_of(node) if isinstance(node, exp.Column) else None
         return table.column(node.name) if table else None
 
@@ -165,7 +165,7 @@ class Wording:
         words = column.words if column else words_of(node.name)
         return noun_of([*table.words, *words] if table and set(words) <= _VAGUE else words)
 
-    def _table_of(self, node: exp.Column) -> Table | None:
+    def _table_of(self, node: exp.Column) -> TableProfile | None:
         select = node.parent_select
         for source in source_tables(select) if select else []:
             table = self._tables.get(source.name.lower())

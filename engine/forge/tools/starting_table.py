@@ -8,20 +8,20 @@ from sqlglot import exp
 
 from vakra_engine.data.records import SourceTable
 from vakra_engine.forge.rejection import Rejected
-from vakra_engine.forge.schema.tables import Column, Table
+from vakra_engine.forge.schema.tables import ColumnProfile, TableProfile
 from vakra_engine.forge.tools.statements import conjuncts, source_tables
 
 
 class Key(Struct, frozen=True):
     name: str
-    column: Column
+    column: ColumnProfile
     has_nulls: bool
 
 
 class Start:
     """Made from the `SELECT` with the most tables. Subqueries must be over some of the same ones."""
 
-    def __init__(self, tree: exp.Select, tables: Mapping[str, Table]) -> None:
+    def __init__(self, tree: exp.Select, tables: Mapping[str, TableProfile]) -> None:
         self._tables = {name.lower(): table for name, table in tables.items()}
         widest = (
             tree
@@ -58,7 +58,7 @@ class Start:
     def _joining(self, select: exp.Select) -> list[exp.Expr]:
         return [test for test in _tests(select) if _is_join(test)]
 
-    def _scope(self, select: exp.Select) -> dict[str, Table]:
+    def _scope(self, select: exp.Select) -> dict[str, TableProfile]:
         scope = {}
         for source in source_tables(select):
             if not isinstance(source, exp.Table) or source.name.lower() not in self._tables:
@@ -68,7 +68,7 @@ class Start:
             raise Rejected("not_translatable")
         return scope
 
-    def _resolve(self, node: exp.Expr) -> tuple[str, Column]:
+    def _resolve(self, node: exp.Expr) -> tuple[str, ColumnProfile]:
         select = node.parent_select
         if isinstance(node, exp.Column) and select:
             for alias, table in self._scope(select).items():

@@ -8,15 +8,15 @@ import sqlglot
 from sqlglot import exp
 from sqlglot.errors import SqlglotError
 
-from vakra_engine.forge.reference import Reference, Rows, same_rows
+from vakra_engine.forge.direct_sql import DirectSql, Rows, same_rows
 from vakra_engine.forge.rejection import Rejected
-from vakra_engine.forge.schema.tables import Table
+from vakra_engine.forge.schema.tables import TableProfile
 
 MAX_DEPTH = 60
 PLACEHOLDER = "vakra_parameter_"  # starts the name of a literal that has become a parameter
 
 
-def parse(sql: str, tables: Mapping[str, Table]) -> exp.Query:
+def parse(sql: str, tables: Mapping[str, TableProfile]) -> exp.Query:
     # sqlglot would log a warning about the first, and the second would be taken for a parameter.
     if re.match(r"\W*explain", sql, re.I) or PLACEHOLDER in sql:
         raise Rejected("not_translatable")
@@ -79,7 +79,7 @@ def limit_of(select: exp.Query) -> int | None:
     return count if isinstance(count, int) and count >= 0 else None
 
 
-def check_untied(tree: exp.Query, rows: Rows, reference: Reference) -> None:
+def check_untied(tree: exp.Query, rows: Rows, reference: DirectSql) -> None:
     """Breaks every tie at a `LIMIT` one way and then the other: the answer must not notice."""
     if not any(query.args.get("limit") for query in tree.find_all(exp.Query)):
         return

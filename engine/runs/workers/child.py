@@ -9,10 +9,10 @@ from typing import Any, BinaryIO
 
 from anyio import CapacityLimiter, to_thread
 
-from vakra_engine.data.errors import VakraError
+from vakra_engine.data.helpers.errors import VakraError
+from vakra_engine.data.helpers.event_loop import run_to_end, task_group
 from vakra_engine.data.records import Task
-from vakra_engine.runs.loop import run_to_end, task_group
-from vakra_engine.runs.workers.messages import Response, failure, open_briefed_player, respond
+from vakra_engine.runs.workers.messages import WorkerReply, failure, open_worker_runner, respond
 from vakra_engine.runs.workers.processes import LENGTH_BYTES, framed
 
 
@@ -24,21 +24,21 @@ def _read(requests: BinaryIO) -> Any:
 
 
 async def _serve(requests: BinaryIO, responses: BinaryIO) -> None:
-    def send(number: int, response: Response) -> None:
+    def send(number: int, response: WorkerReply) -> None:
         with suppress(BrokenPipeError):
             responses.write(framed((number, response)))
             responses.flush()
 
     async def play(number: int, task: Task, trial: int) -> None:
-        send(number, await respond(player, task, trial))
+        send(number, await respond(runner, task, trial))
 
     if (opening := _read(requests)) is None:
         return
-    greeting, briefing = opening
+    greeting, setup = opening
     own_thread = CapacityLimiter(1)
     try:
-        async with open_briefed_player(briefing) as player, task_group() as group:
-            send(greeting, Response(player.capacity))
+        async with open_worker_runner(setup) as runner, task_group() as group:
+            send(greeting, WorkerReply(runner.capacity))
             while request := await to_thread.run_sync(
                 _read, requests, limiter=own_thread, abandon_on_cancel=True
             ):

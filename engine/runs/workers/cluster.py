@@ -15,12 +15,12 @@ from urllib.parse import urlsplit
 import anyio
 from anyio import to_thread
 
-from vakra_engine.data.errors import VakraError, missing_extra
+from vakra_engine.data.helpers.errors import VakraError, missing_extra
 from vakra_engine.data.records import Task
-from vakra_engine.runs.player import Player
 from vakra_engine.runs.settings import MAX_CONCURRENCY
+from vakra_engine.runs.task_runner import TaskRunner
 from vakra_engine.runs.workers import messages
-from vakra_engine.runs.workers.messages import MAX_LOSSES, Briefing, Response, Worker
+from vakra_engine.runs.workers.messages import MAX_LOSSES, Worker, WorkerReply, WorkerSetup
 
 _CONNECT_TIMEOUT_S = 5
 _GRACE_S = 5
@@ -31,44 +31,44 @@ _connecting = threading.Lock()  # the runs of a sweep share one connection
 class _Actor:
     """Runs on a node. The player opens on first use, so a restarted actor needs no word from the parent."""
 
-    def __init__(self, briefing: Briefing, folder: Path, cache: str | None) -> None:
+    def __init__(self, setup: WorkerSetup, folder: Path, cache: str | None) -> None:
         if folder.is_dir():
             os.chdir(folder)  # where the user's agent and .env are
         if cache:
             os.environ.setdefault("VAKRA_CACHE", cache)
-        self._briefing = briefing
+        self._setup = setup
         self._closing = asyncio.Event()
         self._opened = asyncio.Event()
-        self._player: Player | Response = Response()
+        self._runner: TaskRunner | WorkerReply = WorkerReply()
         self._holder: asyncio.Task[None] | None = None
 
-    async def start(self) -> Response:
-        player = await self._open()
-        return player if isinstance(player, Response) else Response(player.capacity)
+    async def start(self) -> WorkerReply:
+        runner = await self._open()
+        return runner if isinstance(runner, WorkerReply) else WorkerReply(runner.capacity)
 
-    async def play(self, task: Task, trial: int) -> Response:
-        player = await self._open()
-        return player if isinstance(player, Response) else await messages.respond(player, task, trial)
+    async def play(self, task: Task, trial: int) -> WorkerReply:
+        runner = await self._open()
+        return runner if isinstance(runner, WorkerReply) else await messages.respond(runner, task, trial)
 
     async def close(self) -> None:
         self._closing.set()
         if self._holder:
             await self._holder
 
-    async def _open(self) -> Player | Response:
+    async def _open(self) -> TaskRunner | WorkerReply:
         self._holder = self._holder or asyncio.create_task(self._hold())
         await self._opened.wait()
-        return self._player
+        return self._runner
 
     async def _hold(self) -> None:
         """One task enters and leaves the player's context, as anyio requires."""
         try:
-            async with messages.open_briefed_player(self._briefing) as self._player:
+            async with messages.open_worker_runner(self._setup) as self._runner:
                 self._opened.set()
                 await self._closing.wait()
         except Exception as error:
             problem = f"A Ray worker on {socket.gethostname()} could not start: {error}"
-            self._player = messages.failure(VakraError(problem))
+            self._runner = messages.failure(VakraError(problem))
             self._opened.set()
 
 
@@ -76,10 +76,10 @@ class _RayWorker:
     def __init__(self, actor: Any) -> None:
         self._actor = actor
 
-    async def start(self) -> Response:
+    async def start(self) -> WorkerReply:
         return await _outcome(self._actor.start.remote(), "starting")
 
-    async def play(self, task: Task, trial: int) -> Response:
+    async def play(self, task: Task, trial: int) -> WorkerReply:
         return await _outcome(self._actor.play.remote(task, trial), f"it held task {task.key.uuid!r}")
 
 
@@ -89,7 +89,7 @@ async def connect(address: str | None) -> int:
 
 
 @asynccontextmanager
-async def open_workers(briefing: Briefing, count: int) -> AsyncIterator[Sequence[Worker]]:
+async def open_workers(setup: WorkerSetup, count: int) -> AsyncIterator[Sequence[Worker]]:
     import ray
     from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
@@ -100,7 +100,7 @@ async def open_workers(briefing: Briefing, count: int) -> AsyncIterator[Sequence
     )(_Actor)
     actors = [
         actor_class.options(scheduling_strategy=NodeAffinitySchedulingStrategy(node, soft=True)).remote(
-            briefing, Path.cwd(), os.environ.get("VAKRA_CACHE")
+            setup, Path.cwd(), os.environ.get("VAKRA_CACHE")
         )
         for node in islice(cycle(_node_of_each_cpu()), count)
     ]
@@ -113,11 +113,11 @@ async def open_workers(briefing: Briefing, count: int) -> AsyncIterator[Sequence
             ray.kill(actor)
 
 
-async def _outcome(reference: Any, activity: str) -> Response:
+async def _outcome(reference: Any, activity: str) -> WorkerReply:
     import ray
 
     try:
-        response: Response = await reference
+        response: WorkerReply = await reference
     except ray.exceptions.RayError as error:
         last_line = str(error).strip().rpartition("\n")[2]
         raise VakraError(

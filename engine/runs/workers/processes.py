@@ -12,9 +12,9 @@ import anyio
 from anyio.abc import Process, TaskGroup
 from anyio.streams.buffered import BufferedByteReceiveStream
 
+from vakra_engine.data.helpers.event_loop import task_group
 from vakra_engine.data.records import Task
-from vakra_engine.runs.loop import task_group
-from vakra_engine.runs.workers.messages import MAX_LOSSES, Briefing, Response, Worker, keeps_dying
+from vakra_engine.runs.workers.messages import MAX_LOSSES, Worker, WorkerReply, WorkerSetup, keeps_dying
 
 LENGTH_BYTES = 8
 _GRACE_S = 5
@@ -35,10 +35,10 @@ class _Child:
         self.is_dead = False
         self._numbers = itertools.count()
         self._waiting: dict[int, anyio.Event] = {}
-        self._responses: dict[int, Response] = {}
+        self._responses: dict[int, WorkerReply] = {}
         self._sending = anyio.Lock(fast_acquire=True)
 
-    async def ask(self, *request: Any) -> Response | None:
+    async def ask(self, *request: Any) -> WorkerReply | None:
         """None if the process dies first."""
         if self.is_dead:
             return None
@@ -80,18 +80,18 @@ class _Child:
 
 
 class _ProcessWorker:
-    def __init__(self, briefing: Briefing, group: TaskGroup) -> None:
-        self._briefing = briefing
+    def __init__(self, setup: WorkerSetup, group: TaskGroup) -> None:
+        self._setup = setup
         self._group = group
         self._child: _Child | None = None
-        self._greeting = Response()
+        self._greeting = WorkerReply()
         self._starting = anyio.Lock(fast_acquire=True)
 
-    async def start(self) -> Response:
+    async def start(self) -> WorkerReply:
         await self._living_child()
         return self._greeting
 
-    async def play(self, task: Task, trial: int) -> Response:
+    async def play(self, task: Task, trial: int) -> WorkerReply:
         for _ in range(MAX_LOSSES + 1):
             if response := await (await self._living_child()).ask(task, trial):
                 return response
@@ -107,7 +107,7 @@ class _ProcessWorker:
                 # In a session of its own, so that Ctrl-C reaches only the parent, which stops it in order.
                 self._child = _Child(await anyio.open_process(_COMMAND, stderr=None, start_new_session=True))
                 self._group.start_soon(self._child.listen)
-                if greeting := await self._child.ask(self._briefing):
+                if greeting := await self._child.ask(self._setup):
                     if greeting.error:
                         raise greeting.error
                     self._greeting = greeting
@@ -116,7 +116,7 @@ class _ProcessWorker:
 
 
 @asynccontextmanager
-async def open_workers(briefing: Briefing, count: int) -> AsyncIterator[Sequence[Worker]]:
+async def open_workers(setup: WorkerSetup, count: int) -> AsyncIterator[Sequence[Worker]]:
     async with task_group() as group:
-        yield [_ProcessWorker(briefing, group) for _ in range(count)]
+        yield [_ProcessWorker(setup, group) for _ in range(count)]
         group.cancel_scope.cancel()

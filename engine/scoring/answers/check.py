@@ -7,9 +7,9 @@ from msgspec import Struct
 
 from vakra_engine.scoring.answers.absence import excuses
 from vakra_engine.scoring.answers.claim import Claim
-from vakra_engine.scoring.answers.doubts import DOUBTS, Doubt
 from vakra_engine.scoring.answers.expected import Expected
 from vakra_engine.scoring.answers.extras import Extras
+from vakra_engine.scoring.answers.objections import DOUBTS, Objection
 from vakra_engine.scoring.answers.reading import Known, Reading, read_question
 from vakra_engine.scoring.answers.refusals import declines, gives_up, says_nothing_is_there
 from vakra_engine.scoring.answers.roles import ROLE_DOUBTS
@@ -38,20 +38,20 @@ class Setting(Struct, frozen=True):
     known: Callable[[set[Key]], Mapping[Phrase, Known]] | None = None
 
 
-class Finding(Struct, frozen=True):
+class AnswerFinding(Struct, frozen=True):
     outcome: Outcome
     detail: str = ""
     remarks: tuple[Token, ...] = ()  # other names and figures in a passing answer
     is_incomplete: bool = False  # all that it gives is gold's, but not all of gold's
 
 
-def check_answer(answer: str, expected: Expected, setting: Setting) -> Finding:
+def check_answer(answer: str, expected: Expected, setting: Setting) -> AnswerFinding:
     if not answer.strip():
-        return Finding("fail", "The answer is blank.")
+        return AnswerFinding("fail", "The answer is blank.")
     if is_verbatim(answer, expected, setting.shown_rows):
-        return Finding("pass")
+        return AnswerFinding("pass")
     if len(answer) > MAX_ANSWER_CHARS:
-        return Finding("undecided", f"The answer is longer than {MAX_ANSWER_CHARS:,} characters.")
+        return AnswerFinding("undecided", f"The answer is longer than {MAX_ANSWER_CHARS:,} characters.")
     reading = read(answer, expected, setting)
     if expected.is_nothing and not reading.stated:
         return _check_nothing(answer, reading, setting)
@@ -100,19 +100,19 @@ def _less_repeated_subjects(reading: Reading, missing: list[Phrase]) -> list[Phr
     return [value for value in missing if value not in constant or value not in echoed]
 
 
-def _weigh_doubts(reading: Reading, setting: Setting) -> Finding:
+def _weigh_doubts(reading: Reading, setting: Setting) -> AnswerFinding:
     extras = Extras(reading, setting.arguments)
-    first: Doubt | None = None
+    first: Objection | None = None
     claim = Claim(reading, setting.terms)
     roles = (find(claim) for find in ROLE_DOUBTS)
     for doubt in chain(*(find(reading) for find in DOUBTS), extras.doubts(), *roles):
         if doubt.outcome == "fail":
-            return Finding(*doubt)
+            return AnswerFinding(*doubt)
         first = first or doubt
-    return Finding(*first) if first else Finding("pass", remarks=tuple(extras.remarks))
+    return AnswerFinding(*first) if first else AnswerFinding("pass", remarks=tuple(extras.remarks))
 
 
-def _check_nothing(answer: str, reading: Reading, setting: Setting) -> Finding:
+def _check_nothing(answer: str, reading: Reading, setting: Setting) -> AnswerFinding:
     symbols = {
         cell.strip() for field in reading.expected.fields for cell in field.cells if isinstance(cell, str)
     }
@@ -128,18 +128,18 @@ def _check_nothing(answer: str, reading: Reading, setting: Setting) -> Finding:
         m.role != "echo" for m in reading.mentions
     )
     if has_claim or declines(answer) or not (symbols or has_zero or reading.loose_keys & {"not", "no"}):
-        return Finding("fail", "Gold is empty, null or 0, and the answer gives something else.")
-    return Finding("undecided", "Gold is empty, null or 0, and the answer does not plainly say so.")
+        return AnswerFinding("fail", "Gold is empty, null or 0, and the answer gives something else.")
+    return AnswerFinding("undecided", "Gold is empty, null or 0, and the answer does not plainly say so.")
 
 
-def _check_lacking(answer: str, reading: Reading, missing: list[Phrase]) -> Finding:
+def _check_lacking(answer: str, reading: Reading, missing: list[Phrase]) -> AnswerFinding:
     is_refusal = not reading.stated and not reading.figures and gives_up(answer)
     if not is_refusal and (excuse := next(excuses(reading, missing), None)):
-        return Finding("undecided", excuse)
+        return AnswerFinding("undecided", excuse)
     named = ", ".join(repr(reading.expected.values[value])[:60] for value in missing[:_MAX_NAMED])
     more = f" and {len(missing) - _MAX_NAMED:,} more" if len(missing) > _MAX_NAMED else ""
     has_rival = any(mention.role == "rival" for mention in reading.mentions)
-    return Finding(
+    return AnswerFinding(
         "fail",
         f"The answer does not state {named}{more}.",
         is_incomplete=bool(reading.stated) and not has_rival,

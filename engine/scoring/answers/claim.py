@@ -2,11 +2,11 @@
 
 from collections.abc import Callable, Set
 
+from vakra_engine.data.helpers.lazy import lazy
 from vakra_engine.scoring.answers.meanings import meaning
 from vakra_engine.scoring.answers.reading import Reading
 from vakra_engine.scoring.answers.tokens import Key
 from vakra_engine.scoring.answers.vocabulary import is_telling
-from vakra_engine.scoring.lazy import lazy
 
 _SHORT_FORMS = frozenset(["no", "mr", "mrs", "ms", "dr", "st", "vs"])
 

@@ -4,8 +4,8 @@ from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from typing import Any
 
+from vakra_engine.data.helpers.lazy import lazy
 from vakra_engine.scoring.answers.tokens import Key, Phrase, Token, tokenize
-from vakra_engine.scoring.lazy import lazy
 from vakra_engine.scoring.results import Cell, Field, is_missing
 
 _MIDNIGHT = "00:00:00"

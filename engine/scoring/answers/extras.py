@@ -3,8 +3,9 @@
 import re
 from collections.abc import Callable, Collection, Iterator
 
-from vakra_engine.scoring.answers.doubts import Doubt, is_in_order
+from vakra_engine.data.helpers.lazy import lazy
 from vakra_engine.scoring.answers.meanings import AGGREGATES, meaning
+from vakra_engine.scoring.answers.objections import Objection, is_in_order
 from vakra_engine.scoring.answers.reading import Mention, Reading
 from vakra_engine.scoring.answers.tokens import Key, Token, is_number
 from vakra_engine.scoring.answers.vocabulary import (
@@ -17,7 +18,6 @@ from vakra_engine.scoring.answers.vocabulary import (
     RETRACTIONS,
     is_telling,
 )
-from vakra_engine.scoring.lazy import lazy
 
 _PLAIN_WORDS = FRAMING_WORDS | NEGATIONS | HEDGES | RETRACTIONS | COURTESIES | {"null", "nan", "n", "pm", "t"}
 _ITEM_GAP = re.compile(r"[,;/|\n]")
@@ -44,7 +44,7 @@ class Extras:
     def _arguments(self) -> Collection[Key]:
         return self._find_arguments()
 
-    def doubts(self) -> Iterator[Doubt]:
+    def doubts(self) -> Iterator[Objection]:
         reading = self._reading
         odd = reading.loose_keys - _PLAIN_WORDS - reading.question.keys
         tokens = ((at, reading.tokens[at]) for at in reading.loose)
@@ -55,18 +55,18 @@ class Extras:
         ]
         positions = self._position_labels() if unusual else set()
         if positions and not is_in_order(reading):
-            yield Doubt("undecided", "The answer numbers gold's values in another order.")
+            yield Objection("undecided", "The answer numbers gold's values in another order.")
         for mention in reading.mentions:
             yield from self._doubt_mention(mention)
         harmless = {*positions, *self._glosses(), *self._labels()} if unusual else set()
         if item := self._asked_word_as_item():
-            yield Doubt("undecided", f"Beside gold's values, the answer has {item.text[:40]!r}.")
+            yield Objection("undecided", f"Beside gold's values, the answer has {item.text[:40]!r}.")
         for index in unusual:
             if index in harmless:
                 continue
             token = reading.tokens[index]
             if self._doubts_word(index) if token.is_word else self._doubts_figure(index):
-                yield Doubt("undecided", f"Beside gold's values, the answer has {token.text[:40]!r}.")
+                yield Objection("undecided", f"Beside gold's values, the answer has {token.text[:40]!r}.")
 
     def _is_ordinary(self, token: Token) -> bool:
         is_known = token.key in _PLAIN_WORDS or self._reading.question.has(token.key)
@@ -84,7 +84,7 @@ class Extras:
         is_last = reading.gap_before(at + 1) != " " and reading.key_at(at) in reading.question.telling
         return reading.tokens[at] if is_listed and is_last and len(reading.expected.columns) == 1 else None
 
-    def _doubt_mention(self, mention: Mention) -> Iterator[Doubt]:
+    def _doubt_mention(self, mention: Mention) -> Iterator[Objection]:
         reading = self._reading
         if mention.role in ("gold", "echo", "count") or reading.question.places_of(mention.value):
             return
@@ -93,7 +93,7 @@ class Extras:
         is_aside = is_input or not reading.expected.has_text or (mention.role == "context" and not leads)
         if mention.role == "rival" or not is_aside or not reading.gold:
             text = " ".join(token.text for token in reading.tokens[mention.start : mention.end])
-            yield Doubt("undecided", f"Beside gold's values, the answer has {text[:40]!r}.")
+            yield Objection("undecided", f"Beside gold's values, the answer has {text[:40]!r}.")
 
     def _doubts_figure(self, index: int) -> bool:
         reading, token = self._reading, self._reading.tokens[index]

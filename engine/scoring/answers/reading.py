@@ -8,12 +8,12 @@ from typing import Literal
 
 from msgspec import Struct
 
+from vakra_engine.data.helpers.lazy import lazy
 from vakra_engine.scoring.answers.expected import Expected, PhraseSet
 from vakra_engine.scoring.answers.figures import states
 from vakra_engine.scoring.answers.meanings import meaning, stem
 from vakra_engine.scoring.answers.tokens import Key, Phrase, Token, tokenize
 from vakra_engine.scoring.answers.vocabulary import FRAMING_WORDS, FUNCTION_WORDS, is_telling
-from vakra_engine.scoring.lazy import lazy
 
 # A rival could stand in gold's place. Context belongs with gold, such as another cell of its row.
 Known = Literal["rival", "context", "other"]

@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterator
 from itertools import count, islice, takewhile
 
 from vakra_engine.scoring.answers.claim import Claim
-from vakra_engine.scoring.answers.doubts import Doubt
 from vakra_engine.scoring.answers.meanings import (
     AGGREGATES,
     CONTRASTING_WORDS,
@@ -17,6 +16,7 @@ from vakra_engine.scoring.answers.meanings import (
     contrary_word,
     meaning,
 )
+from vakra_engine.scoring.answers.objections import Objection
 from vakra_engine.scoring.answers.reading import Mention
 from vakra_engine.scoring.answers.tokens import Key, Phrase, is_number, words_of_names
 from vakra_engine.scoring.answers.vocabulary import (
@@ -38,11 +38,11 @@ _COMPARING = frozenset(["difference", "compare", "compared", "than", "versus", "
 _AVERAGES = AGGREGATES[0] | {"rate", "daily", "monthly", "yearly", "annual"}
 
 
-def _unsure(detail: str) -> Doubt:
-    return Doubt("undecided", detail)
+def _unsure(detail: str) -> Objection:
+    return Objection("undecided", detail)
 
 
-def _contrast(claim: Claim) -> Iterator[Doubt]:
+def _contrast(claim: Claim) -> Iterator[Objection]:
     reading, question = claim.reading, claim.question
     if CONTRASTING_WORDS.isdisjoint(claim.keys - question.keys):
         return
@@ -55,7 +55,7 @@ def _contrast(claim: Claim) -> Iterator[Doubt]:
         yield _unsure(f"The answer says {word!r}, and the question otherwise.")
 
 
-def _rank(claim: Claim) -> Iterator[Doubt]:
+def _rank(claim: Claim) -> Iterator[Objection]:
     """As in "the second tallest" and "one of the tallest"."""
     reading = claim.reading
     if reading.expected.row_count > 1 or SUPERLATIVES.isdisjoint(claim.keys):
@@ -68,7 +68,7 @@ def _rank(claim: Claim) -> Iterator[Doubt]:
                 yield _unsure("The answer does not give gold's value the first place.")
 
 
-def _substitution(claim: Claim) -> Iterator[Doubt]:
+def _substitution(claim: Claim) -> Iterator[Objection]:
     """The question is restated, but with another word: "sports games" for "action games"."""
     if not any(is_telling(str(key)) for key in claim.keys) or not claim.dropped:
         return
@@ -118,7 +118,7 @@ def _respells(word: str, others: set[str]) -> bool:
     )
 
 
-def _other_answer(claim: Claim) -> Iterator[Doubt]:
+def _other_answer(claim: Claim) -> Iterator[Objection]:
     """Something else follows `is`, and gold's value comes later: "It is a comedy, with some drama"."""
     reading = claim.reading
     if not reading.expected.has_text or reading.expected.row_count != 1 or not reading.gold:
@@ -134,7 +134,7 @@ def _other_answer(claim: Claim) -> Iterator[Doubt]:
                 yield _unsure(f"The answer says that it is {reading.tokens[after].text[:40]!r}.")
 
 
-def _other_figure(claim: Claim) -> Iterator[Doubt]:
+def _other_figure(claim: Claim) -> Iterator[Objection]:
     """Another number stands where the question has one, as with "in 2012" for "in 2011"."""
     reading = claim.reading
     if not reading.figures:
@@ -147,7 +147,7 @@ def _other_figure(claim: Claim) -> Iterator[Doubt]:
             yield _unsure(f"The answer has {token.text[:40]!r} where the question has {asked.text[:40]!r}.")
 
 
-def _lost_negation(claim: Claim) -> Iterator[Doubt]:
+def _lost_negation(claim: Claim) -> Iterator[Objection]:
     """As with "273 rented there" for "How many did not rent there?"."""
     tokens, said = claim.question.tokens, claim.reading.loose_keys
     if NEGATIONS.isdisjoint(claim.question.keys) or not ABSENCES.isdisjoint(said):
@@ -159,7 +159,7 @@ def _lost_negation(claim: Claim) -> Iterator[Doubt]:
                 yield _unsure("The answer leaves out the question's negation.")
 
 
-def _part(claim: Claim) -> Iterator[Doubt]:
+def _part(claim: Claim) -> Iterator[Objection]:
     """As in "1900 games, some of which are action games" and "1900 for each platform"."""
     reading, asked = claim.reading, claim.question.keys
     if word := min((claim.keys & DISCARDS) - asked, default=None):
@@ -175,7 +175,7 @@ def _part(claim: Claim) -> Iterator[Doubt]:
             yield _unsure(f"The answer qualifies its number with {word!r}.")
 
 
-def _attachments(claim: Claim) -> Iterator[Doubt]:
+def _attachments(claim: Claim) -> Iterator[Objection]:
     for mention in claim.reading.gold:
         find = _attached_to_number if is_number(mention.value) else _attached_to_text
         if detail := find(claim, mention):
@@ -221,7 +221,7 @@ def _attached_to_number(claim: Claim, mention: Mention) -> str | None:
     return None
 
 
-def _exchanged(claim: Claim) -> Iterator[Doubt]:
+def _exchanged(claim: Claim) -> Iterator[Objection]:
     """The cells of one row each need their own label or, without labels, gold's order."""
     reading, expected = claim.reading, claim.reading.expected
     if expected.row_count != 1 or len(expected.values) < 2:
@@ -261,7 +261,7 @@ def _words_of(name: str) -> set[str]:
     return {meaning(word) for word in map(str.lower, words_of_names(name)) if word not in FUNCTION_WORDS}
 
 
-ROLE_DOUBTS: tuple[Callable[[Claim], Iterator[Doubt]], ...] = (
+ROLE_DOUBTS: tuple[Callable[[Claim], Iterator[Objection]], ...] = (
     _contrast,
     _rank,
     _part,

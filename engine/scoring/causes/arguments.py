@@ -18,7 +18,7 @@ _WORD = re.compile(r"[^\W_]+")
 _NEAR = 80  # percent
 
 
-class Difference(NamedTuple):
+class ArgumentDifference(NamedTuple):
     omitted: list[str]
     changed: list[str]
 
@@ -28,7 +28,9 @@ class Difference(NamedTuple):
         return len(self.omitted) + len(self.changed) + ("key_name" in self.changed)
 
 
-def difference(gold: Call, actual: Call, reference: Reference, *, carried: bool = False) -> Difference:
+def difference(
+    gold: Call, actual: Call, reference: Reference, *, carried: bool = False
+) -> ArgumentDifference:
     """With `carried`, the arguments that hold earlier results are compared too."""
     tool = reference.tools.get(gold.name)
     properties = tool.input_schema.get("properties", {}) if tool else {}
@@ -43,7 +45,7 @@ def difference(gold: Call, actual: Call, reference: Reference, *, carried: bool 
             continue  # endpoints ignore unknown keys
         elif (carried or not is_carried) and not _same(wanted, given, properties.get(name)):
             changed.append(name)
-    return Difference(omitted, changed)
+    return ArgumentDifference(omitted, changed)
 
 
 def _same(wanted: Any, given: Any, schema: Any) -> bool:

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from typing import Any
 
 from vakra_engine._core.table import Table
-from vakra_engine.data.errors import nearest
-from vakra_engine.scoring.attempt import Played
+from vakra_engine.data.helpers.errors import nearest
 from vakra_engine.scoring.causes.arguments import Tag, difference, origin, tag_of
 from vakra_engine.scoring.causes.records import Diagnosis
+from vakra_engine.scoring.executed_calls import ExecutedCall
 from vakra_engine.scoring.gold import excerpt
 from vakra_engine.scoring.matching import Matches
 from vakra_engine.scoring.reference import Reference
@@ -19,7 +19,7 @@ _FILTERS = ("filter_data", "select_data_")
 
 
 def diagnose_calls(
-    reference: Reference, played: Sequence[Played], matches: Matches, offered: Sequence[str] | None
+    reference: Reference, played: Sequence[ExecutedCall], matches: Matches, offered: Sequence[str] | None
 ) -> Diagnosis:
     """Why some needed result is missing."""
     alignment = _Alignment(reference, [step for step in played if step.call.name != "get_data"], offered)
@@ -27,12 +27,14 @@ def diagnose_calls(
 
 
 class _Alignment:
-    def __init__(self, reference: Reference, played: Sequence[Played], offered: Sequence[str] | None) -> None:
+    def __init__(
+        self, reference: Reference, played: Sequence[ExecutedCall], offered: Sequence[str] | None
+    ) -> None:
         self._reference = reference
         self._gold = reference.replay.calls
         self._offered = offered
         self._spare = list(played[-_MAX_STEPS_READ:])  # the steps that no gold call accounts for
-        self._pairs: dict[int, Played] = {}
+        self._pairs: dict[int, ExecutedCall] = {}
 
     def diagnose(self, matches: Matches) -> Diagnosis:
         replay = self._reference.replay
@@ -54,12 +56,12 @@ class _Alignment:
         found = self._interposed() or self._misordered() or self._misconnected(sorted(wanted))
         return found or self._without_a_step(lacking[0])
 
-    def _pair(self, index: int, step: Played | None) -> None:
+    def _pair(self, index: int, step: ExecutedCall | None) -> None:
         if step:
             self._pairs[index] = step
             self._spare = [each for each in self._spare if each is not step]
 
-    def _equal_step(self, index: int, *, carried: bool) -> Played | None:
+    def _equal_step(self, index: int, *, carried: bool) -> ExecutedCall | None:
         gold, reference = self._gold[index], self._reference
         named = (step for step in self._spare if step.call.name == gold.name and not step.is_malformed)
         equal = [step for step in named if not difference(gold, step.call, reference, carried=carried).size]
@@ -97,7 +99,7 @@ class _Alignment:
             return self._found("tool_selection", f"The agent skipped gold's call to {gold.name}.", index)
         return self._found("stopped_early", f"The agent stopped before gold's call to {gold.name}.", index)
 
-    def _stray_step(self, index: int) -> Played | None:
+    def _stray_step(self, index: int) -> ExecutedCall | None:
         """The call made in this one's place. Those before the last step that agrees were exploration."""
         after = max((step.position for at, step in self._pairs.items() if at < index), default=-1)
         later_tools = {
@@ -111,12 +113,12 @@ class _Alignment:
         unrecovered = [step for step in invented if not self._was_put_right(step)]
         return next(iter(unrecovered or [step for step in others if step not in invented] or fresh), None)
 
-    def _was_put_right(self, step: Played) -> bool:
+    def _was_put_right(self, step: ExecutedCall) -> bool:
         later = (each for each in (*self._spare, *self._pairs.values()) if each.position > step.position)
         meant = nearest(step.call.name, self._reference.tools)
         return any(each.call.name == meant and each.call.arguments == step.call.arguments for each in later)
 
-    def _wrong_tool(self, index: int, step: Played) -> Diagnosis:
+    def _wrong_tool(self, index: int, step: ExecutedCall) -> Diagnosis:
         name, tools = step.call.name, self._reference.tools
         if name not in tools:
             closest = nearest(name[:200], tools, cutoff=0)
@@ -127,7 +129,7 @@ class _Alignment:
         summary = f"The agent called {name} where gold calls {self._gold[index].name}."
         return self._found("tool_selection", summary, index, step)
 
-    def _wrong_call(self, index: int, step: Played) -> Diagnosis:
+    def _wrong_call(self, index: int, step: ExecutedCall) -> Diagnosis:
         gold = self._gold[index]
         if step.is_malformed:
             return self._wrong_tool(index, step)
@@ -145,7 +147,7 @@ class _Alignment:
         problem = f"failed: {excerpt(step.reply.text)}" if step.reply.failed else "gave another result."
         return self._found("argument_value", f"The call to {gold.name} {problem}", index, step)
 
-    def _wrong_value(self, index: int, step: Played, name: str) -> Diagnosis:
+    def _wrong_value(self, index: int, step: ExecutedCall, name: str) -> Diagnosis:
         gold, given = self._gold[index], step.call.arguments.get(name)
         source = origin(self._reference, index, name)
         if source in self._pairs and self._pairs[source].position > step.position:
@@ -156,7 +158,7 @@ class _Alignment:
             "argument_value", summary, index, step, tag=tag_of(self._reference, index, name, given)
         )
 
-    def _too_early(self, index: int, step: Played, needs: int) -> Diagnosis:
+    def _too_early(self, index: int, step: ExecutedCall, needs: int) -> Diagnosis:
         summary = f"The agent called {self._gold[index].name} before {self._gold[needs].name}, unlike gold."
         return self._found("call_order", summary, index, step)
 
@@ -188,7 +190,7 @@ class _Alignment:
                 return self._wrong_value(index, step, changed[0])
         return self._wrong_call(*astray[0]) if astray else None
 
-    def _has_gold_result(self, index: int, step: Played) -> bool:
+    def _has_gold_result(self, index: int, step: ExecutedCall) -> bool:
         return _shown(step.reply.text) == _shown(self._reference.replay.replies[index].text)
 
     def _found(
@@ -196,7 +198,7 @@ class _Alignment:
         cause: Cause,
         summary: str,
         index: int,
-        step: Played | None = None,
+        step: ExecutedCall | None = None,
         *,
         nearest_tool: str | None = None,
         tag: Tag | None = None,

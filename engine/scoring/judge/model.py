@@ -6,7 +6,7 @@ from contextlib import asynccontextmanager
 from typing import TYPE_CHECKING
 
 from vakra_engine.scoring.gold import excerpt
-from vakra_engine.scoring.judge.prompts import Prompt
+from vakra_engine.scoring.judge.prompts import JudgePrompt
 from vakra_engine.scoring.judge.verdicts import Ruling, read_verdict
 from vakra_engine.scoring.settings import ScoringSettings
 from vakra_engine.store.records import Usage
@@ -29,14 +29,14 @@ class Judge:
         self.has_warned = False
 
 
-class Hearing:
+class JudgeSession:
     """The questions about one trajectory, and what they cost."""
 
     def __init__(self, judge: Judge) -> None:
         self._judge = judge
         self.usage = Usage()
 
-    async def ask(self, prompt: Prompt, read: Callable[[str], Ruling | None] = read_verdict) -> Ruling:
+    async def ask(self, prompt: JudgePrompt, read: Callable[[str], Ruling | None] = read_verdict) -> Ruling:
         from vakra_engine.models import ModelFailure, ModelUnavailable
 
         # Each attempt is its own trial, or the cache would give the unreadable reply back.

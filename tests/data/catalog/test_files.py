@@ -7,7 +7,7 @@ import pytest
 from tests.support.endpoints import NAMES_BY_RIG, endpoint
 from tests.support.routes import SUPPORTED
 from vakra_engine.data.catalog import Catalog, read_catalog, write_catalog
-from vakra_engine.data.errors import VakraError
+from vakra_engine.data.helpers.errors import VakraError
 from vakra_engine.data.upstream.routes import translate_module
 
 CELL = {"kind": "cell", "column": 0}

@@ -3,8 +3,8 @@ import json
 import pytest
 
 from tests.support.routes import route, write_copy
-from vakra_engine.data.cache import cache_root
-from vakra_engine.data.errors import VakraError
+from vakra_engine.data.helpers.cache import cache_root
+from vakra_engine.data.helpers.errors import VakraError
 from vakra_engine.data.upstream import Upstream, find_upstream, layout
 
 FILES = {

@@ -13,7 +13,7 @@ from tests.support.columns import seeds
 from tests.support.routes import SUPPORTED, run_handler
 from tests.support.suites import write_database
 from vakra_engine.data.catalog import Catalog, read_catalog
-from vakra_engine.data.errors import VakraError
+from vakra_engine.data.helpers.errors import VakraError
 from vakra_engine.data.upstream import Upstream, layout
 from vakra_engine.data.upstream.routes import Translation, translate_module
 from vakra_engine.tool_runtime.endpoints.connections import Database

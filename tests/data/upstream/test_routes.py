@@ -6,7 +6,7 @@ import pytest
 from tests.support.endpoints import endpoint_tools
 from tests.support.routes import SUPPORTED, route, run_handler, write_copy
 from tests.support.suites import DOMAIN, write_database
-from vakra_engine.data.errors import VakraError
+from vakra_engine.data.helpers.errors import VakraError
 from vakra_engine.data.upstream import Upstream
 from vakra_engine.data.upstream.routes import translate_module
 

@@ -7,7 +7,7 @@ from tests.support.command import vakra
 from tests.support.suites import count_chain, gold_record, input_record, write_records
 from vakra_engine.audit import audit_suite
 from vakra_engine.data.catalog import Endpoint, first_row
-from vakra_engine.data.errors import VakraError
+from vakra_engine.data.helpers.errors import VakraError
 
 
 def endpoint(name, sql):

@@ -1,7 +1,7 @@
 import pytest
 
 from tests.support.forging import write_garden
-from vakra_engine.demo.tour import SAMPLE
+from vakra_engine.demo.run import SAMPLE
 from vakra_engine.forge.settings import Source
 from vakra_engine.forge.suites import forge_suite
 

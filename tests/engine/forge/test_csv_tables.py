@@ -1,6 +1,6 @@
 import pytest
 
-from vakra_engine.data.errors import VakraError
+from vakra_engine.data.helpers.errors import VakraError
 from vakra_engine.forge.sources.csv_tables import read_sheet
 
 CLEAN = (

@@ -3,15 +3,15 @@ import json
 import pytest
 
 from tests.support.forging import records
-from vakra_engine.data.errors import VakraError
+from vakra_engine.data.helpers.errors import VakraError
 from vakra_engine.forge.questions.facts import find_facts
 from vakra_engine.forge.settings import Source
-from vakra_engine.forge.sources.passages import MAX_PASSAGE_CHARACTERS, Passage, read_passages
+from vakra_engine.forge.sources.passages import MAX_PASSAGE_CHARACTERS, SourcePassage, read_passages
 from vakra_engine.forge.suites import forge_suite
 
 
 def facts_in(body):
-    found = find_facts([Passage("1", ("Mill Pond",), body)], {})
+    found = find_facts([SourcePassage("1", ("Mill Pond",), body)], {})
     return {fact.wording.format(fact.subject): fact.value for fact in found}
 
 

@@ -4,8 +4,8 @@ import pytest
 
 from tests.support.forging import contents, pair_yield, records, score, write_pairs
 from vakra_engine.data.catalog import read_catalog
-from vakra_engine.data.errors import VakraError
-from vakra_engine.forge import reference
+from vakra_engine.data.helpers.errors import VakraError
+from vakra_engine.forge import direct_sql
 from vakra_engine.forge.settings import Source
 from vakra_engine.forge.sources.pairs import Pair, read_pairs
 from vakra_engine.forge.suites import forge_suite
@@ -91,7 +91,7 @@ def test_literals_become_parameters_and_duplicates_merge(garden):
     ],
 )
 def test_unfit_pairs_are_rejected_by_reason(garden, monkeypatch, sql, reason):
-    monkeypatch.setattr(reference, "MAX_STEPS", 1_000_000)
+    monkeypatch.setattr(direct_sql, "MAX_STEPS", 1_000_000)
     before = contents(garden.parent)
     tallies, _ = forge_pairs(garden, sql, SOUND)
     assert (tallies[2].tasks, tallies[2].rejected) == (1, {reason: 1})

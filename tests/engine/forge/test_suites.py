@@ -7,10 +7,10 @@ import pytest
 from tests.support.command import vakra
 from tests.support.forging import contents, records, score, write_database
 from vakra_engine.data.catalog import read_catalog
-from vakra_engine.data.errors import VakraError
+from vakra_engine.data.helpers.errors import VakraError
 from vakra_engine.data.rules import CORRECTED
 from vakra_engine.data.suite import Suite
-from vakra_engine.demo.tour import SAMPLE
+from vakra_engine.demo.run import SAMPLE
 from vakra_engine.forge.settings import Source
 from vakra_engine.forge.suites import forge_suite
 from vakra_engine.scoring.gold import refuses

@@ -2,8 +2,8 @@ import os
 
 import pytest
 
-from vakra_engine.models import dispatch
 from vakra_engine.models.providers import PROVIDERS
+from vakra_engine.models.scheduling import dispatch
 
 
 @pytest.fixture(autouse=True)

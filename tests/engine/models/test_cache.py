@@ -103,7 +103,8 @@ async def test_a_cache_that_cannot_be_written_costs_one_warning(server, caplog):
 
 WRITER = """
 import asyncio, itertools, pathlib, sys
-from vakra_engine.models.cache import CachedReply, ReplyCache
+from vakra_engine.models.cache import CachedReply
+from vakra_engine.models.cache import ReplyCache
 async def main():
     cache = ReplyCache(pathlib.Path(sys.argv[1]))
     for n in itertools.count():

@@ -10,8 +10,9 @@ import pytest
 
 from tests.support.asking import ask_many, first_reply, in_order, start, until
 from tests.support.model_server import ModelServer, Script, Turn, raw, say
-from vakra_engine.models import Deadline, ModelFailure, ModelSettings, ModelUnavailable, open_model, patience
-from vakra_engine.models.transport import retry_after
+from vakra_engine.models import Deadline, ModelFailure, ModelSettings, ModelUnavailable, open_model
+from vakra_engine.models.backends.transport import retry_after
+from vakra_engine.models.scheduling import attempt_timeout
 
 pytestmark = pytest.mark.anyio
 
@@ -38,7 +39,7 @@ async def test_every_request_gets_through_a_server_that_fails_three_in_ten(provi
 @pytest.mark.usefixtures("quick_retries")
 @pytest.mark.parametrize("answered_first", [0, 1])
 async def test_hangs_are_noticed_untuned_even_if_they_fill_every_slot(monkeypatch, provider, answered_first):
-    monkeypatch.setattr(patience, "MIN_PATIENCE_S", 0.1)
+    monkeypatch.setattr(attempt_timeout, "MIN_TIMEOUT_S", 0.1)
     turns = in_order(*[say("9")] * answered_first, Turn(fault="hang"), Turn(fault="hang"), say("9"))
     with ModelServer(respond=turns) as server:
         async with open_model(server.settings(provider)) as model:
@@ -255,7 +256,8 @@ async def test_retries_wait_longer_each_time():
 def test_a_low_limit_on_open_files_is_raised_or_respected(hard, warns):
     program = f"""
 import asyncio, resource, sys
-from vakra_engine.models import ModelSettings, open_model
+from vakra_engine.models import ModelSettings
+from vakra_engine.models import open_model
 resource.setrlimit(resource.RLIMIT_NOFILE, (128, {hard}))
 async def main():
     urls = (sys.argv[1],)

@@ -12,12 +12,13 @@ import orjson
 import pytest
 
 from tests.support.asking import WEATHER
-from vakra_engine.models import ModelSettings, wire
-from vakra_engine.models.dialects import OllamaDialect, OpenAIDialect
-from vakra_engine.models.reading import Reading
-from vakra_engine.models.refusals import classify, summary
-from vakra_engine.models.tool_block import tool_block
-from vakra_engine.models.transport import retry_after
+from vakra_engine.models import ModelSettings
+from vakra_engine.models.backends.transport import retry_after
+from vakra_engine.models.protocol import wire
+from vakra_engine.models.protocol.dialects import OllamaDialect, OpenAIDialect
+from vakra_engine.models.protocol.replies import ParsedMessage
+from vakra_engine.models.protocol.server_errors import classify, summary
+from vakra_engine.models.protocol.tool_block import tool_block
 from vakra_engine.tool_runtime.protocol import Tool
 
 PIECES = [
@@ -122,7 +123,7 @@ def reply_body(rng):
 
 
 def read(message, dialect):
-    return Reading(
+    return ParsedMessage(
         message, tool_block((WEATHER,), for_ollama=dialect.is_ollama), dialect, set(), recover=True
     )
 

@@ -14,7 +14,7 @@ from aiohttp import web
 
 from tests.support.asking import exchange, first_reply, in_order
 from tests.support.model_server import ModelServer, Script, Turn, call, raw, say
-from vakra_engine.data.errors import VakraError
+from vakra_engine.data.helpers.errors import VakraError
 from vakra_engine.models import ModelFailure, ModelSettings, ModelUnavailable
 
 pytestmark = [

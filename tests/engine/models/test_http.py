@@ -7,12 +7,12 @@ from contextlib import asynccontextmanager, suppress
 import pytest
 
 from tests.support.model_server import ModelServer
-from vakra_engine.models.backend import MAX_REPLY_BYTES
+from vakra_engine.models.backends.base import MAX_REPLY_BYTES
+from vakra_engine.models.backends.loopback import LoopbackTransport
+from vakra_engine.models.backends.remote import RemoteTransport
+from vakra_engine.models.backends.transport import LONG_REPLIES_AT_ONCE, USUAL_REPLY_BYTES
 from vakra_engine.models.failures import Interrupted, Oversized, Unreachable
-from vakra_engine.models.loopback import LoopbackTransport
 from vakra_engine.models.records import Response
-from vakra_engine.models.remote import RemoteTransport
-from vakra_engine.models.transport import LONG_REPLIES_AT_ONCE, USUAL_REPLY_BYTES
 
 pytestmark = pytest.mark.anyio
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import pytest
 
-from vakra_engine.models.limit import AdaptiveLimit
+from vakra_engine.models.scheduling.limit import AdaptiveLimit
 
 
 class Outcome(NamedTuple):

@@ -5,8 +5,9 @@ import pytest
 
 from tests.support.asking import ask_many, first_reply, start, until
 from tests.support.model_server import MODEL, ModelServer, Script, Turn, raw
-from vakra_engine.models import Deadline, ModelFailure, ModelUnavailable, ollama, open_model
-from vakra_engine.models.line import Line
+from vakra_engine.models import Deadline, ModelFailure, ModelUnavailable, open_model
+from vakra_engine.models.backends import ollama
+from vakra_engine.models.scheduling.pool import ServerQueue
 from vakra_engine.tool_runtime.protocol import Tool
 
 pytestmark = pytest.mark.anyio
@@ -90,7 +91,7 @@ async def test_a_task_does_not_run_out_of_time_behind_one_that_rambles():
 
 
 def test_a_request_has_begun_once_those_before_it_end_or_a_later_one_is_answered():
-    line = Line()
+    line = ServerQueue()
     first, second, third, fourth, fifth = (line.join(now) for now in range(5))
     line.leave(fourth, 5, answered=False)
     assert [place.began for place in (first, second, third, fifth)] == [0, None, None, None]

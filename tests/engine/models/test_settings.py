@@ -7,7 +7,7 @@ import pytest
 
 from tests.support.asking import WEATHER, first_reply
 from tests.support.model_server import ModelServer, raw, say
-from vakra_engine.data.errors import VakraError
+from vakra_engine.data.helpers.errors import VakraError
 from vakra_engine.models import (
     ModelFailure,
     ModelSettings,

@@ -9,7 +9,7 @@ from filelock import FileLock
 from tests.support.command import vakra
 from tests.support.documents import add_collection, chroma_client
 from tests.support.hub import TOKEN, Hub, archive
-from vakra_engine.data.errors import VakraError
+from vakra_engine.data.helpers.errors import VakraError
 from vakra_engine.data.records import CAPABILITIES
 from vakra_engine.data.upstream import layout
 from vakra_engine.pull import definitions

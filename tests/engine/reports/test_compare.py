@@ -5,7 +5,7 @@ import pytest
 
 from tests.support.command import vakra
 from tests.support.stored_runs import result, store_run
-from vakra_engine.data.errors import VakraError
+from vakra_engine.data.helpers.errors import VakraError
 from vakra_engine.reports.compare import compare_runs, regressions
 
 

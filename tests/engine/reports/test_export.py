@@ -7,7 +7,7 @@ import pytest
 
 from tests.support.command import vakra
 from tests.support.stored_runs import result, store_run, varied_results
-from vakra_engine.data.errors import VakraError
+from vakra_engine.data.helpers.errors import VakraError
 from vakra_engine.data.predictions import read_predictions
 from vakra_engine.reports.export import export_runs
 from vakra_engine.reports.results_file import write_results

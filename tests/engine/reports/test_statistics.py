@@ -11,7 +11,7 @@ from statsmodels.stats.proportion import proportion_confint
 from statsmodels.stats.weightstats import DescrStatsW
 
 from vakra_engine.reports.statistics import (
-    Tally,
+    TrialCounts,
     accuracy_interval,
     all_pass,
     any_passes,
@@ -26,14 +26,16 @@ from vakra_engine.reports.statistics import (
 )
 def test_with_one_trial_the_interval_is_scipys_wilson_interval(passed, tasks):
     expected = stats.binomtest(passed, tasks).proportion_ci(method="wilson")
-    tallies = +Counter({Tally(1, 1): passed, Tally(1, 0): tasks - passed})
+    tallies = +Counter({TrialCounts(1, 1): passed, TrialCounts(1, 0): tasks - passed})
     assert accuracy_interval(tallies) == pytest.approx((expected.low, expected.high))
 
 
 @pytest.mark.parametrize("passed", [0, 12, 30])
 def test_repeating_trials_that_always_agree_does_not_narrow_the_interval(passed):
-    once = accuracy_interval({Tally(1, 1): passed, Tally(1, 0): 30 - passed})
-    assert accuracy_interval({Tally(8, 8): passed, Tally(8, 0): 30 - passed}) == pytest.approx(once)
+    once = accuracy_interval({TrialCounts(1, 1): passed, TrialCounts(1, 0): 30 - passed})
+    assert accuracy_interval({TrialCounts(8, 8): passed, TrialCounts(8, 0): 30 - passed}) == pytest.approx(
+        once
+    )
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -45,7 +47,7 @@ def test_with_several_trials_the_interval_follows_statsmodels_clustered_variance
     fit = OLS(outcomes, np.ones(len(outcomes))).fit(cov_type="cluster", cov_kwds=clusters)
     share = fit.params[0]
     size = share * (1 - share) / fit.bse[0] ** 2
-    found = accuracy_interval(Counter(Tally(len(task), int(task.sum())) for task in tasks))
+    found = accuracy_interval(Counter(TrialCounts(len(task), int(task.sum())) for task in tasks))
     assert found == pytest.approx(proportion_confint(share * size, size, method="wilson"))
 
 
@@ -54,7 +56,7 @@ def test_intervals_over_correlated_trials_cover_the_truth_about_95_times_in_100(
     covered = 0
     for _ in range(1500):
         passes = random.binomial(5, random.beta(0.3, 0.7, size=80))
-        low, high = accuracy_interval(Counter(Tally(5, int(count)) for count in passes))
+        low, high = accuracy_interval(Counter(TrialCounts(5, int(count)) for count in passes))
         covered += low <= 0.3 <= high
     assert 0.93 < covered / 1500 < 0.97
 
@@ -87,5 +89,5 @@ def test_the_paired_interval_is_walds_with_half_a_task_added_to_each_cell(differ
 def test_pass_at_k_and_pass_all_k_agree_with_counting_every_draw(passed):
     for k in range(1, 6):
         draws = list(combinations([True] * passed + [False] * (5 - passed), k))
-        assert any_passes(Tally(5, passed), k) == pytest.approx(sum(map(any, draws)) / len(draws))
-        assert all_pass(Tally(5, passed), k) == pytest.approx(sum(map(all, draws)) / len(draws))
+        assert any_passes(TrialCounts(5, passed), k) == pytest.approx(sum(map(any, draws)) / len(draws))
+        assert all_pass(TrialCounts(5, passed), k) == pytest.approx(sum(map(all, draws)) / len(draws))

@@ -5,7 +5,7 @@ import pytest
 
 from tests.support.command import vakra
 from tests.support.suites import DOMAIN, write_chaining_suite
-from vakra_engine.data.errors import VakraError
+from vakra_engine.data.helpers.errors import VakraError
 from vakra_engine.data.suite import Suite
 from vakra_engine.reports import validate
 from vakra_engine.reports.validate import validate_predictions

@@ -10,7 +10,7 @@ from msgspec import structs
 from tests.support.fleet import fleet_script, question, results, stored, write_fleet
 from tests.support.model_server import ModelServer, Script, raw, say
 from tests.support.suites import gold_record, input_record, write_chaining_suite, write_records
-from vakra_engine.data.errors import VakraError
+from vakra_engine.data.helpers.errors import VakraError
 from vakra_engine.reports.summary import build_report
 from vakra_engine.runs import RunOptions, RunSettings, arun, run
 from vakra_engine.runs.estimate import estimate

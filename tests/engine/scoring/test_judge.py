@@ -6,7 +6,7 @@ import pytest
 from tests.support.harbour_tasks import KELP_BAY, SEARCH
 from tests.support.model_server import ModelServer, raw, say
 from tests.support.scoring import judged_by
-from vakra_engine.scoring.judge.quoting import quoted
+from vakra_engine.scoring.judge.prompts import quoted
 from vakra_engine.scoring.judge.verdicts import read_first_label, read_verdict
 from vakra_engine.scoring.settings import ScoringSettings
 

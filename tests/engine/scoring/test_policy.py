@@ -2,7 +2,7 @@ import pytest
 
 from tests.support.harbour_tasks import KELP_BAY, NO_RETRIEVERS, ONLY_RETRIEVERS, SEARCH, write_harbour
 from tests.support.scoring import open_toolbox
-from vakra_engine.data.errors import VakraError
+from vakra_engine.data.helpers.errors import VakraError
 from vakra_engine.scoring.policy import read_policy
 from vakra_engine.scoring.settings import ScoringSettings
 

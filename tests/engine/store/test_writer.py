@@ -6,7 +6,7 @@ import anyio
 import pytest
 from msgspec import structs
 
-from vakra_engine.data.errors import VakraError
+from vakra_engine.data.helpers.errors import VakraError
 from vakra_engine.data.records import TaskKey
 from vakra_engine.store.info import RunInfo
 from vakra_engine.store.reader import RunReader

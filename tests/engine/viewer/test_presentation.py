@@ -3,7 +3,7 @@ import json
 import pytest
 
 from vakra_engine.store.records import Step
-from vakra_engine.viewer.alignment import Pair, align, compared_arguments
+from vakra_engine.viewer.alignment import AlignedCalls, align, compared_arguments
 from vakra_engine.viewer.forms import FIELD_PREFIX, form_fields, read_arguments
 from vakra_engine.viewer.results import show_result
 
@@ -29,7 +29,7 @@ def test_an_extra_call_does_not_shift_the_others_out_of_line():
 
 
 def test_the_two_calls_at_the_point_of_failure_share_a_row():
-    assert align(steps("aab"), steps("ab"), Pair(1, 0)) == [(0, None), (1, 0), (2, 1)]
+    assert align(steps("aab"), steps("ab"), AlignedCalls(1, 0)) == [(0, None), (1, 0), (2, 1)]
 
 
 def test_arguments_differ_by_value_or_absence_but_not_by_handle():

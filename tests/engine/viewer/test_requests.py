@@ -9,8 +9,8 @@ from tests.support.stored_runs import result, store_run
 from tests.support.suites import DOMAIN, input_record, write_records
 from tests.support.viewer import viewing
 from vakra_engine.store.records import Evidence, Step
-from vakra_engine.viewer.library import Library
 from vakra_engine.viewer.query import url
+from vakra_engine.viewer.run_index import RunIndex
 
 
 @pytest.mark.parametrize(
@@ -96,7 +96,7 @@ def test_runs_that_share_no_task_say_so_beside_the_form_to_choose_others(viewer)
 
 def test_runs_of_one_name_in_two_folders_are_told_apart_without_their_whole_paths(tmp_path):
     roots = [store_run(tmp_path / name / "run", [result(0)]).parent for name in ("old", "new")]
-    assert Library([*roots, *roots]).folders() == {"run": roots[0] / "run", "new/run": roots[1] / "run"}
+    assert RunIndex([*roots, *roots]).folders() == {"run": roots[0] / "run", "new/run": roots[1] / "run"}
 
 
 def test_without_a_copy_of_upstream_published_scores_say_how_to_get_one(viewer):

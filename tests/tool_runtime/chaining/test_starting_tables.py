@@ -10,7 +10,7 @@ from tests.core.reference import inferred
 from tests.support.chains import DOMAIN, write_awkward_suite
 from vakra_engine._core.responses import array_text
 from vakra_engine.data.database import connect_read_only, quote
-from vakra_engine.data.errors import VakraError
+from vakra_engine.data.helpers.errors import VakraError
 from vakra_engine.data.records import SourceTable, StartingTable
 from vakra_engine.data.rules import CORRECTED
 from vakra_engine.data.suite import Suite

@@ -8,7 +8,7 @@ from tests.support.endpoints import NAMES_BY_RIG, endpoint
 from tests.support.suites import DOMAIN
 from vakra_engine.data.catalog import Parameter, row_arrays
 from vakra_engine.data.catalog.shapes import Constant, Object
-from vakra_engine.tool_runtime.endpoints.spelling import spell
+from vakra_engine.tool_runtime.endpoints.replies import spell
 
 ECHO = endpoint(
     "SELECT ?, ?, ?",

@@ -10,7 +10,7 @@ import pytest
 from tests.support.endpoints import NAMES_BY_RIG, endpoint, write_endpoints
 from tests.support.suites import DOMAIN
 from vakra_engine.data.catalog import Parameter, column_list
-from vakra_engine.data.errors import VakraError
+from vakra_engine.data.helpers.errors import VakraError
 from vakra_engine.tool_runtime.endpoints import connections
 from vakra_engine.tool_runtime.endpoints.memo import Memo
 from vakra_engine.tool_runtime.protocol import Reply

@@ -3,7 +3,7 @@ import pytest
 from tests.support.endpoints import NAMES_BY_RIG, write_endpoints
 from tests.support.routes import route, write_copy
 from tests.support.suites import DOMAIN, write_database
-from vakra_engine.data.errors import VakraError
+from vakra_engine.data.helpers.errors import VakraError
 from vakra_engine.data.upstream import Upstream
 
 SLOOP = {"rig": "sloop"}

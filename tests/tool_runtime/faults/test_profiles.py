@@ -3,7 +3,7 @@ import json
 import pytest
 
 from tests.support import suites
-from vakra_engine.data.errors import VakraError
+from vakra_engine.data.helpers.errors import VakraError
 from vakra_engine.data.records import TaskKey
 from vakra_engine.data.rules import CORRECTED
 from vakra_engine.data.suite import Suite

@@ -8,7 +8,7 @@ import psutil
 import pytest
 
 from tests.support.suites import DOMAIN
-from vakra_engine.data.errors import VakraError
+from vakra_engine.data.helpers.errors import VakraError
 from vakra_engine.data.rules import CORRECTED
 from vakra_engine.data.suite import Suite
 from vakra_engine.tool_runtime.mcp import attach_servers

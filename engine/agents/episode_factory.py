@@ -1,0 +1,98 @@
+"""Sets a task up: its session, its starting table and the tools on offer."""
+
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+
+from anyio import to_thread
+from msgspec import Struct
+
+from vakra_engine.agents.episode import Conditions, LiveEpisode
+from vakra_engine.agents.offers import Offers
+from vakra_engine.agents.prompts import OwnPromptWording, Prompter
+from vakra_engine.data.helpers.errors import VakraError
+from vakra_engine.data.helpers.open_files import sockets_allowed
+from vakra_engine.data.records import Task
+from vakra_engine.data.rules import RULES, RulesName
+from vakra_engine.data.suite import Suite
+from vakra_engine.tool_runtime.faults import FaultSettings, with_faults
+from vakra_engine.tool_runtime.protocol import Reply, Tool, ToolSession
+from vakra_engine.tool_runtime.toolbox import Toolbox, ToolsUnavailable
+
+_OPEN_FILES = 4_096
+
+
+class EpisodeSettings(Struct, frozen=True, kw_only=True):
+    """The settings that shape what an agent is shown and allowed, with their defaults applied."""
+
+    rules: RulesName
+    tool_limit: int  # 0 offers every tool
+    turn_limit: int
+    timeout_s: float
+    has_model: bool = True
+    faults: FaultSettings | None = None
+    attach: tuple[str, ...] = ()
+
+
+class EpisodeFactory:
+    def __init__(self, settings: EpisodeSettings, toolbox: Toolbox, offers: Offers) -> None:
+        self.toolbox = toolbox
+        self._offers = offers
+        self._faults = settings.faults
+        rules, upstream = toolbox.rules, toolbox.upstream
+        self._conditions = Conditions(
+            rules,
+            Prompter(rules, upstream.agent_prompts if upstream else OwnPromptWording()),
+            settings.turn_limit,
+            settings.timeout_s,
+            # Shortening protects a model's context. The baselines have none, and parse what they are shown.
+            shortens_results=rules.shortens_long_text and settings.has_model,
+        )
+
+    async def set_up(self, task: Task, trial: int) -> LiveEpisode:
+        """Raises `ToolsUnavailable` where this task cannot run but others may."""
+        if task.start is None:
+            session, opening = await self.toolbox.asession(task.key.capability_id, task.key.domain), None
+        else:
+            session, opening = await self._open_table(task)
+        session = self._with_faults(session, task, trial)
+        tools = session.tools
+        if task.start is not None and not self._conditions.rules.offers_getters:
+            tools = await to_thread.run_sync(self._tools_at_start_up, task, trial)
+        offer = await self._offers.offer(tools, task.query)
+        return LiveEpisode(task, trial, self._conditions, session, offer, opening)
+
+    async def _open_table(self, task: Task) -> tuple[ToolSession, Reply]:
+        try:
+            session = await self.toolbox.asession(task.key.capability_id, task.key.domain, task.start)
+        except VakraError as error:
+            raise ToolsUnavailable(error.problem, error.next_step) from error
+        opening = await session.acall("get_data", {})
+        if opening.failed:
+            raise ToolsUnavailable(f"The starting table cannot be opened: {opening.text}")
+        return session, opening
+
+    def _tools_at_start_up(self, task: Task, trial: int) -> tuple[Tool, ...]:
+        """Upstream lists a domain's tools once, before it has switched to any task."""
+        return self._with_faults(self.toolbox.session(1, task.key.domain), task, trial).tools
+
+    def _with_faults(self, session: ToolSession, task: Task, trial: int) -> ToolSession:
+        return session if self._faults is None else with_faults(session, self._faults, task.key, trial)
+
+
+@contextmanager
+def open_episode_factory(
+    settings: EpisodeSettings, suite: Suite, most_tools: int | None = None
+) -> Iterator[EpisodeFactory]:
+    """`most_tools` is the provider's limit on one request."""
+    # Each mapped column and index holds a descriptor, and a shell may start a process with room for 256.
+    sockets_allowed(_OPEN_FILES)
+    rules, attached = RULES[settings.rules], {}
+    if settings.attach:
+        from vakra_engine.tool_runtime.mcp import attach_servers
+
+        attached = attach_servers(list(settings.attach))
+    with (
+        Toolbox(suite, rules, attached=attached) as toolbox,
+        closing(Offers(rules, settings.tool_limit, most_tools or 0)) as offers,
+    ):
+        yield EpisodeFactory(settings, toolbox, offers)

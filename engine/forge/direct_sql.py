@@ -1,0 +1,111 @@
+"""Answers SQL directly, apart from the tools, so that the two can be compared."""
+
+import math
+import re
+import sqlite3
+import time
+from collections.abc import Iterable, Sequence
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+from vakra_engine.data.database import connect_read_only
+from vakra_engine.forge.rejection import Rejected
+
+Rows = list[list[Any]]
+
+MAX_ROWS = 10_000
+MAX_VALUE_BYTES = 10_000_000
+_BYTES_FOR_A_ROW = 1_000  # on average, when a result has as many rows as it may
+# The limit is counted in SQLite's own steps, so that a slow machine forges the same suite. The clock is a
+# backstop for single steps that are slow.
+MAX_STEPS = 200_000_000
+DEADLINE_S = 30.0
+_STEPS_BETWEEN_CHECKS = 10_000
+
+_READING = {sqlite3.SQLITE_SELECT, sqlite3.SQLITE_READ, sqlite3.SQLITE_FUNCTION, sqlite3.SQLITE_RECURSIVE}
+_VOLATILE = re.compile(
+    r"""[(,]\s*['"](now|localtime)['"] | \bcurrent_(date|time|timestamp)\b | \b(random(blob)?|sqlite_\w+)\s*\(
+    | \b(date|time|datetime|julianday|unixepoch)\s*\(\s*\) | \bstrftime\s*\(\s*'[^']*'\s*\)""",
+    re.I | re.X,
+)
+
+
+class DirectSql:
+    """A connection on which a statement can only read, and must end."""
+
+    def __init__(self, database: Path) -> None:
+        self._connection = connect_read_only(database)
+        self._connection.setlimit(sqlite3.SQLITE_LIMIT_LENGTH, MAX_VALUE_BYTES)
+        self._connection.set_authorizer(self._authorize)
+        self._connection.set_progress_handler(self._is_spent, _STEPS_BETWEEN_CHECKS)
+        self._steps = 0
+        self._deadline = 0.0
+        self._denied = False
+
+    def close(self) -> None:
+        self._connection.close()
+
+    def rows(self, sql: str, parameters: Sequence[Any] = (), *, limit: int = MAX_ROWS) -> Rows:
+        self._steps, self._deadline, self._denied = 0, time.monotonic() + DEADLINE_S, False
+        try:
+            with closing(self._connection.execute(sql, parameters)) as cursor:
+                return _fetch(cursor, limit)
+        except (sqlite3.Error, sqlite3.Warning, ValueError) as error:
+            if self._denied or "one statement at a time" in str(error):
+                raise Rejected("not_read_only") from error
+            raise Rejected("too_slow" if self._has_run_out() else "sql_error") from error
+
+    def answer(self, sql: str) -> Rows:
+        """Rows that can serve as a task's answer."""
+        rows = self.rows(sql)
+        cells = [cell for row in rows for cell in row]
+        if all(cell is None or (isinstance(cell, str) and not cell.strip()) for cell in cells):
+            raise Rejected("empty")
+        if any(isinstance(cell, bytes) or (isinstance(cell, float) and math.isinf(cell)) for cell in cells):
+            raise Rejected("not_translatable")
+        return rows
+
+    def _authorize(self, action: int, *_: str | None) -> int:
+        self._denied |= action not in _READING
+        return sqlite3.SQLITE_OK if action in _READING else sqlite3.SQLITE_DENY
+
+    def _is_spent(self) -> bool:
+        self._steps += _STEPS_BETWEEN_CHECKS
+        return self._has_run_out()
+
+    def _has_run_out(self) -> bool:
+        return self._steps > MAX_STEPS or time.monotonic() > self._deadline
+
+
+def _fetch(cursor: sqlite3.Cursor, limit: int) -> Rows:
+    rows, room = [], limit * _BYTES_FOR_A_ROW
+    for row in cursor:
+        rows.append(list(row))
+        room -= sum(len(cell) for cell in row if isinstance(cell, str | bytes))
+        if len(rows) > limit or room < 0:
+            raise Rejected("too_many_rows")
+    return rows
+
+
+def is_volatile(sql: str) -> bool:
+    return bool(_VOLATILE.search(sql))
+
+
+def same_rows(left: Iterable[Sequence[Any]], right: Iterable[Sequence[Any]]) -> bool:
+    """Equal as multisets, with floats that differ only by the order of summing taken as equal."""
+    ours, theirs = (sorted(rows, key=_sort_key) for rows in (left, right))
+    return len(ours) == len(theirs) and all(
+        len(one) == len(other) and all(map(_same_cell, one, other))
+        for one, other in zip(ours, theirs, strict=True)
+    )
+
+
+def _sort_key(row: Sequence[Any]) -> list[tuple[int, Any]]:
+    return [(0, float(f"{cell:.9g}")) if isinstance(cell, int | float) else (1, repr(cell)) for cell in row]
+
+
+def _same_cell(one: Any, other: Any) -> bool:
+    if isinstance(one, int | float) and isinstance(other, int | float):
+        return one == other or (float in (type(one), type(other)) and math.isclose(one, other, rel_tol=1e-9))
+    return bool(one == other)

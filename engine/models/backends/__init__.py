@@ -1,0 +1,1 @@
+"""Clients for each kind of model server: Ollama, OpenAI and LiteLLM."""

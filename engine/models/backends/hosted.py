@@ -1,0 +1,150 @@
+"""Every other provider, through LiteLLM, which is made to look like an OpenAI server."""
+
+import logging
+import os
+import warnings
+from collections.abc import Iterator
+from contextlib import suppress
+from importlib import import_module
+from itertools import chain
+from typing import Any
+
+import aiohttp
+
+from vakra_engine.data.helpers.errors import VakraError, missing_extra, suggest
+from vakra_engine.models.backends.base import MAX_REPLY_BYTES, Parts
+from vakra_engine.models.backends.transport import retry_after
+from vakra_engine.models.credentials import restore_credentials
+from vakra_engine.models.failures import Interrupted, Oversized, Unreachable
+from vakra_engine.models.protocol import wire
+from vakra_engine.models.providers import PROVIDERS, provider_named
+from vakra_engine.models.records import ModelInfo, Response
+from vakra_engine.models.settings import ModelSettings
+
+# Without these, LiteLLM fetches tables from GitHub and reads `.env` files of its own choosing.
+_ENVIRONMENT = {
+    "LITELLM_LOCAL_MODEL_COST_MAP": "True",
+    "LITELLM_LOCAL_ANTHROPIC_BETA_HEADERS": "True",
+    "LITELLM_OFFLINE_MODE": "True",
+    "LITELLM_MODE": "PRODUCTION",
+}
+_NO_TIMEOUT_S = 86_400  # the dispatcher keeps the time
+
+
+class HostedBackend:
+    _open = 0  # LiteLLM's connections belong to the process, so the last model to close closes them
+
+    def __init__(self, settings: ModelSettings, key: str) -> None:
+        if settings.provider.startswith("ollama"):
+            raise VakraError("LiteLLM's Ollama routes are not used.", "Use --provider ollama.")
+        self._fixed: dict[str, Any] = {"num_retries": 0, "max_retries": 0, "timeout": _NO_TIMEOUT_S}
+        self._fixed |= _scope(settings)
+        if key:
+            self._fixed["api_key"] = key
+        self._settings = settings
+        self._litellm = _import_litellm()
+        known = {getattr(name, "value", name) for name in self._litellm.provider_list} | set(PROVIDERS)
+        if settings.provider not in known:
+            raise VakraError(
+                f"There is no provider '{settings.provider}'.", suggest(settings.provider, known)
+            )
+        self._name = f"{settings.provider}/{settings.model.removeprefix(f'{settings.provider}/')}"
+        HostedBackend._open += 1
+
+    async def describe(self, url: str) -> ModelInfo:
+        table = self._litellm.model_cost
+        entry = table.get(self._name) or table.get(self._settings.model) or {}
+        return ModelInfo(context_size=self._settings.context_size or entry.get("max_input_tokens"))
+
+    async def warm_up(self, url: str) -> None:
+        """Hosted models are always loaded."""
+
+    async def chat(self, url: str, parts: Parts) -> Response:
+        request = wire.decode(b"".join(chain.from_iterable(parts))) | self._fixed | {"model": self._name}
+        if url:
+            request["api_base"] = restore_credentials(url)
+        if provider_named(self._settings.provider).marks_cached_prefix and "tools" in request:
+            # The tools are what tasks share.
+            request["tools"][-1]["cache_control"] = {"type": "ephemeral"}
+        try:
+            reply = await self._litellm.acompletion(**request)
+        except Exception as error:  # LiteLLM lets its providers' own errors through, as well as its own
+            return _as_response(error)
+        body = wire.encode(reply.model_dump(mode="json", exclude_none=True, warnings=False))
+        if len(body) > MAX_REPLY_BYTES:
+            raise Oversized
+        return Response(200, body)
+
+    async def unload(self, url: str) -> None:
+        """Hosted models are always loaded."""
+
+    async def close(self) -> None:
+        HostedBackend._open -= 1
+        if not HostedBackend._open:
+            await self._litellm.close_litellm_async_clients()
+            self._litellm.in_memory_llm_clients_cache.flush_cache()
+            with suppress(ImportError):
+                await import_module("litellm.litellm_core_utils.logging_worker").GLOBAL_LOGGING_WORKER.stop()
+
+
+def _import_litellm() -> Any:
+    for name, value in _ENVIRONMENT.items():
+        os.environ.setdefault(name, value)
+    try:
+        litellm: Any = import_module("litellm")
+    except ImportError:
+        raise missing_extra("This provider", "hosted") from None
+    litellm.disable_hf_tokenizer_download = True
+    # It would print to stdout, and log errors that have not been scrubbed of keys.
+    litellm.suppress_debug_info = True
+    logging.getLogger("LiteLLM").setLevel(logging.CRITICAL)
+    warnings.filterwarnings("ignore", "Pydantic serializer warnings")
+    return litellm
+
+
+def _scope(settings: ModelSettings) -> dict[str, str]:
+    variables = provider_named(settings.provider).scope_variables
+    for argument, variable in variables.items():
+        if value := os.environ.get(variable, "").strip():
+            return {argument: value}
+    if not variables or settings.model.startswith("deployment/"):  # which has a scope of its own
+        return {}
+    raise VakraError(
+        f"Provider '{settings.provider}' needs a {' or a '.join(variables)}.",
+        f"Set {' or '.join(variables.values())} in the environment or in .env.",
+    )
+
+
+def _causes(error: BaseException | None) -> Iterator[BaseException]:
+    for _ in range(20):
+        if error is None:
+            return
+        yield error
+        error = error.__cause__ or error.__context__
+
+
+def _as_response(error: Exception) -> Response:
+    """What the server sent. LiteLLM's own statuses and words turn one kind of error into another."""
+    import httpx
+
+    for cause in reversed(list(_causes(error))):
+        if isinstance(cause, httpx.HTTPStatusError):
+            with suppress(httpx.ResponseNotRead):
+                sent = cause.response
+                return Response(sent.status_code, sent.content[:MAX_REPLY_BYTES], retry_after(sent.headers))
+        if isinstance(cause, ConnectionRefusedError):
+            raise Unreachable("connection refused") from None
+        if isinstance(cause, aiohttp.ClientConnectorError):
+            raise Unreachable(str(cause.os_error)) from None
+    if any(isinstance(cause, httpx.TransportError | aiohttp.ClientError) for cause in _causes(error)):
+        raise Interrupted(f"the connection broke: {type(error).__name__}") from None
+    headers = {
+        name.lower(): value
+        for name, value in (getattr(error, "litellm_response_headers", None) or {}).items()
+    }
+    words = str(error).partition("Traceback")[0]
+    return Response(
+        wire.count(getattr(error, "status_code", 0)) or 500,
+        wire.encode({"error": words}),
+        retry_after(headers),
+    )

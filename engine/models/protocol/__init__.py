@@ -1,0 +1,1 @@
+"""Requests, replies and errors as model servers spell them."""

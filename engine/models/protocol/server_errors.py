@@ -1,0 +1,136 @@
+"""Tells apart the errors that servers send, mostly by their words, since statuses are shared."""
+
+import re
+from typing import Literal
+
+from vakra_engine.data.helpers.text import printable
+from vakra_engine.models.protocol import wire
+
+ServerErrorKind = Literal[
+    # For this request alone.
+    "busy",
+    "transient",
+    "malformed_call",
+    "context_overflow",
+    "rejected",
+    # For every request.
+    "key",
+    "quota",
+    "unknown_model",
+    "wrong_address",
+    "no_tools",
+    "too_many_tools",
+    "unsupported_setting",
+    "no_memory",
+]
+_SEARCHED = 2_000
+_SHOWN = 400
+
+_BY_WORDS: dict[ServerErrorKind, tuple[str, ...]] = {
+    # First, because these quote the model, which may have written anything.
+    "malformed_call": (
+        r"(pars\w+|invalid|malformed) (\w+ ){0,3}(tool|function)[ _-]?call(?!.?id)",
+        "tool_use_failed",
+        "failed to call a function",
+        "tool call validation failed",
+        "failed to parse input at pos",
+        "unexpected tokens remaining in message header",
+        "xml syntax error",
+        "output_parse_failed",
+        "does not match the expected .{0,30}format",
+    ),
+    "context_overflow": (
+        "context[ _-]?(length|window|size)",
+        "prompt is too long",
+        "maximum model length",
+        "input is too long",
+        "request too large",
+        "input tokens? .{0,40}exceed",
+        "number of input tokens",
+        "too many (input )?tokens(?!,| per)",
+    ),
+    "quota": (
+        "insufficient_quota",
+        "credit balance is too low",
+        "insufficient (credits|balance)",
+        "budget has been exceeded",
+        "spend_limit_reached",
+    ),
+    "no_tools": (
+        "does not support tools",
+        "enable-auto-tool-choice",
+        "requires --jinja",
+        "tool (use|calling) is not supported",
+    ),
+    "too_many_tools": ("'tools'.{0,20}(too long|maximum number)", "too many tools"),
+    "unsupported_setting": (
+        "unsupported (value|parameter)",
+        "does not support (thinking|parameters)",
+        "UnsupportedParams",
+        "temperature.{0,20}(may only be set|is deprecated|is not supported)",
+    ),
+    "no_memory": ("requires more (system|gpu) memory", "unable to load model"),
+    "unknown_model": (
+        r"model:? (\S+ )?(is |was |has been )?(not found|does not exist|not supported|decommissioned)",
+        "model_not_(found|supported)",
+        "(invalid|unknown|no such) model",
+        "not_found_error",
+    ),
+    "key": ("(invalid|incorrect).{0,3}api.?key", "api.?key (is )?not valid", "api key could not be found"),
+}
+_PATTERNS = {
+    kind: re.compile("|".join(words), re.IGNORECASE | re.DOTALL) for kind, words in _BY_WORDS.items()
+}
+# Ollama passes on the errors of each model family's call parser as they are, with HTTP 500.
+_OLLAMA_PARSERS = re.compile(
+    r'{"error": ?"(failed to parse (JSON|XML|arguments|value)'
+    r"|invalid (argument|format|object entry|character)"
+    r"|empty function name|no tool calls? found|mismatched arg_key|unterminated string|repair failed"
+    r"|expected '(call:|{)'|tool '.{0,200}' not found)"
+)
+# What words can mean under a status that otherwise passes with time.
+_UNDER_429: tuple[ServerErrorKind, ...] = ("quota",)
+_UNDER_5XX: tuple[ServerErrorKind, ...] = ("malformed_call", "context_overflow", "no_tools", "no_memory")
+
+
+def classify(status: int, body: str) -> ServerErrorKind:
+    """What an error means. A status of 200 is an error sent as a success."""
+    if status in (401, 403, 407):
+        return "rejected" if status == 403 and re.search("moderation|flagged", body[:_SEARCHED]) else "key"
+    if status == 429:
+        return "context_overflow" if "Request too large" in body else _by_words(body, _UNDER_429) or "busy"
+    if status == 500 and _OLLAMA_PARSERS.match(body):
+        return "malformed_call"
+    if status == 200 and body[:100].lstrip().lower().startswith(("<!doctype", "<html")):
+        return "wrong_address"
+    if status == 200 or status >= 500:
+        return _by_words(body, _UNDER_5XX) or (
+            "busy" if status == 529 or "server busy" in body else "transient"
+        )
+    if kind := _by_words(body, tuple(_PATTERNS)):
+        return kind
+    if status < 400 or status in (404, 405):
+        return "wrong_address"
+    by_status: dict[int, ServerErrorKind] = {
+        402: "quota",
+        408: "transient",
+        409: "transient",
+        413: "context_overflow",
+    }
+    return by_status.get(status, "rejected")
+
+
+def _by_words(body: str, kinds: tuple[ServerErrorKind, ...]) -> ServerErrorKind | None:
+    return next((kind for kind in kinds if _PATTERNS[kind].search(body, 0, _SEARCHED)), None)
+
+
+def summary(status: int, body: str) -> str:
+    """The server's own words, short and safe to print."""
+    try:
+        document = wire.mapping(wire.decode(body))
+    except ValueError:
+        document = {}
+    error = document.get("error") or document
+    words = wire.text(error) or wire.text(wire.mapping(error).get("message")) or body
+    words = " ".join(printable(words[:_SHOWN]).split()).rstrip(".")
+    return f"HTTP {status}: {words}" if words else f"HTTP {status}"

@@ -1,5 +1,0 @@
-"""Sweeps: several models or settings on the same tasks, ending in a paired comparison."""
-
-from vakra_engine.sweep.runner import SweepResult, SweepRun, run_sweep
-
-__all__ = ["SweepResult", "SweepRun", "run_sweep"]

@@ -1,0 +1,42 @@
+"""What is costly to read from a run, kept until the run changes."""
+
+from concurrent.futures import ThreadPoolExecutor
+from functools import lru_cache
+from pathlib import Path
+
+from vakra_engine.reports.compare import Side, compare_sides, side_of
+from vakra_engine.reports.faults import fault_report
+from vakra_engine.reports.records import Comparison, FaultReport, Report, Standing
+from vakra_engine.reports.summary import quick_report, standing_of
+from vakra_engine.store.reader import RunReader
+from vakra_engine.viewer.run_index import Run
+
+
+@lru_cache(maxsize=4096)
+def standing(run: Run) -> Standing:
+    with RunReader(run.folder) as reader:
+        return standing_of(reader)
+
+
+@lru_cache(maxsize=32)
+def report(run: Run) -> Report:
+    with RunReader(run.folder) as reader:
+        return quick_report(reader)
+
+
+@lru_cache(maxsize=32)
+def faults(run: Run, among: tuple[Run, ...]) -> FaultReport | None:
+    """`among` holds the runs that might be its fault-free twin."""
+    with RunReader(run.folder) as reader:
+        return fault_report(reader, None, [other.folder for other in among])
+
+
+@lru_cache(maxsize=4)
+def comparison(baseline: Run, other: Run) -> Comparison:
+    with ThreadPoolExecutor() as threads:  # SQLite scans without the GIL
+        return compare_sides(list(threads.map(_side, (baseline, other))), allow_mixed=True)
+
+
+def _side(run: Run) -> Side:
+    with RunReader(run.folder) as reader:
+        return side_of(reader)._replace(folder=Path(run.name))
