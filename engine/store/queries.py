@@ -13,7 +13,15 @@ from vakra_engine.store.reader import RunReader
 from vakra_engine.store.records import Outcome, Trajectory, Verdict
 
 # An unscored trajectory has no verdict to say that it ended in an error, but its ending does.
-ERROR_ENDINGS = ("context_overflow", "timeout", "server_error", "agent_error", "missing", "not_run")
+ERROR_ENDINGS = (
+    "context_overflow",
+    "timeout",
+    "server_error",
+    "agent_error",
+    "missing",
+    "not_run",
+    "too_large",
+)
 _OUTCOME = f"coalesce(outcome, CASE WHEN ending IN {ERROR_ENDINGS} THEN 'error' ELSE 'undecided' END)"
 # An outcome's first letter. Spelled out, since `substr` would double the time of a scan.
 _MARK = f"CASE {_OUTCOME} WHEN 'pass' THEN 'p' WHEN 'fail' THEN 'f' WHEN 'error' THEN 'e' ELSE 'u' END"
@@ -190,7 +198,7 @@ def durations(reader: RunReader) -> list[float]:
     """Of the trajectories that were played, shortest first."""
     # Imported predictions state their own durations, which need not be finite.
     query = """SELECT json_group_array(duration_s) FROM results
-        WHERE ending NOT IN ('missing', 'not_run') AND duration_s BETWEEN 0 AND 1e12"""
+        WHERE ending NOT IN ('missing', 'not_run', 'too_large') AND duration_s BETWEEN 0 AND 1e12"""
     return sorted(msgspec.json.decode(reader.connection.execute(query).fetchone()[0], type=list[float]))
 
 

@@ -17,6 +17,7 @@ Ending = Literal[
     "agent_error",  # a user's agent raised, or an imported prediction has status `error`
     "missing",  # there is no prediction for this task
     "not_run",  # its tools are not available, as with `bpo` when no server is attached
+    "too_large",  # the task is past a limit of size or memory, which is never the agent's fault
 ]
 Outcome = Literal["pass", "fail", "undecided", "error"]
 Cause = Literal[
@@ -39,6 +40,8 @@ Cause = Literal[
     "judge_error",
     "missing",
     "broken_gold",
+    "too_large",  # the task is past a limit of size or memory
+    "tool_timeout",  # a call of gold's is past the query budget, or ran out of memory
 ]
 
 
