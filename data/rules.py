@@ -4,6 +4,8 @@ from typing import Literal
 
 from msgspec import Struct
 
+from vakra_engine.data.helpers.errors import VakraError, suggest
+
 RulesName = Literal["corrected", "official"]
 
 
@@ -19,6 +21,7 @@ class Rules(Struct, frozen=True, kw_only=True):
     upstream_loop: bool  # no default step limit; a malformed call ends the task; a call in text is run once
     upstream_shortlist: bool  # tools are ranked by upstream's method
     upstream_scoring: bool  # text match on the last 20 responses, then the judge
+    other_turn_is_missing: bool  # an imported prediction that answers another turn counts as missing
 
 
 CORRECTED = Rules(
@@ -33,6 +36,7 @@ CORRECTED = Rules(
     upstream_loop=False,
     upstream_shortlist=False,
     upstream_scoring=False,
+    other_turn_is_missing=True,
 )
 OFFICIAL = Rules(
     name="official",
@@ -46,5 +50,13 @@ OFFICIAL = Rules(
     upstream_loop=True,
     upstream_shortlist=True,
     upstream_scoring=True,
+    other_turn_is_missing=False,
 )
 RULES: dict[RulesName, Rules] = {"corrected": CORRECTED, "official": OFFICIAL}
+
+
+def rules_named(name: str) -> Rules:
+    for rules in RULES.values():
+        if rules.name == name:
+            return rules
+    raise VakraError(f"There are no rules called '{name}'.", suggest(name, RULES))

@@ -1,18 +1,27 @@
 """What every kind of tool offers to its callers."""
 
+import sys
 from collections.abc import Mapping
-from typing import Any, Literal, Protocol
+from functools import cached_property
+from operator import attrgetter
+from typing import TYPE_CHECKING, Any, Literal, Protocol
 
 from msgspec import Struct
 
 from vakra_engine.data.records import StartingTable
+
+if TYPE_CHECKING:
+    from vakra_engine._core.table import Table
 
 # `control` tools belong to a fault profile and never yield data.
 ToolKind = Literal["chaining", "endpoint", "retriever", "external", "control"]
 
 
 class Tool(Struct, frozen=True, eq=False):
-    """Compared by identity: a source builds each tool once, so callers can memoise its encodings."""
+    """A tool as it is offered to an agent.
+
+    Tools are compared by identity: a source builds each once, so callers can memoise its encodings.
+    """
 
     name: str
     description: str
@@ -21,12 +30,58 @@ class Tool(Struct, frozen=True, eq=False):
 
 
 class Reply(Struct, frozen=True):
-    text: str  # what the agent sees
+    """The answer to one tool call.
+
+    `text` and `value` may be huge, so the engine reads `head`, `length` and `columns` where it can.
+    """
+
+    text: str = ""  # what the agent sees
     is_error: bool = False  # MCP's flag, which upstream leaves off for many failures
     failed: bool = False  # the call gave no result, whatever the flag says
     value: Any = None  # the whole result: a `_core` table, a number, a list, or the reply's JSON value
     handle: str | None = None  # where a chaining session stored a table
     fault: str | None = None  # the fault injected into this call
+
+    def head(self, limit: int) -> str:
+        """The first `limit` characters of `text`."""
+        return self.text[:limit]
+
+    def length(self) -> int:
+        """The number of characters in `text`."""
+        return len(self.text)
+
+    def columns(self) -> "Table | None":
+        """The rows of `value` as core columns, named by their keys, if the reply holds them that way."""
+        return None
+
+
+class LazyReply(Reply, frozen=True, dict=True):
+    """A reply whose `text` and `value` are made only if they are read.
+
+    A subclass adds the fields that hold its result, and overrides `head` and `_value`. If the result can be
+    large, it also overrides `length` and `columns`.
+    """
+
+    @cached_property
+    def text(self) -> str:  # type: ignore[override]
+        return self.head(sys.maxsize)
+
+    @cached_property
+    def value(self) -> Any:  # type: ignore[override]
+        return self._value()
+
+    def head(self, limit: int) -> str:
+        raise NotImplementedError
+
+    def _value(self) -> Any:
+        raise NotImplementedError
+
+    def __eq__(self, other: object) -> bool:
+        fields = attrgetter(*Reply.__struct_fields__)
+        return isinstance(other, Reply) and fields(self) == fields(other)
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
 
 
 class ToolSession(Protocol):

@@ -8,9 +8,9 @@ from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, cast
 
-from vakra_engine.data.helpers.errors import VakraError, suggest
+from vakra_engine.data.helpers.errors import VakraError
 from vakra_engine.data.records import StartingTable, check_capabilities
-from vakra_engine.data.rules import RULES, Rules, RulesName
+from vakra_engine.data.rules import Rules, RulesName, rules_named
 from vakra_engine.data.suite import Suite
 from vakra_engine.tool_runtime.protocol import Reply, Tool, ToolSession, ToolSource
 
@@ -135,7 +135,5 @@ def open_tools(
     rules: RulesName = "corrected",
 ) -> Iterator[ToolSession]:
     """A fresh session of a domain's tools, as `vakra tools` lists them and `vakra replay` calls them."""
-    if rules not in RULES:
-        raise VakraError(f"Unknown rules {rules!r}.", suggest(rules, RULES))
-    with Toolbox(Suite(suite, split, upstream), RULES[rules]) as toolbox:
+    with Toolbox(Suite(suite, split, upstream), rules_named(rules)) as toolbox:
         yield toolbox.session(capability_id, domain)
