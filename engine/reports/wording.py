@@ -27,6 +27,8 @@ CAUSES = {
     "tool_not_offered": Meaning("set-up", "A tool that gold needs was not offered"),
     "context_overflow": Meaning("set-up", "The prompt outgrew the model's context"),
     "timeout": Meaning("set-up", "The deadline passed"),
+    "too_large": Meaning("set-up", "The task is past a limit of size or memory"),
+    "tool_timeout": Meaning("set-up", "A gold call ran out of time or memory"),
     "server_error": Meaning("set-up", "The model server or the agent failed"),
     "judge_error": Meaning("set-up", "The judge gave no verdict"),
     "missing": Meaning("set-up", "There is no prediction"),

@@ -5,6 +5,8 @@ from collections.abc import Mapping
 from statistics import fmean
 from typing import Any, NamedTuple
 
+from msgspec import to_builtins
+
 from vakra_engine.data.helpers.cache import content_key
 from vakra_engine.data.helpers.errors import VakraError
 from vakra_engine.data.records import CAPABILITIES
@@ -60,7 +62,7 @@ def run(site: Site, query: Query) -> str:
             chosen, tuple(other for other in others if is_twin(chosen.info, other.info))
         )
     settings = {"created": chosen.info.created, "suite": chosen.info.suite, **chosen.info.versions}
-    settings |= _flattened(chosen.info.details) | _flattened(chosen.info.settings)
+    settings |= _flattened(to_builtins(chosen.info.details)) | _flattened(to_builtins(chosen.info.settings))
     return render("run", run=chosen, report=run_cache.report(chosen), faults=faults, settings=settings)
 
 

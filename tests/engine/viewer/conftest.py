@@ -45,7 +45,7 @@ def runs(tmp_path_factory, markup):
         [_planted(markup, "fail")],
         label=markup,
         notes=(markup,),
-        settings={markup: markup},
+        settings={"wording": markup},
     )
     store_run(folder / "markup-passes", [_planted(markup, "pass")])
     rows = json.dumps({"rows": [[number, "x" * 40] for number in range(100_000)]})
