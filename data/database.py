@@ -1,10 +1,11 @@
 """Read-only access to a suite's SQLite files."""
 
 import sqlite3
-from pathlib import Path
+from contextlib import suppress
+from pathlib import Path, PurePath
 
-from vakra_engine.data.helpers.cache import content_key, file_digest
-from vakra_engine.data.helpers.errors import VakraError
+from vakra_engine.data.helpers.cache import content_key, file_digest, file_stamps
+from vakra_engine.data.helpers.errors import InputChanged, VakraError
 from vakra_engine.data.helpers.text import open_binary
 
 _MAGIC = b"SQLite format 3\0"
@@ -13,6 +14,13 @@ _WAL_MODE = b"\2\2"
 
 def quote(identifier: str) -> str:
     return '"' + identifier.replace('"', '""') + '"'
+
+
+def sqlite_uri(path: PurePath, options: str) -> str:
+    """The URI under which SQLite opens a file, with `options` such as `mode=ro`."""
+    uri = (path.resolve() if isinstance(path, Path) else path).as_uri()
+    # SQLite refuses a host name, so a Windows network path is written as a path that starts with `//`.
+    return f"{uri if uri.startswith('file:///') else uri.replace('//', '////', 1)}?{options}"
 
 
 def connect_read_only(path: Path, *, cached_statements: int = 128) -> sqlite3.Connection:
@@ -25,7 +33,7 @@ def connect_read_only(path: Path, *, cached_statements: int = 128) -> sqlite3.Co
 
     # Even a reader creates files beside a database in WAL mode, unless told that it cannot change.
     immutable = header[18:20] == _WAL_MODE and _pending_log(path) is None
-    uri = f"{path.resolve().as_uri()}?mode=ro{'&immutable=1' if immutable else ''}"
+    uri = sqlite_uri(path, "mode=ro&immutable=1" if immutable else "mode=ro")
     connection = sqlite3.connect(uri, uri=True, check_same_thread=False, cached_statements=cached_statements)
     try:
         connection.setlimit(sqlite3.SQLITE_LIMIT_ATTACHED, 0)
@@ -41,6 +49,49 @@ def database_digest(path: Path) -> str:
     """A hash of the database's content, changes still in its write-ahead log included."""
     log = _pending_log(path)
     return content_key(file_digest(path), file_digest(log)) if log else file_digest(path)
+
+
+class DatabaseWatch:
+    """Notices that a database, or its write-ahead log, has changed since this object was made."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._log = Path(f"{path.resolve()}-wal")
+        self._stamps = self._read_stamps()
+        self._digest: str | None = None
+        self._changed = False
+
+    def digest(self) -> str:
+        """The `database_digest` of the content as it first was. The first call may read the whole file."""
+        if self._digest is None:
+            digest = database_digest(self.path)
+            self.check()
+            self._digest = digest
+        return self._digest
+
+    def touched(self) -> bool:
+        """Whether `check` has anything to look into. It takes microseconds."""
+        return self._changed or self._read_stamps() != self._stamps
+
+    def check(self) -> None:
+        """Raise `InputChanged` if the content has changed. Only a file that was touched is read again."""
+        stamps = self._read_stamps()
+        if stamps != self._stamps and not self._changed:
+            # A backup or `chmod` changes the stamps alone, which a digest taken earlier can show.
+            if self._digest and self.path.is_file() and database_digest(self.path) == self._digest:
+                self._stamps = stamps
+            else:
+                self._changed = True
+        if self._changed:
+            raise InputChanged.of(self.path)
+
+    def _read_stamps(self) -> list[tuple[int, ...]]:
+        stamps = []
+        for file in (self.path, self._log):
+            with suppress(OSError):
+                if (status := file.stat()).st_size:  # a reader may leave an empty log
+                    stamps.append(file_stamps(status))
+        return stamps
 
 
 def _pending_log(path: Path) -> Path | None:

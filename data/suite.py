@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from msgspec import Struct, structs
 
-from vakra_engine.data.database import database_digest
+from vakra_engine.data.database import DatabaseWatch
 from vakra_engine.data.helpers.cache import content_key
 from vakra_engine.data.helpers.errors import VakraError, suggest
 from vakra_engine.data.helpers.files import find_path, json_files, safe_name
@@ -79,6 +79,7 @@ class Suite:
         self._gold_folders = dict(gold_folders or {})
         self._inputs: dict[int, dict[str, Path]] = {}
         self._files: dict[tuple[int, str], _DomainFiles] = {}
+        self._watches: dict[str, DatabaseWatch] = {}
         self._lock = threading.Lock()
         if not self.root.is_dir():
             raise VakraError(
@@ -200,14 +201,24 @@ class Suite:
         digests = {}
         for (capability_id, domain), key in {(key.capability_id, key.domain): key for key in keys}.items():
             inputs, gold = self._files_of(key)
-            database = self._find_database(domain)
+            database = self._watch(domain)
             parts = (
                 inputs.digest,
                 gold.digest if gold else "",
-                database_digest(database) if database else "",
+                database.digest() if database else "",
             )
             digests[f"{capability_id}/{domain}"] = content_key(*parts)
         return dict(sorted(digests.items()))
+
+    def check_unchanged(self, key: TaskKey) -> None:
+        """Raise `InputChanged` if the task's database differs from when this or `digests` first saw it."""
+        if database := self._watch(key.domain):
+            database.check()
+
+    def _watch(self, domain: str) -> DatabaseWatch | None:
+        if domain not in self._watches and (path := self._find_database(domain)):
+            self._watches.setdefault(domain, DatabaseWatch(path))
+        return self._watches.get(domain)
 
     def _read_manifest(self) -> dict[str, str]:
         manifest = find_path(self.root, MANIFEST_FILE)

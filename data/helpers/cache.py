@@ -1,25 +1,38 @@
-"""The cache folder. Entries are keyed by content, so any of them can be deleted at any time."""
+"""The cache folder. Entries are keyed by content, so any of them can be deleted at any time.
+
+Nothing here fails because the folder is full, read-only or gone: that costs one warning, and speed.
+"""
 
 import hashlib
+import logging
+import mmap
 import os
+import secrets
 import stat
+import threading
 import time
 import zlib
 from collections.abc import Callable
+from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
-from typing import TypeVar
+from typing import BinaryIO, TypeVar
 
 import msgspec
 
+from vakra_engine.data.helpers import cache_size
+from vakra_engine.data.helpers.cache_size import Kind
 from vakra_engine.data.helpers.errors import VakraError
-from vakra_engine.data.helpers.files import replace_atomically
 
 T = TypeVar("T")
 
+_MAP_FROM_BYTES = 4 * 2**20  # each map holds a file descriptor
 _HASH_EVERY_TIME_BYTES = 256 * 1024
 # File systems stamp times coarsely: a file this new could change again under the same stamp.
 _SETTLED_NS = 2 * 10**9
+_log = logging.getLogger(__name__)
+_warned_of: set[Path] = set()
+_warning_lock = threading.Lock()
 
 
 def cache_root() -> Path:
@@ -30,16 +43,11 @@ def cache_root() -> Path:
     return platformdirs.user_cache_path("vakra-engine", appauthor=False)
 
 
-def cache_path(kind: str, key: str, suffix: str = "") -> Path:
-    """Where an entry lives. Its folder exists on return."""
+def cache_path(kind: Kind, key: str, suffix: str = "") -> Path:
+    """Where an entry lives. Its folder is made if it can be."""
     folder = cache_root() / kind
-    try:
+    with suppress(OSError):
         folder.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise VakraError(
-            f"Cannot create the cache folder {folder}: {error.strerror}.",
-            "Set VAKRA_CACHE to a folder that you can write to.",
-        ) from error
     return folder / f"{key}{suffix}"
 
 
@@ -52,20 +60,96 @@ def content_key(*parts: str | bytes | int) -> str:
     return digest.hexdigest()[:32]
 
 
-def cached_value(kind: str, key: str, shape: type[T], build: Callable[[], T]) -> T:
-    """The cached value, built anew if it is absent or damaged. Put the layout's version in `key`."""
-    path = cache_path(kind, key, ".msgpack")
+def read_entry(kind: Kind, name: str) -> memoryview | None:
+    """An entry's bytes, or None. They stay valid if it is deleted. The caller checks them for damage."""
+    path = cache_root() / kind / name
     try:
-        stored = memoryview(path.read_bytes())
-        if stored[:4] == zlib.crc32(stored[4:]).to_bytes(4):
+        with path.open("rb") as file:
+            content = view_of(file)
+    except OSError:
+        return None
+    mark_used(path)
+    return content
+
+
+def write_entry(kind: Kind, name: str, write: Callable[[BinaryIO], object]) -> bool:
+    """Store what `write` writes, whole or not at all, and say which. `name` starts with a `content_key`."""
+    root = cache_root()
+    path = root / kind / name
+    partial = path.with_name(f".{name}.{secrets.token_hex(4)}{cache_size.PARTIAL}")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with partial.open("w+b") as file, cache_size.marked_as_live(file):
+            write(file)
+            file.flush()
+            cache_size.make_room(root, file.seek(0, os.SEEK_END))
+            file.close()  # Windows renames no open file
+            partial.replace(path)
+    except OSError as error:
+        warn_unwritable(error)
+        return False
+    finally:
+        with suppress(OSError):
+            partial.unlink()
+    return True
+
+
+def load_value(kind: Kind, key: str, shape: type[T]) -> T | None:
+    """What `store_value` stored, or None if it is absent or damaged."""
+    stored = read_entry(kind, f"{key}.msgpack")
+    if stored is not None and stored[:4] == zlib.crc32(stored[4:]).to_bytes(4):
+        with suppress(msgspec.DecodeError):
             return msgspec.msgpack.decode(stored[4:], type=shape)
-    except (OSError, msgspec.DecodeError):
-        pass
-    value = build()
+    return None
+
+
+def store_value(kind: Kind, key: str, value: object) -> bool:
+    """Store a value with a checksum. Put the version of its layout in `key`."""
     encoded = msgspec.msgpack.encode(value)
-    with replace_atomically(path) as partial:
-        partial.write_bytes(zlib.crc32(encoded).to_bytes(4) + encoded)
+    checksum = zlib.crc32(encoded).to_bytes(4)
+    return write_entry(kind, f"{key}.msgpack", lambda file: file.writelines((checksum, encoded)))
+
+
+def cached_value(kind: Kind, key: str, shape: type[T], build: Callable[[], T]) -> T:
+    """The stored value, first built and stored if it is absent or damaged."""
+    value = load_value(kind, key, shape)
+    if value is None:
+        store_value(kind, key, value := build())
     return value
+
+
+def view_of(file: BinaryIO) -> memoryview:
+    """All of an open file. A large one is memory-mapped, so that processes share it."""
+    if file.seek(0, os.SEEK_END) >= _MAP_FROM_BYTES:
+        return memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
+    file.seek(0)
+    return memoryview(file.read())
+
+
+def mark_used(path: Path) -> None:
+    """Make an entry the last to be pruned."""
+    with suppress(OSError):
+        os.utime(path)
+
+
+def warn_unwritable(error: Exception) -> None:
+    """Say, once for each cache folder, that an entry could not be stored."""
+    root = cache_root()
+    with _warning_lock:
+        if root in _warned_of:
+            return
+        _warned_of.add(root)
+    _log.warning(
+        "Cannot write to the cache %s (%s), so some work will be done again. Results are not affected. "
+        "Free some space, or set VAKRA_CACHE to another folder.",
+        root,
+        getattr(error, "strerror", None) or error,
+    )
+
+
+def file_stamps(status: os.stat_result) -> tuple[int, ...]:
+    """What the file system changes whenever a file is written or replaced."""
+    return status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 
 def file_digest(path: Path) -> str:
@@ -77,8 +161,7 @@ def file_digest(path: Path) -> str:
         changed_ns = max(status.st_mtime_ns, status.st_ctime_ns)
         if status.st_size <= _HASH_EVERY_TIME_BYTES or 0 <= time.time_ns() - changed_ns < _SETTLED_NS:
             return _hash_file(path)
-        stamps = (status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
-        return _remembered_digest(path, content_key(str(path.absolute()), *stamps))
+        return _remembered_digest(path, content_key(str(path.absolute()), *file_stamps(status)))
     except OSError as error:
         raise VakraError(f"Cannot read {path}: {error.strerror}.", "Check the path.") from error
 

@@ -1,4 +1,4 @@
-"""The error that users are meant to read."""
+"""The errors that users are meant to read."""
 
 from collections.abc import Iterable
 
@@ -13,6 +13,18 @@ class VakraError(Exception):
 
     def __str__(self) -> str:
         return f"{self.problem} {self.next_step}".rstrip()
+
+
+class TaskTooLarge(VakraError):
+    """One task is past a limit of size or memory. It fails alone, and the run goes on."""
+
+
+class InputChanged(VakraError):
+    """A database or a file of records changed while it was in use, so the run must stop."""
+
+    @classmethod
+    def of(cls, path: object) -> "InputChanged":
+        return cls(f"{path} changed while it was in use.", "Restore it to resume, or start a new run.")
 
 
 def missing_extra(purpose: str, extra: str) -> VakraError:

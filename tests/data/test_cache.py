@@ -34,11 +34,11 @@ def test_a_large_file_changed_under_the_same_size_and_time_is_noticed(tmp_path):
     assert cache.file_digest(path) != before
 
 
-def test_an_unusable_cache_folder_says_what_to_set(tmp_path, monkeypatch):
+def test_an_unusable_cache_folder_costs_one_warning(tmp_path, monkeypatch, caplog):
     (tmp_path / "file").touch()
     monkeypatch.setenv("VAKRA_CACHE", str(tmp_path / "file"))
-    with pytest.raises(VakraError, match="Set VAKRA_CACHE"):
-        cache.cache_path("test", "key")
+    assert [cache.cached_value("gold", cache.content_key(n), int, lambda: 7) for n in range(3)] == [7] * 3
+    assert caplog.text.count("set VAKRA_CACHE") == 1
 
 
 @pytest.mark.parametrize(
