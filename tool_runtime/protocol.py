@@ -41,6 +41,7 @@ class Reply(Struct, frozen=True):
     value: Any = None  # the whole result: a `_core` table, a number, a list, or the reply's JSON value
     handle: str | None = None  # where a chaining session stored a table
     fault: str | None = None  # the fault injected into this call
+    over_budget: bool = False  # it failed by running past its budget of steps, CPU time or memory
 
     def head(self, limit: int) -> str:
         """The first `limit` characters of `text`."""
