@@ -22,6 +22,7 @@ class Rules(Struct, frozen=True, kw_only=True):
     upstream_shortlist: bool  # tools are ranked by upstream's method
     upstream_scoring: bool  # text match on the last 20 responses, then the judge
     other_turn_is_missing: bool  # an imported prediction that answers another turn counts as missing
+    query_steps: int  # of SQLite, for one endpoint query; upstream allows 30 s, or about a billion
 
 
 CORRECTED = Rules(
@@ -37,6 +38,7 @@ CORRECTED = Rules(
     upstream_shortlist=False,
     upstream_scoring=False,
     other_turn_is_missing=True,
+    query_steps=50_000_000_000,
 )
 OFFICIAL = Rules(
     name="official",
@@ -51,6 +53,7 @@ OFFICIAL = Rules(
     upstream_shortlist=True,
     upstream_scoring=True,
     other_turn_is_missing=False,
+    query_steps=1_000_000_000,
 )
 RULES: dict[RulesName, Rules] = {"corrected": CORRECTED, "official": OFFICIAL}
 
