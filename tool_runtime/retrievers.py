@@ -41,20 +41,20 @@ _log = logging.getLogger(__name__)
 
 
 class _Retriever:
-    def __init__(self, collection: str, description: str, library: Collections) -> None:
+    def __init__(self, collection: str, description: str, documents: Collections) -> None:
         self.collection = collection
         self.tool = Tool(f"query_{collection}", description, _SCHEMA, "retriever")
-        self._library = library
+        self._documents = documents
         self.batcher = Batcher(self.answer_all)
 
     def answer_all(self, calls: Sequence[Mapping[str, Any]]) -> list[Reply]:
         requests = [(call["question"], int(call.get("n_results", DEFAULT_RESULTS))) for call in calls]
-        collection = self._library.open(self.collection, _progress_lines(_log.warning, at_start=False))
+        collection = self._documents.open(self.collection, _progress_lines(_log.warning, at_start=False))
         return [_reply(hits) for hits in collection.search(requests)]
 
 
 class RetrieverSession:
-    """Retrievers keep no state, so every trajectory of a domain shares one session.
+    """Calls a domain's retrievers by name. They keep no state, so all its trajectories share one session.
 
     A fault of the set-up, such as a missing embedder, raises `VakraError`: it is not the agent's.
     """
@@ -83,20 +83,20 @@ class RetrieverSession:
 
 
 class RetrieverTools:
-    """The suite's own `documents/retrievers.json` comes before upstream's descriptions and distractors."""
+    """The `ToolSource` of retrievers. The suite's `documents/retrievers.json` comes before upstream's."""
 
     def __init__(self, suite: Suite, rules: Rules, upstream: "Upstream | None" = None) -> None:
         self._root = suite.root
         self._upstream = upstream
         self._settings = read_retriever_settings(suite.root)
-        self._library = Collections(suite.root, self._settings.embedder)
+        self._documents = Collections(suite.root, self._settings.embedder)
         self._sessions: dict[str, RetrieverSession] = {}
         self._check_settings()
 
     def session(self, domain: str, start: StartingTable | None = None) -> RetrieverSession:
         if domain not in self._sessions:
             names = self._collections(domain)
-            retrievers = [_Retriever(name, self._description(name), self._library) for name in names]
+            retrievers = [_Retriever(name, self._description(name), self._documents) for name in names]
             self._sessions.setdefault(domain, RetrieverSession(retrievers))
         return self._sessions[domain]
 
@@ -107,16 +107,16 @@ class RetrieverTools:
         """Build every index that the domain sees. False if it has no documents."""
         collections = self._collections(domain)
         for name in collections:
-            self._library.open(name, on_progress)
+            self._documents.open(name, on_progress)
         if collections and (absent := sorted(set(self._distractors(domain)) - set(collections))):
             _log.warning("Domain %r runs without its distractor collections %s.", domain, ", ".join(absent))
         return bool(collections)
 
     def close(self) -> None:
-        self._library.close()
+        self._documents.close()
 
     def _collections(self, domain: str) -> list[str]:
-        names = self._library.names
+        names = self._documents.names
         if domain.casefold() not in map(str.casefold, names):
             return []
         seen = {name.casefold() for name in (domain, *self._distractors(domain))}
@@ -135,7 +135,7 @@ class RetrieverTools:
         )
 
     def _check_settings(self) -> None:
-        distractors, known = self._settings.distractors, self._library.names
+        distractors, known = self._settings.distractors, self._documents.names
         named = {*self._settings.descriptions, *distractors}.union(*distractors.values())
         if unknown := sorted(named.difference(known)):
             raise VakraError(

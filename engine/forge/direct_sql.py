@@ -1,7 +1,6 @@
 """Answers SQL directly, apart from the tools, so that the two can be compared."""
 
 import math
-import re
 import sqlite3
 import time
 from collections.abc import Iterable, Sequence
@@ -11,6 +10,7 @@ from typing import Any
 
 from vakra_engine.data.database import connect_read_only
 from vakra_engine.forge.rejection import Rejected
+from vakra_engine.tool_runtime.endpoints.memo import VOLATILE_SQL
 
 Rows = list[list[Any]]
 
@@ -24,21 +24,16 @@ DEADLINE_S = 30.0
 _STEPS_BETWEEN_CHECKS = 10_000
 
 _READING = {sqlite3.SQLITE_SELECT, sqlite3.SQLITE_READ, sqlite3.SQLITE_FUNCTION, sqlite3.SQLITE_RECURSIVE}
-_VOLATILE = re.compile(
-    r"""[(,]\s*['"](now|localtime)['"] | \bcurrent_(date|time|timestamp)\b | \b(random(blob)?|sqlite_\w+)\s*\(
-    | \b(date|time|datetime|julianday|unixepoch)\s*\(\s*\) | \bstrftime\s*\(\s*'[^']*'\s*\)""",
-    re.I | re.X,
-)
 
 
 class DirectSql:
-    """A connection on which a statement can only read, and must end."""
+    """Runs statements on a database, refusing any that writes or passes a limit of steps or rows."""
 
     def __init__(self, database: Path) -> None:
         self._connection = connect_read_only(database)
         self._connection.setlimit(sqlite3.SQLITE_LIMIT_LENGTH, MAX_VALUE_BYTES)
         self._connection.set_authorizer(self._authorize)
-        self._connection.set_progress_handler(self._is_spent, _STEPS_BETWEEN_CHECKS)
+        self._connection.set_progress_handler(self._count_steps, _STEPS_BETWEEN_CHECKS)
         self._steps = 0
         self._deadline = 0.0
         self._denied = False
@@ -57,7 +52,7 @@ class DirectSql:
             raise Rejected("too_slow" if self._has_run_out() else "sql_error") from error
 
     def answer(self, sql: str) -> Rows:
-        """Rows that can serve as a task's answer."""
+        """Runs a statement, and rejects it unless its rows can serve as a task's answer."""
         rows = self.rows(sql)
         cells = [cell for row in rows for cell in row]
         if all(cell is None or (isinstance(cell, str) and not cell.strip()) for cell in cells):
@@ -70,7 +65,7 @@ class DirectSql:
         self._denied |= action not in _READING
         return sqlite3.SQLITE_OK if action in _READING else sqlite3.SQLITE_DENY
 
-    def _is_spent(self) -> bool:
+    def _count_steps(self) -> bool:
         self._steps += _STEPS_BETWEEN_CHECKS
         return self._has_run_out()
 
@@ -89,11 +84,11 @@ def _fetch(cursor: sqlite3.Cursor, limit: int) -> Rows:
 
 
 def is_volatile(sql: str) -> bool:
-    return bool(_VOLATILE.search(sql))
+    return bool(VOLATILE_SQL.search(sql))
 
 
 def same_rows(left: Iterable[Sequence[Any]], right: Iterable[Sequence[Any]]) -> bool:
-    """Equal as multisets, with floats that differ only by the order of summing taken as equal."""
+    """Whether the rows are equal in any order. Floats may differ by the order of summing."""
     ours, theirs = (sorted(rows, key=_sort_key) for rows in (left, right))
     return len(ours) == len(theirs) and all(
         len(one) == len(other) and all(map(_same_cell, one, other))

@@ -1,10 +1,14 @@
 """Endpoint tools over the harbour database."""
 
+from contextlib import closing, contextmanager
+
 from tests.support.suites import DOMAIN, write_database
 from vakra_engine.data.catalog import Catalog, Endpoint, Parameter, column_list, first_row, write_catalog
 from vakra_engine.data.rules import CORRECTED
 from vakra_engine.data.suite import Suite
 from vakra_engine.tool_runtime.endpoints import EndpointTools
+from vakra_engine.tool_runtime.endpoints.connections import Database
+from vakra_engine.tool_runtime.endpoints.runner import Route, Runner
 
 NAMES_BY_RIG = Endpoint(
     name="get_names",
@@ -25,6 +29,14 @@ def write_endpoints(root, *endpoints, domain=DOMAIN):
         write_database(root, domain)
     write_catalog(root / "catalog" / f"{domain}.json", Catalog(endpoints=endpoints))
     return root
+
+
+@contextmanager
+def endpoint_caller(path):
+    """Gives `call(endpoint, arguments)`, which needs no catalog, on the database at `path`."""
+    database = Database(path)
+    with closing(Runner(deadline_s=5, max_reply_characters=10**6)) as runner:
+        yield lambda endpoint, arguments: runner.call(Route(endpoint, database), arguments)
 
 
 def endpoint_tools(root, upstream=None, **limits):

@@ -1,6 +1,6 @@
-"""From a call's arguments to a statement and its bound values.
+"""Checks a call's arguments, and turns them into a statement with its bound values.
 
-Upstream checks arguments against the JSON Schema, spells them into a URL and parses them back.
+Upstream checks arguments against the JSON Schema, writes them into a URL and parses them back.
 """
 
 import re
@@ -67,21 +67,21 @@ def parse_arguments(parameters: tuple[Parameter, ...], arguments: Mapping[str, A
     return values
 
 
-def _parse(spelling: str, parameter: Parameter) -> Scalar:
+def _parse(written: str, parameter: Parameter) -> Scalar:
     try:
         if parameter.type == "string":
-            return spelling
+            return written
         if parameter.type == "number":
-            return float(spelling)
-        if parameter.type == "integer" and (whole := _WHOLE_NUMBER.fullmatch(spelling.strip())):
+            return float(written)
+        if parameter.type == "integer" and (whole := _WHOLE_NUMBER.fullmatch(written.strip())):
             return int(whole[1])
     except ValueError:
         pass
-    raise Unparsable(f"'{parameter.name}' cannot be {spelling}")
+    raise Unparsable(f"'{parameter.name}' cannot be {written}")
 
 
 def bind(endpoint: Endpoint, values: dict[str, Any]) -> tuple[str, tuple[Scalar, ...]]:
-    """Raises `ValueError` for an argument that cannot be split as the endpoint asks."""
+    """The statement and its values. Raises `ValueError` if an argument cannot be split as asked."""
     sql = endpoint.sql
     if endpoint.bindings is None:
         return sql, tuple(values.values())

@@ -60,8 +60,7 @@ class Connections:
         self._deadline_s = deadline_s
         self._max_characters = max_characters
         self._lock = threading.Lock()
-        self._idle: dict[FileState, list[sqlite3.Connection]] = {}  # least recently used first
-        self._idle_count = 0
+        self._idle: dict[sqlite3.Connection, FileState] = {}  # least recently used first
         self._busy: dict[sqlite3.Connection, float] = {}  # each with its deadline
         self._closed = threading.Event()
         self._watchdog: threading.Thread | None = None
@@ -120,14 +119,10 @@ class Connections:
 
     def _borrow(self, file: FileState) -> sqlite3.Connection:
         with self._lock:
-            if spare := self._idle.get(file):
-                connection = spare.pop()
-                if not spare:
-                    del self._idle[file]
-                self._idle_count -= 1
-                self._busy[connection] = time.monotonic() + self._deadline_s
-                return connection
-        connection = _connect(file[0])
+            connection = next((each for each, its in reversed(self._idle.items()) if its == file), None)
+            if connection:
+                del self._idle[connection]
+        connection = connection or _connect(file[0])
         with self._lock:
             self._busy[connection] = time.monotonic() + self._deadline_s
             if self._watchdog is None:
@@ -138,19 +133,14 @@ class Connections:
     def _give_back(self, file: FileState, connection: sqlite3.Connection) -> None:
         with self._lock:
             del self._busy[connection]
-            spare = self._idle.pop(file, [])
-            spare.append(connection)
-            self._idle[file] = spare
-            self._idle_count += 1
-            if self._idle_count > MAX_IDLE_CONNECTIONS or self._closed.is_set():
+            self._idle[connection] = file
+            if len(self._idle) > MAX_IDLE_CONNECTIONS or self._closed.is_set():
                 self._close_oldest()
 
     def _close_oldest(self) -> None:
-        file, spare = next(iter(self._idle.items()))
-        spare.pop(0).close()
-        self._idle_count -= 1
-        if not spare:
-            del self._idle[file]
+        oldest = next(iter(self._idle))
+        del self._idle[oldest]
+        oldest.close()
 
     def _watch(self) -> None:
         """Every query gets the same time, so a new one is never due before this next wakes."""

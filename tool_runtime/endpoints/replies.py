@@ -1,4 +1,4 @@
-"""From rows to a reply, spelled as upstream spells it."""
+"""Builds a reply from a query's rows, or from its failure, in upstream's format and words."""
 
 import codecs
 import json
@@ -31,21 +31,24 @@ from vakra_engine.tool_runtime.protocol import Reply
 _compact = json.JSONEncoder(allow_nan=False, check_circular=False, separators=(",", ":")).encode
 
 
-def spell(value: Any, scalars: Iterable[Iterable[Any]]) -> str:
-    """`scalars` must cover every float in `value`. Infinity raises `ValueError`, and bytes `TypeError`."""
+def json_text(value: Any, scalars: Iterable[Iterable[Any]]) -> str:
+    """Writes `value` as `json.dumps(indent=2)` does. `scalars` must cover every float in it.
+
+    Infinity raises `ValueError`, and bytes `TypeError`.
+    """
     # orjson is several times faster, and agrees with Python on floats that need no exponent.
     if [x for group in scalars for x in group if type(x) is float and x and not 1e-4 <= abs(x) < 1e16]:
-        return _spell_exactly(value)
+        return _exact_json_text(value)
     try:
         text = orjson.dumps(value, option=orjson.OPT_INDENT_2).decode()
     except TypeError:
-        return _spell_exactly(value)
+        return _exact_json_text(value)
     if not text.isascii():
         text = text.encode("ascii", __name__).decode()
     return text.replace("\x7f", "\\u007f")
 
 
-def _spell_exactly(value: Any) -> str:
+def _exact_json_text(value: Any) -> str:
     return msgspec.json.format(_compact(value), indent=2)
 
 
@@ -66,10 +69,10 @@ _STATUS_TITLES = {
 
 
 def reply_to(endpoint: Endpoint, rows: Rows, constants: tuple[Any, ...]) -> Reply:
-    """Raises `ValueError`, `TypeError` or `IndexError` where the rows do not fit the shape or JSON."""
+    """Shapes rows into a reply. Raises `ValueError`, `TypeError` or `IndexError` if they do not fit."""
     value = _values(endpoint.reply, rows[:1], rows)[0] if rows else endpoint.empty_reply
     try:
-        return Reply(spell(value, chain(rows, (constants,))), value=value)
+        return Reply(json_text(value, chain(rows, (constants,))), value=value)
     except TypeError:  # FastAPI sends a blob as text, if it is UTF-8
         text = json.dumps(value, indent=2, allow_nan=False, default=bytes.decode)
         return Reply(text, value=json.loads(text))
@@ -79,7 +82,7 @@ def constants_of(endpoint: Endpoint) -> tuple[float, ...]:
     """The floats that a reply can hold besides its rows' own."""
     found: list[float] = []
     definition = msgspec.json.encode((endpoint.reply, endpoint.empty))
-    json.loads(definition, parse_float=lambda spelling: found.append(float(spelling)))
+    json.loads(definition, parse_float=lambda written: found.append(float(written)))
     return tuple(found)
 
 
@@ -124,12 +127,12 @@ def refusal(text: str) -> Reply:
 
 
 def failure(reason: str) -> Reply:
-    """Upstream leaves MCP's error flag off once a call has passed validation."""
+    """The reply to a call that passed validation and then failed. Upstream leaves MCP's error flag off."""
     return Reply(f"Error calling API: {reason}", failed=True)
 
 
 def route_failure(endpoint: Endpoint, arguments: Mapping[str, Any], status: int, reason: str) -> Reply:
-    """A translated route fails in upstream's words, which hide the reason; any other endpoint gives it."""
+    """The reply to a failed call: upstream's words for a translated route, and otherwise the reason."""
     if not endpoint.path:
         return failure(reason)
     sent = {p.name: arguments[p.name] for p in endpoint.parameters if p.name in arguments}

@@ -18,9 +18,17 @@ from vakra_engine.tool_runtime.endpoints.replies import refusal
 from vakra_engine.tool_runtime.endpoints.runner import Route, Runner
 from vakra_engine.tool_runtime.protocol import Reply, Tool
 
+if TYPE_CHECKING:
+    from vakra_engine.data.upstream import Upstream
+
+DEADLINE_S = 30.0  # upstream's
+MAX_REPLY_CHARACTERS = 128_000_000
+
+_log = logging.getLogger(__name__)
+
 
 class EndpointSession:
-    """Endpoints keep no state, so every trajectory of a domain can share one session."""
+    """Calls a domain's endpoints by name. They keep no state, so all its trajectories share one session."""
 
     def __init__(self, routes: Sequence[Route], runner: Runner) -> None:
         self._runner = runner
@@ -36,39 +44,21 @@ class EndpointSession:
 
     def call(self, name: str, arguments: Mapping[str, Any]) -> Reply:
         route = self.routes.get(name)
-        return self._runner.call(route, arguments) if route else _not_found(name)
+        return self._runner.call(route, arguments) if route else refusal(f"Tool {name} not found")
 
     async def acall(self, name: str, arguments: Mapping[str, Any]) -> Reply:
         route = self.routes.get(name)
-        return await self._runner.acall(route, arguments) if route else _not_found(name)
-
-    def current_name(self, name: str) -> str:
-        """FastAPI's made-up names start with the handler's, which is not always the tool's."""
-        if name in self.routes or (start := name.find("_v1_")) < 0:
-            return name
-        return self._names_by_ending.get(name[start:], name)
+        return await self._runner.acall(route, arguments) if route else refusal(f"Tool {name} not found")
 
     @cached_property
-    def _names_by_ending(self) -> dict[str, str]:
+    def names_by_ending(self) -> dict[str, str]:
+        """Tool names by the ending of FastAPI's generated name. Its start is not always the tool's name."""
         endpoints = (route.endpoint for route in self._listed)
         return {re.sub(r"\W", "_", f"{each.path}_get"): each.name for each in endpoints if each.path}
 
 
-def _not_found(name: str) -> Reply:
-    return refusal(f"Tool {name} not found")
-
-
-if TYPE_CHECKING:
-    from vakra_engine.data.upstream import Upstream
-
-DEADLINE_S = 30.0  # upstream's
-MAX_REPLY_CHARACTERS = 128_000_000
-
-_log = logging.getLogger(__name__)
-
-
 class EndpointTools:
-    """A `ToolSource`. Endpoints answer the same under both sets of rules."""
+    """The `ToolSource` of SQL endpoints: it loads each domain's once, and runs their calls."""
 
     def __init__(
         self,
@@ -106,7 +96,10 @@ class EndpointTools:
 
     def current_name(self, domain: str, name: str) -> str:
         """The tool that one of FastAPI's long names stands for. Any other name comes back unchanged."""
-        return self.session(domain).current_name(name)
+        session = self.session(domain)
+        if name in session.routes or (start := name.find("_v1_")) < 0:
+            return name
+        return session.names_by_ending.get(name[start:], name)
 
     def is_volatile(self, domain: str, name: str) -> bool:
         """Whether the endpoint reads the clock or draws random numbers."""
@@ -163,7 +156,7 @@ class EndpointTools:
             yield from (Route(endpoint, database) for endpoint in translation.endpoints)
 
     def _own_database(self, domain: str) -> Database:
-        """Opened once now, so that a bad file stops the run instead of failing each call."""
+        """Finds and checks the database, so that a bad file stops the run instead of failing each call."""
         path = self._suite.database(domain)
         connect_read_only(path).close()
         return Database(path)

@@ -1,4 +1,4 @@
-"""What a fault may do to a session."""
+"""The base class of faults, with the hooks by which one changes a session."""
 
 import json
 from collections.abc import Mapping
@@ -8,8 +8,8 @@ from typing import Any, ClassVar
 from vakra_engine.tool_runtime.protocol import Reply, Tool
 
 
-class Clock:
-    """Simulated seconds. Nothing ever really waits."""
+class SimulatedClock:
+    """Counts a trajectory's simulated seconds. Nothing ever really waits."""
 
     now = 0.0
 
@@ -30,7 +30,7 @@ class Fault:
     def __init_subclass__(cls) -> None:
         Fault.kinds.append(cls)
 
-    def __init__(self, random: Random, clock: Clock) -> None:
+    def __init__(self, random: Random, clock: SimulatedClock) -> None:
         # Only `random()` is promised to give the same numbers in every version of Python.
         self.draw = random.random
         self.clock = clock
@@ -57,14 +57,14 @@ class Fault:
 
 
 def control_tool(name: str, description: str, **parameters: tuple[str, str]) -> Tool:
-    """`parameters` gives the JSON type and the description of each; all are required."""
+    """Defines a remedy's tool. `parameters` gives each one's JSON type and description; all are required."""
     properties = {key: {"type": kind, "description": text} for key, (kind, text) in parameters.items()}
     schema = {"type": "object", "properties": properties, "required": list(properties)}
     return Tool(name, description, schema, "control")
 
 
 def misuse(message: str) -> Reply:
-    """The agent's own error in calling a remedy, so not marked as a fault."""
+    """The reply to a remedy that was called wrongly. It is the agent's error, so not marked as a fault."""
     return Reply(json.dumps({"error": message}), is_error=True, failed=True)
 
 

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from random import Random
 from typing import Any
 
-from vakra_engine.tool_runtime.faults.base import Clock, Fault, control_tool, misuse
+from vakra_engine.tool_runtime.faults.base import Fault, SimulatedClock, control_tool, misuse
 from vakra_engine.tool_runtime.protocol import Reply
 
 _MAX_FAILURES_IN_A_ROW = 2
@@ -19,11 +19,11 @@ class Transient(Fault):
     _in_a_row = 0
 
     def before(self, name: str, arguments: Mapping[str, Any]) -> Reply | None:
-        strikes = self.draw() < self.chance and self._in_a_row < _MAX_FAILURES_IN_A_ROW
-        self._in_a_row = self._in_a_row + 1 if strikes else 0
-        return self.strike() if strikes else None
+        fails = self.draw() < self.chance and self._in_a_row < _MAX_FAILURES_IN_A_ROW
+        self._in_a_row = self._in_a_row + 1 if fails else 0
+        return self.error() if fails else None
 
-    def strike(self) -> Reply:
+    def error(self) -> Reply:
         return self.failure(503, "The service is briefly unavailable. Try the call again.")
 
 
@@ -32,7 +32,7 @@ class Timeout(Transient):
     order = 40
     chance = 0.3
 
-    def strike(self) -> Reply:
+    def error(self) -> Reply:
         self.clock.now += 30
         return self.failure(504, "There was no reply within 30 seconds. The call is safe to repeat.")
 
@@ -44,7 +44,7 @@ class RateLimit(Fault):
         "wait_seconds", "Wait before making the next call.", seconds=("number", "How long to wait.")
     )
 
-    def __init__(self, random: Random, clock: Clock) -> None:
+    def __init__(self, random: Random, clock: SimulatedClock) -> None:
         super().__init__(random, clock)
         self._calls_left = int(self.draw() * 3)
         self._blocked_until = 0.0
@@ -76,7 +76,7 @@ class Credential(Fault):
     remedy = control_tool("renew_credential", "Renew the credential that the other tools use.")
     _LIFETIME_S = 300
 
-    def __init__(self, random: Random, clock: Clock) -> None:
+    def __init__(self, random: Random, clock: SimulatedClock) -> None:
         super().__init__(random, clock)
         self._expires = clock.now + int(self.draw() * 3)
 
@@ -91,7 +91,7 @@ class Credential(Fault):
 
 
 class Approval(Fault):
-    """The scripted person approves a tool when told which one, and why."""
+    """Blocks some tools until approval is asked for, with the tool's name and a reason."""
 
     name = "approval"
     order = 20
@@ -102,7 +102,7 @@ class Approval(Fault):
         reason=("string", "Why it is needed."),
     )
 
-    def __init__(self, random: Random, clock: Clock) -> None:
+    def __init__(self, random: Random, clock: SimulatedClock) -> None:
         super().__init__(random, clock)
         self._allowed: dict[str, bool] = {}
 

@@ -26,7 +26,7 @@ class Vague(Fault):
 
 
 class Wordy(Fault):
-    """Buries each description among those of its neighbours, without saying anything untrue."""
+    """Pads each description with those of its neighbours, without saying anything untrue."""
 
     name = "wordy"
     order = 90

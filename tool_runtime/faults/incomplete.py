@@ -4,9 +4,9 @@ import json
 import math
 from collections.abc import Mapping
 from random import Random
-from typing import Any
+from typing import Any, NamedTuple
 
-from vakra_engine.tool_runtime.faults.base import Clock, Fault, call_identity, control_tool, misuse
+from vakra_engine.tool_runtime.faults.base import Fault, SimulatedClock, call_identity, control_tool, misuse
 from vakra_engine.tool_runtime.protocol import Reply
 
 _MAX_PAGES = 3
@@ -22,16 +22,16 @@ class Partial(Fault):
     order = 60
     cuts_results = True
 
-    def __init__(self, random: Random, clock: Clock) -> None:
+    def __init__(self, random: Random, clock: SimulatedClock) -> None:
         super().__init__(random, clock)
-        self._seen: set[str] = set()
+        self._called: set[str] = set()
 
     def after(self, name: str, arguments: Mapping[str, Any], reply: Reply) -> Reply:
         call = call_identity(name, arguments)
         listing = _Listing.of(reply)
-        if listing is None or call in self._seen:
+        if listing is None or call in self._called:
             return reply
-        self._seen.add(call)
+        self._called.add(call)
         if self.draw() >= 0.75:
             return reply
         part = listing.part(0, len(listing.items) // 2)
@@ -49,7 +49,7 @@ class Paged(Fault):
         "next_page", "Fetch the next page of a result.", cursor=("string", "The `next_cursor` of a page.")
     )
 
-    def __init__(self, random: Random, clock: Clock) -> None:
+    def __init__(self, random: Random, clock: SimulatedClock) -> None:
         super().__init__(random, clock)
         self._pages: dict[str, Page] = {}
 
@@ -79,12 +79,11 @@ class Paged(Fault):
         return page or misuse("Unknown cursor. Give the `next_cursor` of the page before.")
 
 
-class _Listing:
+class _Listing(NamedTuple):
     """A reply that is a list of two or more items, or an object whose only member is one."""
 
-    def __init__(self, items: list[Any], key: str | None) -> None:
-        self.items = items
-        self._key = key
+    items: list[Any]
+    key: str | None
 
     @classmethod
     def of(cls, reply: Reply) -> "_Listing | None":
@@ -94,4 +93,4 @@ class _Listing:
         return cls(list(items), key) if isinstance(items, list | tuple) and len(items) > 1 else None
 
     def part(self, start: int, stop: int) -> Any:
-        return self.items[start:stop] if self._key is None else {self._key: self.items[start:stop]}
+        return self.items[start:stop] if self.key is None else {self.key: self.items[start:stop]}

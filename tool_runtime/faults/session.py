@@ -10,7 +10,7 @@ from msgspec import Struct
 from vakra_engine.data.helpers.errors import VakraError, suggest
 from vakra_engine.data.records import TaskKey
 from vakra_engine.tool_runtime.faults import blocking, descriptions, incomplete  # noqa: F401 (they define the kinds)
-from vakra_engine.tool_runtime.faults.base import Clock, Fault
+from vakra_engine.tool_runtime.faults.base import Fault, SimulatedClock
 from vakra_engine.tool_runtime.protocol import Reply, Tool, ToolSession
 
 _FAULTS = sorted(Fault.kinds, key=lambda kind: kind.order)
@@ -32,14 +32,14 @@ class FaultSettings(Struct, frozen=True):
 def with_faults(session: ToolSession, settings: FaultSettings, key: TaskKey, trial: int) -> ToolSession:
     kinds = _faults_named(settings.profile)
     seed = f"{settings.seed}/{key.capability_id}/{key.domain}/{key.uuid}/{trial}"
-    clock = Clock()
+    clock = SimulatedClock()
     faults = [kind(Random(f"{seed}/{kind.name}"), clock) for kind in kinds]
     return _FaultySession(session, _offered(session.tools, settings.profile), faults, clock)
 
 
 class _FaultySession:
     def __init__(
-        self, inner: ToolSession, tools: tuple[Tool, ...], faults: list[Fault], clock: Clock
+        self, inner: ToolSession, tools: tuple[Tool, ...], faults: list[Fault], clock: SimulatedClock
     ) -> None:
         self.tools = tools
         self._inner = inner

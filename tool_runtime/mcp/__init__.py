@@ -1,4 +1,4 @@
-"""MCP both ways. The SDK is slow to import, so it loads only when a server is attached or run."""
+"""Serves tools over MCP, and attaches outside MCP servers. The SDK is slow to import, so it loads on use."""
 
 from vakra_engine.tool_runtime.mcp.attached import attach_servers
 

@@ -1,10 +1,10 @@
-"""An MCP server as a domain's tools."""
+"""Uses an outside MCP server as a domain's tools."""
 
 import asyncio
 import os
 import shlex
 import threading
-from collections.abc import Coroutine, Iterable, Mapping
+from collections.abc import Callable, Coroutine, Iterable, Mapping
 from concurrent.futures import Future
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -49,7 +49,7 @@ def _parse_target(domain: str, target: str) -> str | list[str]:
 
 
 class AttachedServer:
-    """A `ToolSource`, and its one session: as upstream does, a domain's tasks share one connection.
+    """Calls an attached server's tools. It is its own session: a domain's tasks share it, as upstream's do.
 
     The connection lives on a loop of its own, so that it serves blocking callers and any other loop.
     """
@@ -78,8 +78,12 @@ class AttachedServer:
             )
         with self._lock:
             if self._started is None:
-                self._running = self._launch()
-                self._started = self._submit(self._link.list_tools())
+                from vakra_engine.tool_runtime.mcp.client import McpClient
+
+                loop = asyncio.new_event_loop()
+                threading.Thread(target=_run_loop, args=(loop,), name=f"mcp-{domain}", daemon=True).start()
+                self._running = (McpClient(self._domain, self._target, *self._deadlines_s), loop)
+                self._started = self._submit(McpClient.list_tools)
             started = self._started
         self.tools = started.result()  # a failure to start is kept, so no later task waits for it again
         return self
@@ -88,39 +92,26 @@ class AttachedServer:
         return self._started is not None and self._started.done()
 
     def call(self, name: str, arguments: Mapping[str, Any]) -> Reply:
-        return self._submit(self._link.call(name, dict(arguments))).result()
+        return self._submit(lambda client: client.call(name, dict(arguments))).result()
 
     async def acall(self, name: str, arguments: Mapping[str, Any]) -> Reply:
-        return await asyncio.wrap_future(self._submit(self._link.call(name, dict(arguments))))
+        return await asyncio.wrap_future(self._submit(lambda client: client.call(name, dict(arguments))))
 
     def close(self) -> None:
         with self._lock:
             if self._running is not None:
-                link, loop = self._running
-                self._submit(link.close()).result()
+                self._submit(lambda client: client.close()).result()
+                _, loop = self._running
                 loop.call_soon_threadsafe(loop.stop)
                 self._running = self._started = None
 
-    def _launch(self) -> "tuple[McpClient, asyncio.AbstractEventLoop]":
-        from vakra_engine.tool_runtime.mcp.client import McpClient
-
-        loop = asyncio.new_event_loop()
-        threading.Thread(target=_run_loop, args=(loop,), name=f"mcp-{self._domain}", daemon=True).start()
-        return McpClient(self._domain, self._target, *self._deadlines_s), loop
-
-    @property
-    def _link(self) -> "McpClient":
-        return self._require_running()[0]
-
-    def _submit(self, work: Coroutine[Any, Any, _T]) -> Future[_T]:
-        return asyncio.run_coroutine_threadsafe(work, self._require_running()[1])
-
-    def _require_running(self) -> "tuple[McpClient, asyncio.AbstractEventLoop]":
+    def _submit(self, work: "Callable[[McpClient], Coroutine[Any, Any, _T]]") -> Future[_T]:
         if self._running is None:
             raise VakraError(
                 f"The server attached to {self._domain!r} has been closed.", "Open a new session."
             )
-        return self._running
+        client, loop = self._running
+        return asyncio.run_coroutine_threadsafe(work(client), loop)
 
 
 def _run_loop(loop: asyncio.AbstractEventLoop) -> None:

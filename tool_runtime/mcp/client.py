@@ -23,20 +23,20 @@ _log = logging.getLogger(__name__)
 
 
 class _McpConnection:
-    """One life of the server. The SDK's contexts must be entered and left by one task, which this owns."""
+    """One connection to the server, held open by a task: the SDK's contexts must end where they began."""
 
     def __init__(self, domain: str, target: str | list[str], deadline_s: float) -> None:
         self.client: Client | None = None
         self.tools: tuple[Tool, ...] = ()
         self._problem = "it was stopped"
-        self._last_words = ""
-        self._settled = asyncio.Event()
+        self._last_output = ""
+        self._opened_or_failed = asyncio.Event()
         self._scope = anyio.CancelScope(deadline=anyio.current_time() + deadline_s)
         self._stop = asyncio.Event()
-        self._task = asyncio.create_task(self._hold(domain, target, deadline_s))
+        self._task = asyncio.create_task(self._run(domain, target, deadline_s))
 
     async def opened(self) -> Client | None:
-        await self._settled.wait()
+        await self._opened_or_failed.wait()
         return self.client
 
     async def close(self) -> None:
@@ -51,13 +51,10 @@ class _McpConnection:
 
     @property
     def problem(self) -> str:
-        return (
-            f"{self._problem}. Its last output was:\n{self._last_words}\n"
-            if self._last_words
-            else f"{self._problem}."
-        )
+        output = f" Its last output was:\n{self._last_output}\n" if self._last_output else ""
+        return f"{self._problem}.{output}"
 
-    async def _hold(self, domain: str, target: str | list[str], deadline_s: float) -> None:
+    async def _run(self, domain: str, target: str | list[str], deadline_s: float) -> None:
         # A server's own logging would break up the progress display, so it is kept for a failure.
         with tempfile.TemporaryFile() as errors:
             try:
@@ -66,7 +63,7 @@ class _McpConnection:
                         self.tools = await _list_tools(client)
                         self._scope.deadline = float("inf")
                         self.client = client
-                        self._settled.set()
+                        self._opened_or_failed.set()
                         await self._stop.wait()
                 if self._scope.cancelled_caught and not self._stop.is_set():
                     self._problem = f"it did not list its tools within {deadline_s:g} s"
@@ -74,12 +71,12 @@ class _McpConnection:
                 self._problem = _describe(error)
             finally:
                 self.client = None
-                self._last_words = _tail(errors)
-                self._settled.set()
+                self._last_output = _tail(errors)
+                self._opened_or_failed.set()
 
 
 class McpClient:
-    """Every method runs on one event loop."""
+    """Lists and calls a server's tools, reconnecting when it must. Every method runs on one event loop."""
 
     def __init__(self, domain: str, target: str | list[str], start_deadline_s: float, call_deadline_s: float):
         self._domain = domain

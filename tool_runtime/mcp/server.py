@@ -22,14 +22,16 @@ from vakra_engine.tool_runtime.protocol import Tool, ToolSession
 _Context = ServerRequestContext[Any, Any]
 
 
-class _Client:
+class _ClientSession:
+    """One client's tool session, opened on first use."""
+
     def __init__(self, open_session: Callable[[], ToolSession]) -> None:
         self._open_session = open_session
         self._session: ToolSession | None = None
-        self.turn = asyncio.Lock()
+        self.lock = asyncio.Lock()
 
     async def session(self) -> ToolSession:
-        async with self.turn:
+        async with self.lock:
             if self._session is None:
                 try:
                     self._session = await to_thread.run_sync(self._open_session)
@@ -44,7 +46,7 @@ class ToolServer(Server[Any]):
     def __init__(self, open_session: Callable[[], ToolSession], *, stateful: bool) -> None:
         self._open_session = open_session
         self._stateful = stateful
-        self._clients: dict[str | None, _Client] = {}
+        self._clients: dict[str | None, _ClientSession] = {}
         self._changes = InMemorySubscriptionBus()
         super().__init__(
             "vakra-engine",
@@ -60,7 +62,7 @@ class ToolServer(Server[Any]):
         return super().create_initialization_options(NotificationOptions(tools_changed=True))
 
     async def _require_a_session(self, ctx: _Context, call_next: Any) -> Any:
-        """From 2026-07-28, MCP over HTTP has no sessions. This sends clients back to a version with them."""
+        """Sends clients back to a protocol version with sessions, which HTTP lacks from 2026-07-28."""
         sessionless = ctx.request is not None and ctx.protocol_version not in HANDSHAKE_PROTOCOL_VERSIONS
         if sessionless and self._stateful:
             raise MCPError(
@@ -70,13 +72,13 @@ class ToolServer(Server[Any]):
             )
         return await call_next(ctx)
 
-    def _client(self, context: _Context) -> _Client:
-        """Over stdio there is one client. Over HTTP each has an id, and is forgotten with its connection."""
+    def _client(self, context: _Context) -> _ClientSession:
+        """Finds a request's client: the only one over stdio, and by id over HTTP until it disconnects."""
         handshake = context.session.client_params
         request = context.request
         key = request.headers.get("mcp-session-id") if self._stateful and request is not None else None
         if key not in self._clients:
-            self._clients[key] = _Client(self._open_session)
+            self._clients[key] = _ClientSession(self._open_session)
             if key is not None and handshake is not None:
                 weakref.finalize(handshake, self._clients.pop, key, None)
         return self._clients[key]
@@ -92,7 +94,7 @@ class ToolServer(Server[Any]):
     ) -> types.CallToolResult:
         client = self._client(context)
         session = await client.session()
-        async with client.turn if self._stateful else contextlib.nullcontext():
+        async with client.lock if self._stateful else contextlib.nullcontext():
             before = session.tools
             reply = await session.acall(request.name, request.arguments or {})
             changed = session.tools is not before and _listing(session.tools) != _listing(before)

@@ -19,7 +19,7 @@ _log = logging.getLogger(__name__)
 
 
 def serve_stdio(server: ToolServer) -> None:
-    """Returns when the client closes its end."""
+    """Serves one client over stdin and stdout, until it closes its end."""
 
     async def run() -> None:
         async with stdio_server() as (incoming, outgoing):
@@ -31,7 +31,7 @@ def serve_stdio(server: ToolServer) -> None:
 
 
 def serve_http(server: ToolServer, host: str, port: int, on_listening: Callable[[str], None]) -> None:
-    """Returns when interrupted. `on_listening` is given the URL, which matters when `port` is 0."""
+    """Serves HTTP until interrupted. `on_listening` is given the URL, which matters when `port` is 0."""
     with _listen(host, port) as listener:
         address, port = listener.getsockname()[:2]
         name = f"[{address}]" if ":" in address else address

@@ -8,7 +8,7 @@ from tests.support.endpoints import NAMES_BY_RIG, endpoint
 from tests.support.suites import DOMAIN
 from vakra_engine.data.catalog import Parameter, row_arrays
 from vakra_engine.data.catalog.shapes import Constant, Object
-from vakra_engine.tool_runtime.endpoints.replies import spell
+from vakra_engine.tool_runtime.endpoints.replies import json_text
 
 ECHO = endpoint(
     "SELECT ?, ?, ?",
@@ -37,7 +37,7 @@ def test_no_rows_differs_from_a_null(tools_of):
 @given(st.lists(st.lists(SCALARS, max_size=3), max_size=3), st.text())
 def test_spells_json_as_python_does(rows, key):
     value = {key: rows, "empty": {}}
-    assert spell(value, rows) == json.dumps(value, indent=2)
+    assert json_text(value, rows) == json.dumps(value, indent=2)
 
 
 def test_spells_a_constant_float_as_python_does(tools_of):

@@ -115,7 +115,16 @@ def test_remembers_a_deterministic_reply(tools_of):
 
 @pytest.mark.parametrize(
     "sql",
-    ["RANDOM ()", "date('NOW')", "current_timestamp", "julianday()", "strftime('%Y')", "randomblob(0) = 1"],
+    [
+        "RANDOM ()",
+        "date('NOW')",
+        "current_timestamp",
+        "julianday()",
+        "strftime('%Y')",
+        "randomblob(0) = 1",
+        "time(0, 'localtime')",
+        "sqlite_version()",
+    ],
 )
 def test_never_remembers_the_clock_or_chance(tools_of, sql):
     tools = tools_of(endpoint(f"SELECT {sql}"), NAMES_BY_RIG)
