@@ -23,8 +23,8 @@ def sqlite_uri(path: PurePath, options: str) -> str:
     return f"{uri if uri.startswith('file:///') else uri.replace('//', '////', 1)}?{options}"
 
 
-def connect_read_only(path: Path, *, cached_statements: int = 128) -> sqlite3.Connection:
-    """A connection that cannot write or attach. Any thread may use it, one at a time."""
+def read_only_uri(path: Path) -> str:
+    """The URI that opens a database without writing anything, once its header has been checked."""
     with open_binary(path) as file:
         header = file.read(20)
     if not header.startswith(_MAGIC):
@@ -33,7 +33,12 @@ def connect_read_only(path: Path, *, cached_statements: int = 128) -> sqlite3.Co
 
     # Even a reader creates files beside a database in WAL mode, unless told that it cannot change.
     immutable = header[18:20] == _WAL_MODE and _pending_log(path) is None
-    uri = sqlite_uri(path, "mode=ro&immutable=1" if immutable else "mode=ro")
+    return sqlite_uri(path, "mode=ro&immutable=1" if immutable else "mode=ro")
+
+
+def connect_read_only(path: Path, *, cached_statements: int = 128) -> sqlite3.Connection:
+    """Open a connection that cannot write or attach. Any thread may use it, one at a time."""
+    uri = read_only_uri(path)
     connection = sqlite3.connect(uri, uri=True, check_same_thread=False, cached_statements=cached_statements)
     try:
         connection.setlimit(sqlite3.SQLITE_LIMIT_ATTACHED, 0)
