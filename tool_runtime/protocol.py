@@ -2,12 +2,12 @@
 
 import sys
 from collections.abc import Mapping
-from functools import cached_property
 from operator import attrgetter
 from typing import TYPE_CHECKING, Any, Literal, Protocol
 
 from msgspec import Struct
 
+from vakra_engine.data.helpers.lazy import lazy
 from vakra_engine.data.records import StartingTable
 
 if TYPE_CHECKING:
@@ -63,11 +63,11 @@ class LazyReply(Reply, frozen=True, dict=True):
     large, it also overrides `length` and `columns`.
     """
 
-    @cached_property
+    @lazy
     def text(self) -> str:  # type: ignore[override]
         return self.head(sys.maxsize)
 
-    @cached_property
+    @lazy
     def value(self) -> Any:  # type: ignore[override]
         return self._value()
 

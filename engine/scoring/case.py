@@ -7,6 +7,7 @@ from vakra_engine.data.records import Call
 from vakra_engine.scoring.executed_calls import ExecutedCall
 from vakra_engine.scoring.gold import is_retriever
 from vakra_engine.scoring.matching import Matches, find_matches
+from vakra_engine.scoring.observed_values import rows_shown
 from vakra_engine.scoring.policy import Source as SourceKind
 from vakra_engine.scoring.reasoning import without_reasoning
 from vakra_engine.scoring.reference import Reference
@@ -37,6 +38,11 @@ class Case:
     @property
     def is_matched(self) -> bool:
         return bool(self.matches) and None not in self.matches.values()
+
+    @property
+    def shown_rows(self) -> int | None:
+        """How many of gold's rows the agent saw, if it matched gold but was shown only their start."""
+        return rows_shown(self.reference, self.matches, self.trajectory.steps) if self.is_matched else None
 
     @lazy
     def calls(self) -> dict[int, Call]:

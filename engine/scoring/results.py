@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, cast
 
 from vakra_engine._core.builder import column_from_values
 from vakra_engine._core.table import Table
+from vakra_engine.tool_runtime.protocol import Reply
 
 Cell = int | float | str | bytes | None
 PREVIEW_ROWS = 3
@@ -66,6 +67,12 @@ def passages_of(value: Any) -> list[str]:
         return []
     texts = (item.get("text") if isinstance(item, dict) else item for item in items)
     return [text for text in texts if isinstance(text, str)]
+
+
+def count_rows(reply: Reply) -> int:
+    """The number of rows in a reply's result."""
+    value = reply.value
+    return len(value) if isinstance(value, Table) else len(fields_of(value)[0].cells)
 
 
 def is_missing(cell: Cell) -> bool:
