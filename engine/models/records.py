@@ -34,11 +34,3 @@ class ModelInfo(Struct, frozen=True, omit_defaults=True):
     context_size: int | None = None
     server_version: str | None = None
     supports_tools: bool | None = None
-
-
-class Response(Struct, frozen=True):
-    """One HTTP exchange, or LiteLLM's rendering of one."""
-
-    status: int
-    body: bytes
-    retry_after_s: float | None = None

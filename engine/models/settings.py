@@ -1,6 +1,5 @@
 """Which model to ask, and how."""
 
-import ipaddress
 import math
 import os
 import re
@@ -110,14 +109,6 @@ class ModelSettings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tru
             requests_per_minute=self.requests_per_minute and self.requests_per_minute / workers,
             tokens_per_minute=self.tokens_per_minute and self.tokens_per_minute / workers,
         )
-
-
-def is_loopback(url: str) -> bool:
-    host = urlsplit(url).hostname or ""
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"
 
 
 def _checked_url(url: str) -> str:

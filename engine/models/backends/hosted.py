@@ -12,13 +12,13 @@ from typing import Any
 import aiohttp
 
 from vakra_engine.data.helpers.errors import VakraError, missing_extra, suggest
-from vakra_engine.models.backends.base import MAX_REPLY_BYTES, Parts
-from vakra_engine.models.backends.transport import retry_after
+from vakra_engine.models.backends.base import MAX_REPLY_BYTES, Backend, Parts, Response
+from vakra_engine.models.backends.http import retry_after
 from vakra_engine.models.credentials import restore_credentials
 from vakra_engine.models.failures import Interrupted, Oversized, Unreachable
 from vakra_engine.models.protocol import wire
 from vakra_engine.models.providers import PROVIDERS, provider_named
-from vakra_engine.models.records import ModelInfo, Response
+from vakra_engine.models.records import ModelInfo
 from vakra_engine.models.settings import ModelSettings
 
 # Without these, LiteLLM fetches tables from GitHub and reads `.env` files of its own choosing.
@@ -31,7 +31,7 @@ _ENVIRONMENT = {
 _NO_TIMEOUT_S = 86_400  # the dispatcher keeps the time
 
 
-class HostedBackend:
+class HostedBackend(Backend):
     _open = 0  # LiteLLM's connections belong to the process, so the last model to close closes them
 
     def __init__(self, settings: ModelSettings, key: str) -> None:
@@ -56,9 +56,6 @@ class HostedBackend:
         entry = table.get(self._name) or table.get(self._settings.model) or {}
         return ModelInfo(context_size=self._settings.context_size or entry.get("max_input_tokens"))
 
-    async def warm_up(self, url: str) -> None:
-        """Hosted models are always loaded."""
-
     async def chat(self, url: str, parts: Parts) -> Response:
         request = wire.decode(b"".join(chain.from_iterable(parts))) | self._fixed | {"model": self._name}
         if url:
@@ -74,9 +71,6 @@ class HostedBackend:
         if len(body) > MAX_REPLY_BYTES:
             raise Oversized
         return Response(200, body)
-
-    async def unload(self, url: str) -> None:
-        """Hosted models are always loaded."""
 
     async def close(self) -> None:
         HostedBackend._open -= 1

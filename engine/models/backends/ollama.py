@@ -6,14 +6,14 @@ from weakref import WeakKeyDictionary
 
 from vakra_engine.data.helpers.errors import nearest
 from vakra_engine.models import advice
-from vakra_engine.models.backends.base import Parts
+from vakra_engine.models.backends.base import Backend, Parts, Response
 from vakra_engine.models.backends.http import HttpClient
 from vakra_engine.models.credentials import Scrubber
 from vakra_engine.models.failures import Interrupted, ModelUnavailable
 from vakra_engine.models.protocol import wire
 from vakra_engine.models.protocol.server_errors import classify, summary
 from vakra_engine.models.protocol.wire import count, mapping, text
-from vakra_engine.models.records import ModelInfo, Response
+from vakra_engine.models.records import ModelInfo
 from vakra_engine.models.settings import ModelSettings
 
 LOAD_TIMEOUT_S = 900
@@ -22,7 +22,7 @@ _LOAD_ATTEMPTS = 6
 _loading: WeakKeyDictionary[asyncio.AbstractEventLoop, dict[str, asyncio.Lock]] = WeakKeyDictionary()
 
 
-class OllamaBackend:
+class OllamaBackend(Backend):
     def __init__(self, settings: ModelSettings, key: str, scrubber: Scrubber) -> None:
         self._settings = settings
         self._scrubber = scrubber

@@ -3,20 +3,20 @@
 import asyncio
 from urllib.parse import urlsplit
 
-from vakra_engine.models.backends.base import Parts
+from vakra_engine.models.backends.base import Backend, Parts, Response
 from vakra_engine.models.backends.http import HttpClient
 from vakra_engine.models.credentials import Scrubber
 from vakra_engine.models.failures import Interrupted, Oversized
 from vakra_engine.models.protocol import wire
 from vakra_engine.models.protocol.wire import count, mapping, text
 from vakra_engine.models.providers import provider_named
-from vakra_engine.models.records import ModelInfo, Response
+from vakra_engine.models.records import ModelInfo
 from vakra_engine.models.settings import ModelSettings
 
 _LISTING_TIMEOUT_S = 5
 
 
-class OpenAIBackend:
+class OpenAIBackend(Backend):
     def __init__(self, settings: ModelSettings, key: str, scrubber: Scrubber) -> None:
         self._settings = settings
         self._scrubber = scrubber
@@ -46,14 +46,8 @@ class OpenAIBackend:
             or None,
         )
 
-    async def warm_up(self, url: str) -> None:
-        """These servers load their model before they listen."""
-
     async def chat(self, url: str, parts: Parts) -> Response:
         return await self._http.request(url, f"{self._prefixes[url]}/chat/completions", parts)
-
-    async def unload(self, url: str) -> None:
-        """The protocol has no way to."""
 
     async def close(self) -> None:
         await self._http.close()

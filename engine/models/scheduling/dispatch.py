@@ -8,7 +8,7 @@ import time
 from msgspec import Struct
 
 from vakra_engine.models import advice
-from vakra_engine.models.backends.base import MAX_REPLY_BYTES, Backend, Parts
+from vakra_engine.models.backends.base import MAX_REPLY_BYTES, Backend, Parts, Response
 from vakra_engine.models.cache import CachedReply, ReplyCache
 from vakra_engine.models.credentials import Scrubber
 from vakra_engine.models.failures import Interrupted, ModelFailure, ModelUnavailable, Oversized, Unreachable
@@ -16,7 +16,6 @@ from vakra_engine.models.prices import price_of
 from vakra_engine.models.protocol import wire
 from vakra_engine.models.protocol.dialects import Completion, Dialect
 from vakra_engine.models.protocol.server_errors import classify, summary
-from vakra_engine.models.records import Response
 from vakra_engine.models.scheduling.attempt_timeout import AttemptTimeout
 from vakra_engine.models.scheduling.pool import Server, ServerPool
 from vakra_engine.models.scheduling.rate_limits import RateLimiter

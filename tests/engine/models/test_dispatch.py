@@ -11,7 +11,7 @@ import pytest
 from tests.support.asking import ask_many, first_reply, in_order, start, until
 from tests.support.model_server import ModelServer, Script, Turn, raw, say
 from vakra_engine.models import Deadline, ModelFailure, ModelSettings, ModelUnavailable, open_model
-from vakra_engine.models.backends.transport import retry_after
+from vakra_engine.models.backends.http import retry_after
 from vakra_engine.models.scheduling import attempt_timeout
 
 pytestmark = pytest.mark.anyio

@@ -13,7 +13,7 @@ import pytest
 
 from tests.support.asking import WEATHER
 from vakra_engine.models import ModelSettings
-from vakra_engine.models.backends.transport import retry_after
+from vakra_engine.models.backends.http import retry_after
 from vakra_engine.models.protocol import wire
 from vakra_engine.models.protocol.dialects import OllamaDialect, OpenAIDialect
 from vakra_engine.models.protocol.replies import ParsedMessage
