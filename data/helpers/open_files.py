@@ -1,4 +1,4 @@
-"""Room for one socket for each request in flight."""
+"""Raises the limit on open files, since each request in flight needs a socket."""
 
 import sys
 
@@ -14,7 +14,7 @@ def sockets_allowed(wanted: int) -> int:
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     if soft == resource.RLIM_INFINITY:
         return wanted
-    # Twice, for a second model such as a judge.
+    # Ask for twice as many, to leave room for a second model such as a judge.
     target = 2 * wanted + _RESERVED if hard == resource.RLIM_INFINITY else min(2 * wanted + _RESERVED, hard)
     while target > soft:
         try:

@@ -1,4 +1,4 @@
-"""Everything between an agent and a model server. aiohttp and LiteLLM load only when a model opens."""
+"""The client for model servers. aiohttp and LiteLLM are imported only when a model is opened."""
 
 from vakra_engine.data.helpers.deadline import Deadline
 from vakra_engine.models.conversation import Conversation

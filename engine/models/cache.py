@@ -1,4 +1,4 @@
-"""Replies already paid for: one SQLite file for each model, shared between processes."""
+"""Caches model replies on disk, in one SQLite file for each model. Processes can share a file."""
 
 import asyncio
 import logging
@@ -15,7 +15,7 @@ import msgspec
 from filelock import FileLock
 from msgspec import Struct
 
-FORMAT = 1  # part of the file's name, so that versions never meet
+FORMAT = 1  # part of the file's name, so each version has its own files
 _BATCH = 400
 _FLUSH_AFTER_S = 0.05
 _log = logging.getLogger(__name__)
@@ -29,7 +29,7 @@ class CachedReply(Struct, frozen=True, array_like=True):
 
 
 class ReplyCache:
-    """Lookups and writes go to one thread in batches, so that the event loop never waits on the disk."""
+    """Gets and puts replies. The disk is used in batches on one thread, so the event loop never waits."""
 
     def __init__(self, path: Path) -> None:
         self._file = _CacheFile(path)
@@ -81,7 +81,10 @@ class ReplyCache:
 
 
 class _CacheFile:
-    """Each batch is one statement and one row: a thread waits for the GIL after every step of SQLite."""
+    """Reads and writes the SQLite file.
+
+    A batch is one statement with one result row, because the thread waits for the GIL after each row.
+    """
 
     def __init__(self, path: Path) -> None:
         self._path = path
@@ -95,7 +98,7 @@ class _CacheFile:
         )
         row = self._guarded(lambda database: database.execute(query, keys).fetchall()[0])
         lines = row[0].split(b"\n") if row and row[0] else []
-        # A line is a key, a checksum and a reply. One that was damaged is asked for again.
+        # Each line is a key, a checksum and a reply. A damaged line counts as a miss.
         return {
             line[:64].decode(): msgspec.json.decode(line[72:], type=CachedReply)
             for line in lines
@@ -116,7 +119,7 @@ class _CacheFile:
             self._database = None
 
     def _guarded(self, work: Callable[[sqlite3.Connection], T]) -> T | None:
-        """A damaged file is rebuilt. One that cannot be used costs a warning, never the run."""
+        """Run `work` on the database, and rebuild a damaged file. On other errors, warn and return None."""
         try:
             try:
                 return work(self._connect())
@@ -139,7 +142,7 @@ class _CacheFile:
     def _connect(self) -> sqlite3.Connection:
         if self._database is None:
             self._path.parent.mkdir(parents=True, exist_ok=True)
-            # SQLite does not wait for its turn to switch a new file to WAL.
+            # SQLite's busy timeout does not cover switching a new file to WAL, so processes take a lock.
             with FileLock(f"{self._path}.lock"):
                 self._database = sqlite3.connect(self._path, timeout=30, isolation_level=None)
                 self._database.executescript(

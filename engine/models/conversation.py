@@ -1,7 +1,6 @@
-"""One exchange with a model. Each message is encoded once, when it is added."""
+"""A conversation with a model: its history, and asking for the next reply."""
 
 import hashlib
-import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -19,7 +18,7 @@ MAX_CALLS_IN_A_REPLY = 256
 
 
 class Conversation:
-    """Made by `Model.conversation`."""
+    """Holds the messages so far, each encoded only once. Made by `Model.conversation`."""
 
     def __init__(
         self, dispatcher: Dispatcher, tools: Sequence[Tool], trial: int, task: str, deadline: Deadline | None
@@ -27,14 +26,14 @@ class Conversation:
         self._dispatcher = dispatcher
         self._dialect = dispatcher.dialect
         self._deadline = deadline
-        self._opening = dispatcher.opening(trial)
+        self._prefix = wire.encode(self._dialect.options(trial))[:-1]  # without its closing brace
         self._messages: list[bytes] = []
         self._size = 0
-        self._hash = hashlib.sha256(b"%b%b" % (self._opening, wire.encode([trial, task])))
+        self._hash = hashlib.sha256(b"%b%b" % (self._prefix, wire.encode([trial, task])))
         self._call_ids: set[str] = set()
         self._request = Request()
         self.usage = Usage()
-        """Every attempt so far, failed ones included."""
+        """The tokens and cost of every attempt so far, failed ones included."""
         self.set_tools(tools)
 
     def set_tools(self, tools: Sequence[Tool]) -> None:
@@ -42,7 +41,7 @@ class Conversation:
 
     @property
     def estimated_tokens(self) -> int:
-        """Roughly the size of the next request's prompt."""
+        """An estimate of the tokens in the next request's prompt."""
         return tokens_in(self._block.size + self._size)
 
     def add_system(self, text: str) -> None:
@@ -87,10 +86,9 @@ class Conversation:
         key = self._hash.copy()
         key.update(self._block.digest)
         self._request = Request(
-            parts=((self._opening,), self._block.parts, (b',"messages":[', *self._messages, b"]}")),
+            parts=((self._prefix,), self._block.parts, (b',"messages":[', *self._messages, b"]}")),
             key=key.hexdigest(),
             estimated_tokens=self.estimated_tokens,
-            budget_s=math.inf,
             server=self._request.server,
             may_be_cached=self._request.may_be_cached,
         )
@@ -103,13 +101,19 @@ class Conversation:
             problem = f"The reply makes {len(listed):,} calls, and the limit is {MAX_CALLS_IN_A_REPLY}."
             raise ModelFailure("malformed_call", problem, turn)
         recover = self._dispatcher.settings.recover_text_calls
-        read = ParsedMessage(message, self._block, self._dialect, self._call_ids, recover=recover)
+        parsed = ParsedMessage(message, self._block, self._dialect, self._call_ids, recover=recover)
         turn = ModelTurn(
-            read.text, read.reasoning, answer.raw, tuple(read.repairs), usage, answer.latency_s, answer.cached
+            parsed.text,
+            parsed.reasoning,
+            answer.raw,
+            tuple(parsed.repairs),
+            usage,
+            answer.latency_s,
+            answer.cached,
         )
-        if answer.completion.cut and all(call.malformed is not None for call in read.calls):
+        if answer.completion.cut and all(call.malformed is not None for call in parsed.calls):
             raise ModelFailure("incomplete_reply", "The reply was cut off before the model finished.", turn)
-        if read.unclosed and not read.calls:
+        if parsed.reasoning_unclosed and not parsed.calls:
             raise ModelFailure("incomplete_reply", "The model never closed its reasoning.", turn)
-        self._add(read.history())
-        return ModelReply(turn, read.calls, read.text_calls)
+        self._add(parsed.history())
+        return ModelReply(turn, parsed.calls, parsed.text_calls)

@@ -1,4 +1,4 @@
-"""Where keys come from, and how they are kept out of everything that is stored or shown."""
+"""Reads API keys, and keeps them out of everything that is stored or shown."""
 
 import base64
 import io
@@ -14,7 +14,7 @@ from urllib.parse import quote, unquote, urlsplit, urlunsplit
 from vakra_engine.data.helpers.errors import VakraError
 
 REDACTED = "[redacted]"
-# Kept in the environment, as keys are, so that worker processes inherit them.
+# Addresses with credentials are kept in this variable, so that worker processes inherit them.
 _WITHHELD_URLS = "VAKRA_URL_CREDENTIALS"
 _SECRET_PARAMETER = re.compile(r"key|token|secret|passw|auth|^sig", re.IGNORECASE)
 _SECRET_VARIABLE = re.compile(r"(API_?KEY|_TOKEN|_SECRET|_ACCESS_KEY|_PASSWORD)$")
@@ -61,7 +61,7 @@ def read_key(variable: str) -> str:
 
 
 def keys_in_environment() -> list[str]:
-    """Every value that looks like a key, since LiteLLM picks its own variables."""
+    """List the values of all variables that look like keys. LiteLLM may use any of them."""
     return [
         value
         for name, value in os.environ.items()
@@ -70,7 +70,7 @@ def keys_in_environment() -> list[str]:
 
 
 def withhold_credentials(url: str) -> str:
-    """The address without its user, password and key parameters, which `restore_credentials` puts back."""
+    """Remove the user, password and key parameters from an address. `restore_credentials` undoes this."""
     parts = urlsplit(url)
     public = [pair for pair in parts.query.split("&") if not _SECRET_PARAMETER.search(pair.partition("=")[0])]
     host = parts.netloc.rpartition("@")[2]
@@ -90,7 +90,7 @@ def _withheld() -> dict[str, str]:
 
 
 def basic_token(url: str) -> str:
-    """The user and password of an address, as HTTP basic authentication spells them."""
+    """Encode the user and password of an address for HTTP basic authentication."""
     parts = urlsplit(url)
     if parts.username is None:
         return ""
@@ -107,7 +107,7 @@ def _secrets_of(url: str) -> list[str]:
 
 
 class Scrubber:
-    """Removes keys from what a server sends, in each spelling that an echo can have."""
+    """Removes keys from what a server sends back, whether plain, URL-encoded or JSON-escaped."""
 
     def __init__(self, keys: Iterable[str], urls: Iterable[str] = ()) -> None:
         secrets = [*keys, *(secret for url in urls for secret in _secrets_of(restore_credentials(url)))]
@@ -126,12 +126,13 @@ class Scrubber:
         self._short = [each for each in ordered if len(each) < _SHORTEST_REAL_KEY]
 
     def reply(self, body: bytes) -> bytes:
+        """Redact a model's reply. Short placeholder keys stay, since they may be ordinary words."""
         for secret in self._long:
             body = body.replace(secret, REDACTED.encode())
         return body
 
     def error(self, text: str) -> str:
-        """An error is not the model's text, so short keys go too, where they stand alone."""
+        """Redact an error message, including short keys where they are whole words."""
         text = self.reply(text.encode(errors="replace")).decode(errors="replace")
         for secret in self._short:
             text = re.sub(rf"(?<!\w){re.escape(secret)}(?!\w)", REDACTED, text)

@@ -1,4 +1,4 @@
-"""An open model: what agents, the judge and the forge talk to."""
+"""Opens a model for agents, the judge and the forge."""
 
 import asyncio
 import logging
@@ -13,7 +13,7 @@ from vakra_engine.data.helpers.cache import cache_path, content_key
 from vakra_engine.data.helpers.deadline import Deadline
 from vakra_engine.data.helpers.errors import VakraError
 from vakra_engine.data.helpers.open_files import sockets_allowed
-from vakra_engine.models import advice, cache
+from vakra_engine.models import cache, failures
 from vakra_engine.models.backends.base import Backend
 from vakra_engine.models.conversation import Conversation
 from vakra_engine.models.credentials import Scrubber, keys_in_environment, load_environment, read_key
@@ -27,18 +27,17 @@ from vakra_engine.store.records import Usage
 from vakra_engine.tool_runtime.protocol import Tool
 
 _CONTROL_TIMEOUT_S = 30
-_SERVER_TROUBLE = (Unreachable, Interrupted, Oversized, TimeoutError)
+_CONNECTION_ERRORS = (Unreachable, Interrupted, Oversized, TimeoutError)
 _log = logging.getLogger(__name__)
 
 
 class Model:
-    """Made by `open_model`."""
+    """A connection to a model on one or more servers. Made by `open_model`."""
 
-    def __init__(self, dispatcher: Dispatcher, backend: Backend, info: ModelInfo) -> None:
+    def __init__(self, dispatcher: Dispatcher, info: ModelInfo) -> None:
         self.settings = dispatcher.settings
         self.info = info
         self._dispatcher = dispatcher
-        self._backend = backend
         provider = provider_named(self.settings.provider)
         self.max_tools = provider.max_tools if self.settings.is_at_provider else None
         """The most tools that one request may offer, where the provider is known to have a limit."""
@@ -54,7 +53,7 @@ class Model:
 
     @property
     def spent(self) -> Usage:
-        """Every request sent since the model was opened, failed ones included."""
+        """The tokens and cost of every request since the model was opened, failed ones included."""
         return self._dispatcher.spent
 
     def conversation(
@@ -71,7 +70,7 @@ class Model:
         return Conversation(self._dispatcher, tools, trial, task, deadline)
 
     async def ask(self, prompt: str, *, system: str = "", trial: int = 0) -> ModelReply:
-        """One question, with no tools."""
+        """Ask one question, with no tools."""
         conversation = self.conversation(trial=trial)
         if system:
             conversation.add_system(system)
@@ -81,7 +80,7 @@ class Model:
     async def warm_up(self) -> None:
         """Load the model now. Otherwise the first request that the cache cannot answer does."""
         for server in self._dispatcher.pool.servers:
-            with suppress(*_SERVER_TROUBLE):  # that request tries again, with retries
+            with suppress(*_CONNECTION_ERRORS):  # the first request will try again
                 await self._dispatcher.warm_up(server)
 
     async def unload(self) -> None:
@@ -90,8 +89,8 @@ class Model:
             server.warm = False
             try:
                 async with asyncio.timeout(_CONTROL_TIMEOUT_S):
-                    await self._backend.unload(server.url)
-            except _SERVER_TROUBLE:
+                    await self._dispatcher.backend.unload(server.url)
+            except _CONNECTION_ERRORS:
                 _log.warning("Could not unload %s from %s.", self.settings.model, server.url)
 
 
@@ -103,7 +102,7 @@ async def open_model(settings: ModelSettings) -> AsyncIterator[Model]:
         VakraError: A key, address or extra is missing, no server answers, or Ollama lacks the model.
     """
     load_environment()
-    settings = _fitted_to_process(settings)
+    settings = _with_process_limits(settings)
     key = _key(settings)
     client = provider_named(settings.provider).client
     scrubber = Scrubber([key, *(keys_in_environment() if client == "litellm" else ())], settings.urls)
@@ -111,14 +110,14 @@ async def open_model(settings: ModelSettings) -> AsyncIterator[Model]:
     dialect = OllamaDialect(settings) if client == "ollama" else OpenAIDialect(settings)
     dispatcher = Dispatcher(settings, backend, dialect, scrubber)
     try:
-        info = await _describe(dispatcher, backend, scrubber)
+        info = await _describe(dispatcher)
         dispatcher.context_size = info.context_size
         if settings.cache:
-            # A name is not enough: a model can be pulled again, and two servers can give one name to two.
-            place = () if settings.is_local and info.digest else sorted(settings.urls)
-            name = content_key(str(cache.FORMAT), settings.label, info.digest or "", *place)
+            # The name alone is ambiguous: new weights can be pulled, and servers can reuse a name.
+            urls = () if settings.is_local and info.digest else sorted(settings.urls)
+            name = content_key(str(cache.FORMAT), settings.label, info.digest or "", *urls)
             dispatcher.cache = cache.ReplyCache(cache_path("replies", name, ".sqlite"))
-        yield Model(dispatcher, backend, info)
+        yield Model(dispatcher, info)
     finally:
         with anyio.CancelScope(shield=True):
             if dispatcher.cache:
@@ -126,8 +125,8 @@ async def open_model(settings: ModelSettings) -> AsyncIterator[Model]:
             await backend.close()
 
 
-def _fitted_to_process(settings: ModelSettings) -> ModelSettings:
-    """The settings with this process's environment and limit on open files applied."""
+def _with_process_limits(settings: ModelSettings) -> ModelSettings:
+    """Apply this process's limit on open files, and the provider's timeout variable, to the settings."""
     if settings.concurrency and (allowed := sockets_allowed(settings.concurrency)) < settings.concurrency:
         _log.warning(
             "The limit on open files allows %d requests at once. Raise it with `ulimit -n`.", allowed
@@ -143,7 +142,7 @@ def _fitted_to_process(settings: ModelSettings) -> ModelSettings:
 
 
 def _key(settings: ModelSettings) -> str:
-    provider, variable = provider_named(settings.provider), advice.key_variable(settings)
+    provider, variable = provider_named(settings.provider), failures.key_variable(settings)
     if not settings.urls and provider.client != "litellm":
         other = f" or {provider.url_variable}" if provider.url_variable else ""
         raise VakraError(
@@ -176,18 +175,18 @@ async def _backend(settings: ModelSettings, key: str, scrubber: Scrubber) -> Bac
             return await anyio.to_thread.run_sync(HostedBackend, settings, key)
 
 
-async def _describe(dispatcher: Dispatcher, backend: Backend, scrubber: Scrubber) -> ModelInfo:
-    """What the first server that answers says. One that is down is left to join in later."""
+async def _describe(dispatcher: Dispatcher) -> ModelInfo:
+    """Ask each server about the model, and return the first answer. One that is down is retried later."""
     found: list[ModelInfo] = []
     down: dict[str, str] = {}
     for server in dispatcher.pool.servers:
         try:
             async with asyncio.timeout(_CONTROL_TIMEOUT_S):
-                found.append(await backend.describe(server.url))
-        except _SERVER_TROUBLE as error:
-            down[server.url] = scrubber.error(str(error)) or "no usable reply"
+                found.append(await dispatcher.backend.describe(server.url))
+        except _CONNECTION_ERRORS as error:
+            down[server.url] = dispatcher.scrubber.error(str(error)) or "no usable reply"
     if not found:
-        raise advice.unreachable(dispatcher.settings, next(iter(down.values())))
+        raise failures.unreachable_error(dispatcher.settings, next(iter(down.values())))
     for url, reason in down.items():
         _log.warning("Cannot reach %s (%s). Going on with the other servers.", url, reason)
     return found[0]

@@ -1,4 +1,4 @@
-"""What tokens cost: as the user says, or from the table that LiteLLM ships."""
+"""Finds the price of a model's tokens, in the settings or in the table that LiteLLM ships."""
 
 from functools import cache
 from importlib.util import find_spec
@@ -20,7 +20,7 @@ class Price(Struct, frozen=True):
     cache_write: float
 
     def cost(self, input_tokens: float, output_tokens: float, read: int = 0, written: int = 0) -> float:
-        """`read` and `written` are the input tokens that came from, or went to, the provider's cache."""
+        """Price a request. `read` and `written` count its input tokens from and to the provider's cache."""
         plain = max(0, input_tokens - read - written)
         return (
             plain * self.input
@@ -31,7 +31,7 @@ class Price(Struct, frozen=True):
 
 
 def price_of(settings: ModelSettings) -> Price | None:
-    """None where the price is not known. A local model is free."""
+    """Return the model's price, or None if it is unknown. A local model is free."""
     if settings.input_price is not None and settings.output_price is not None:
         each = settings.input_price / 1e6
         return Price(each, settings.output_price / 1e6, each, each)

@@ -1,4 +1,4 @@
-"""The providers. One that is not listed here is passed to LiteLLM by name."""
+"""Each provider's defaults and limits. One that is not listed here is passed to LiteLLM by name."""
 
 from typing import Literal
 
@@ -11,7 +11,7 @@ class Provider(Struct, frozen=True, kw_only=True):
     default_url: str = ""
     url_variable: str = ""
     key_variable: str = ""
-    key_header: str = ""  # where the key is not sent as a bearer token
+    key_header: str = ""  # the header for the key, if it is not sent as a bearer token
     context_size: int | None = None
     max_output_tokens: int | None = None
     timeout_variable: str = ""
@@ -19,7 +19,7 @@ class Provider(Struct, frozen=True, kw_only=True):
     max_tools: int | None = None
     output_limit_field: str = "max_tokens"
     # These two are for LiteLLM.
-    scope_variables: dict[str, str] = {}  # by argument; one of them must be set
+    scope_variables: dict[str, str] = {}  # LiteLLM argument -> variable; one of them must be set
     marks_cached_prefix: bool = False  # the provider caches a prompt only up to a mark
 
 

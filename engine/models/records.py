@@ -1,4 +1,4 @@
-"""What a model gives back."""
+"""The records that the model client returns."""
 
 from typing import Any
 
@@ -17,7 +17,7 @@ class ToolCall(Struct, frozen=True):
 class ModelReply(Struct, frozen=True):
     turn: ModelTurn
     calls: tuple[ToolCall, ...] = ()
-    text_calls: tuple[ToolCall, ...] = ()  # written in the text, and not recovered
+    text_calls: tuple[ToolCall, ...] = ()  # calls that the model wrote as text, which are not to be run
 
     @property
     def text(self) -> str:

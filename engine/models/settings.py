@@ -1,4 +1,4 @@
-"""Which model to ask, and how."""
+"""The settings of a model, and their validation."""
 
 import math
 import os
@@ -38,7 +38,7 @@ REASONING_LEVELS = ("off", "on", "low", "medium", "high")
 
 
 class ModelSettings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
-    """Safe to store: it never holds a key, and credentials in a URL are taken out of it."""
+    """Which model to ask, and how. It holds no key and no credentials of a URL, so it is safe to store."""
 
     provider: str = "ollama"
     model: str = ""  # empty for the provider's default
@@ -82,19 +82,19 @@ class ModelSettings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tru
 
     @property
     def urls(self) -> tuple[str, ...]:
-        """Where requests go. Empty where LiteLLM knows the address."""
+        """The servers' addresses. Empty if the address is left to LiteLLM."""
         provider = provider_named(self.provider)
         url = os.environ.get(provider.url_variable, "").strip() or provider.default_url
         return tuple(self.base_urls) or ((_checked_url(url),) if url else ())
 
     @property
     def is_local(self) -> bool:
-        """Whether the model takes a machine's memory to itself, so that a sweep runs one at a time."""
+        """Whether Ollama serves the model. Such models compete for memory, so a sweep runs one at a time."""
         return provider_named(self.provider).client == "ollama"
 
     @property
     def is_at_provider(self) -> bool:
-        """Whether requests go to the provider itself, and not to a server that speaks like it."""
+        """Whether requests go to the provider itself, and not to a compatible server."""
         return self.urls in ((), (provider_named(self.provider).default_url,))
 
     def identity(self) -> dict[str, Any]:
@@ -102,7 +102,7 @@ class ModelSettings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tru
         return {field: getattr(self, field) for field in _CHANGES_RESULTS}
 
     def share(self, workers: int) -> "ModelSettings":
-        """The settings for each of several processes that together stay within these limits."""
+        """Divide the concurrency and rate limits among `workers` processes."""
         return structs.replace(
             self,
             concurrency=self.concurrency and max(1, self.concurrency // workers),

@@ -1,4 +1,4 @@
-"""Every other provider, through LiteLLM, which is made to look like an OpenAI server."""
+"""The backend for providers that are reached through LiteLLM. It returns replies in OpenAI's format."""
 
 import logging
 import os
@@ -28,7 +28,7 @@ _ENVIRONMENT = {
     "LITELLM_OFFLINE_MODE": "True",
     "LITELLM_MODE": "PRODUCTION",
 }
-_NO_TIMEOUT_S = 86_400  # the dispatcher keeps the time
+_NO_TIMEOUT_S = 86_400  # the dispatcher has its own timeout
 
 
 class HostedBackend(Backend):
@@ -61,7 +61,7 @@ class HostedBackend(Backend):
         if url:
             request["api_base"] = restore_credentials(url)
         if provider_named(self._settings.provider).marks_cached_prefix and "tools" in request:
-            # The tools are what tasks share.
+            # Mark the tools for caching: they are the part of the prompt that tasks share.
             request["tools"][-1]["cache_control"] = {"type": "ephemeral"}
         try:
             reply = await self._litellm.acompletion(**request)
@@ -97,11 +97,12 @@ def _import_litellm() -> Any:
 
 
 def _scope(settings: ModelSettings) -> dict[str, str]:
+    """Read from the environment the project or space that the provider requires, if any."""
     variables = provider_named(settings.provider).scope_variables
     for argument, variable in variables.items():
         if value := os.environ.get(variable, "").strip():
             return {argument: value}
-    if not variables or settings.model.startswith("deployment/"):  # which has a scope of its own
+    if not variables or settings.model.startswith("deployment/"):  # a deployment is already in a project
         return {}
     raise VakraError(
         f"Provider '{settings.provider}' needs a {' or a '.join(variables)}.",
@@ -118,7 +119,7 @@ def _causes(error: BaseException | None) -> Iterator[BaseException]:
 
 
 def _as_response(error: Exception) -> Response:
-    """What the server sent. LiteLLM's own statuses and words turn one kind of error into another."""
+    """Recover the server's own response from a LiteLLM error, whose status and text can misreport it."""
     import httpx
 
     for cause in reversed(list(_causes(error))):
@@ -136,9 +137,9 @@ def _as_response(error: Exception) -> Response:
         name.lower(): value
         for name, value in (getattr(error, "litellm_response_headers", None) or {}).items()
     }
-    words = str(error).partition("Traceback")[0]
+    message = str(error).partition("Traceback")[0]
     return Response(
         wire.count(getattr(error, "status_code", 0)) or 500,
-        wire.encode({"error": words}),
+        wire.encode({"error": message}),
         retry_after(headers),
     )

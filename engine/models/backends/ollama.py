@@ -1,15 +1,14 @@
-"""Ollama's own API. Its `/v1` cuts long prompts without a word, so it is never used."""
+"""The backend for Ollama's own API. Its OpenAI-style `/v1` is not used, since it silently cuts prompts."""
 
 import asyncio
 from typing import Any
 from weakref import WeakKeyDictionary
 
 from vakra_engine.data.helpers.errors import nearest
-from vakra_engine.models import advice
 from vakra_engine.models.backends.base import Backend, Parts, Response
 from vakra_engine.models.backends.http import HttpClient
 from vakra_engine.models.credentials import Scrubber
-from vakra_engine.models.failures import Interrupted, ModelUnavailable
+from vakra_engine.models.failures import Interrupted, ModelUnavailable, fatal_error
 from vakra_engine.models.protocol import wire
 from vakra_engine.models.protocol.server_errors import classify, summary
 from vakra_engine.models.protocol.wire import count, mapping, text
@@ -18,7 +17,7 @@ from vakra_engine.models.settings import ModelSettings
 
 LOAD_TIMEOUT_S = 900
 _LOAD_ATTEMPTS = 6
-# Two loads at once can each evict the other, so an agent and a judge take turns.
+# Models that load at the same time can evict each other, so each server loads one at a time.
 _loading: WeakKeyDictionary[asyncio.AbstractEventLoop, dict[str, asyncio.Lock]] = WeakKeyDictionary()
 
 
@@ -68,7 +67,7 @@ class OllamaBackend(Backend):
         )
 
     async def warm_up(self, url: str) -> None:
-        """Load the model under a deadline of its own: a request that times out cancels the load."""
+        """Load the model, with a long timeout. A chat request's shorter one would cancel the load."""
         if url not in self._digests:
             await self.describe(url)
         async with _loading.setdefault(asyncio.get_running_loop(), {}).setdefault(url, asyncio.Lock()):
@@ -102,23 +101,23 @@ class OllamaBackend(Backend):
         await self._http.close()
 
     async def _generate(self, url: str, **fields: Any) -> None:
-        """With no prompt, this only loads or unloads."""
+        """Call `/api/generate` without a prompt, which only loads or unloads the model."""
         body = wire.encode({"model": self._settings.model, "stream": False, **fields})
         self._read(url, await self._http.request(_root(url), "/api/generate", [[body]]))
 
     def _read(self, url: str, response: Response) -> dict[str, Any]:
-        """The reply, or nothing where a gateway in front of Ollama passes on only its chat."""
+        """Parse a reply. Most errors give `{}`, since a gateway before Ollama may forward only chat."""
         if response.status == 200:
             try:
                 return mapping(wire.decode(self._scrubber.reply(response.body)))
             except ValueError:
                 return {}
         raw = self._scrubber.error(response.body.decode(errors="replace"))
-        kind, words = classify(response.status, raw), summary(response.status, raw)
-        if kind in ("key", "no_memory") and (fatal := advice.fatal_refusal(self._settings, url, kind, words)):
+        kind, detail = classify(response.status, raw), summary(response.status, raw)
+        if kind in ("key", "no_memory") and (fatal := fatal_error(self._settings, url, kind, detail)):
             raise fatal
         if kind in ("busy", "transient") and response.status != 501:
-            raise Interrupted(words)
+            raise Interrupted(detail)
         return {}
 
 

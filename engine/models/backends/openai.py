@@ -1,4 +1,4 @@
-"""OpenAI, and the servers that speak its protocol."""
+"""The backend for OpenAI and for the servers that use its protocol."""
 
 import asyncio
 from urllib.parse import urlsplit
@@ -27,7 +27,7 @@ class OpenAIBackend(Backend):
         self._prefixes = {url: "" if urlsplit(url).path else "/v1" for url in settings.urls}
 
     async def describe(self, url: str) -> ModelInfo:
-        """Only a server that cannot be reached is an error: many have no list, or keep it from some keys."""
+        """Look the model up in the server's list. Many servers have none, or hide it, which is no error."""
         try:
             async with asyncio.timeout(_LISTING_TIMEOUT_S):
                 response = await self._http.look_up(url, f"{self._prefixes[url]}/models")
@@ -36,7 +36,7 @@ class OpenAIBackend(Backend):
             data = None
         listed = [mapping(each) for each in data] if isinstance(data, list) else []
         named = [each for each in listed if each.get("id") == self._settings.model]
-        # llama.cpp answers to any name with the one model that it has, so its own name stands for a digest.
+        # llama.cpp serves its one model under any name, so the name that it lists serves as a digest.
         entry = named[0] if named else listed[0] if len(listed) == 1 else {}
         served = text(entry.get("root")) or text(entry.get("id"))
         return ModelInfo(

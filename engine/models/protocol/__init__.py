@@ -1,1 +1,1 @@
-"""Requests, replies and errors as model servers spell them."""
+"""The formats of requests, replies and errors that model servers use."""

@@ -1,6 +1,7 @@
-"""The two chat protocols: how a request is spelled, and where a reply keeps its parts."""
+"""The differences between Ollama's and OpenAI's chat protocols, in requests and in replies."""
 
-from typing import Any, Protocol
+from abc import ABC, abstractmethod
+from typing import Any
 
 from msgspec import Struct
 
@@ -11,30 +12,42 @@ from vakra_engine.models.settings import ModelSettings
 
 
 class Completion(Struct, frozen=True):
+    """The parts of a reply that the engine uses, from either protocol."""
+
     message: dict[str, Any] | None  # None where the server answered without one
     cut: bool = False  # stopped at a token limit
     input_tokens: int = 0
     output_tokens: int = 0
     cache_read_tokens: int = 0
     cache_write_tokens: int = 0
-    work_s: float | None = None  # the server's own time, without its queue
+    work_s: float | None = None  # the time that the server says it worked, without time in its queue
 
 
-class Dialect(Protocol):
-    is_ollama: bool
+class Dialect(ABC):
+    is_ollama = False
 
+    def __init__(self, settings: ModelSettings) -> None:
+        self._settings = settings
+
+    @abstractmethod
     def options(self, trial: int) -> dict[str, Any]:
-        """A request without its tools and messages."""
+        """Return the fields of a request, other than its tools and messages."""
 
-    def completion(self, document: dict[str, Any]) -> Completion: ...
+    @abstractmethod
+    def completion(self, document: dict[str, Any]) -> Completion:
+        """Pick the message and token counts out of a reply."""
 
     def arguments(self, arguments: dict[str, Any]) -> Any:
-        """A call's arguments as history spells them."""
+        """Write a call's arguments for the history: an object for Ollama, a JSON string for OpenAI."""
+        return arguments if self.is_ollama else wire.encode(arguments).decode()
 
-    def result(self, call_id: str, name: str, text: str) -> dict[str, Any]: ...
+    def result(self, call_id: str, name: str, text: str) -> dict[str, Any]:
+        """Write a tool's result as a message."""
+        tool_name = name if self.is_ollama else None
+        return _without_none(role="tool", tool_call_id=call_id, tool_name=tool_name, content=text)
 
 
-def _given(**values: Any) -> dict[str, Any]:
+def _without_none(**values: Any) -> dict[str, Any]:
     return {name: value for name, value in values.items() if value is not None}
 
 
@@ -42,23 +55,20 @@ def _seed(settings: ModelSettings, trial: int) -> int | None:
     return None if settings.seed is None else settings.seed + trial
 
 
-class OllamaDialect:
+class OllamaDialect(Dialect):
     is_ollama = True
-
-    def __init__(self, settings: ModelSettings) -> None:
-        self._settings = settings
 
     def options(self, trial: int) -> dict[str, Any]:
         settings = self._settings
         think = {"on": True, "off": False}.get(settings.reasoning or "", settings.reasoning)
-        sampling = _given(
+        sampling = _without_none(
             temperature=settings.temperature,
             num_ctx=settings.context_size,
             num_predict=settings.max_output_tokens,
             seed=_seed(settings, trial),
         )
-        # Left to itself, Ollama drops the start of a prompt or reply that outgrows the context.
-        return _given(
+        # By default Ollama drops the start of a prompt or reply that outgrows the context.
+        return _without_none(
             model=settings.model, stream=False, truncate=False, shift=False, think=think, options=sampling
         )
 
@@ -74,24 +84,13 @@ class OllamaDialect:
             work_s=work / 1e9 if work else None,
         )
 
-    def arguments(self, arguments: dict[str, Any]) -> Any:
-        return arguments
 
-    def result(self, call_id: str, name: str, text: str) -> dict[str, Any]:
-        return {"role": "tool", "tool_call_id": call_id, "tool_name": name, "content": text}
-
-
-class OpenAIDialect:
-    is_ollama = False
-
-    def __init__(self, settings: ModelSettings) -> None:
-        self._settings = settings
-
+class OpenAIDialect(Dialect):
     def options(self, trial: int) -> dict[str, Any]:
         settings = self._settings
         provider = provider_named(settings.provider)
         limit = provider.output_limit_field if settings.is_at_provider else "max_tokens"
-        return _given(
+        return _without_none(
             model=settings.model,
             stream=False,
             temperature=settings.temperature,
@@ -117,9 +116,3 @@ class OpenAIDialect:
             count(details.get("cached_tokens")),
             count(details.get("cache_write_tokens") or usage.get("cache_creation_input_tokens")),
         )
-
-    def arguments(self, arguments: dict[str, Any]) -> Any:
-        return wire.encode(arguments).decode()
-
-    def result(self, call_id: str, name: str, text: str) -> dict[str, Any]:
-        return {"role": "tool", "tool_call_id": call_id, "content": text}

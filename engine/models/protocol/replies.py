@@ -14,13 +14,13 @@ _REASONING_TAG = re.compile(r"<(/?)(?:think|thinking|reasoning|thought)>|\[(/?)T
 _CONTROL_TOKEN = re.compile(
     r"<[|｜][^<>]{0,40}[|｜]>|</?(?:tool_call|s|end_of_turn)>|\[(?:TOOL_CALLS|ARGS)\]"
 )
-# Any other field goes back as it came: some servers refuse a history without their signatures.
+# Other fields are sent back unchanged: some servers refuse a history that lacks the signatures they added.
 _NOT_ECHOED = frozenset(("role", "content", "tool_calls", "function_call", "annotations", "refusal", "audio"))
 _CALL_FIELDS = frozenset(("id", "type", "function", "index", "name", "arguments"))
 
 
 class ParsedMessage:
-    """One message, read. `used_ids` holds the conversation's call ids, and gains this message's."""
+    """A model's message, split up. Its call ids are added to `used_ids`, those of the conversation so far."""
 
     def __init__(
         self,
@@ -37,7 +37,7 @@ class ParsedMessage:
         self._sent_calls: list[dict[str, Any]] = []
         self._message = message
         self.repairs: list[str] = []
-        self.unclosed = False
+        self.reasoning_unclosed = False
         self.text_calls: tuple[ToolCall, ...] = ()
         self.reasoning = wire.text(
             message.get("thinking") or message.get("reasoning_content") or message.get("reasoning")
@@ -45,15 +45,19 @@ class ParsedMessage:
         self.text = self._without_reasoning(_content(message))
         listed = message.get("tool_calls") or message.get("function_call") or []
         self.calls = tuple(
-            self._call(mapping(each)) for each in (listed if isinstance(listed, list) else [listed])
+            self._read_call(mapping(each)) for each in (listed if isinstance(listed, list) else [listed])
         )
         self._sent_text = self.text
         if not self.calls and block.size:
-            self._look_in_text(recover)
+            self._find_text_calls(recover)
 
     def history(self) -> dict[str, Any]:
-        """The message in a form that the server takes back."""
-        message = {"role": "assistant", "content": self._sent_text, **_extras(self._message, _NOT_ECHOED)}
+        """Return the message as it is to be sent back in later requests."""
+        message = {
+            "role": "assistant",
+            "content": self._sent_text,
+            **_unknown_fields(self._message, _NOT_ECHOED),
+        }
         if self._sent_calls:
             message["tool_calls"] = self._sent_calls
         return message
@@ -65,16 +69,16 @@ class ParsedMessage:
         for tag in _REASONING_TAG.finditer(content):
             closes = bool(tag[1] or tag[2])
             # A template may open the tag in the prompt, so that the reply only closes it.
-            (thought if closes or self.unclosed else said).append(content[position : tag.start()])
-            self.unclosed, position = not closes, tag.end()
+            (thought if closes or self.reasoning_unclosed else said).append(content[position : tag.start()])
+            self.reasoning_unclosed, position = not closes, tag.end()
         if not position:
             return content
-        (thought if self.unclosed else said).append(content[position:])
+        (thought if self.reasoning_unclosed else said).append(content[position:])
         self.repairs.append("reasoning_in_text")
         self.reasoning = "\n".join(filter(None, (part.strip() for part in (self.reasoning, *thought))))
         return "".join(said).strip()
 
-    def _look_in_text(self, recover: bool) -> None:
+    def _find_text_calls(self, recover: bool) -> None:
         written = list(written_calls(self.text))
         if not written and not has_call_tag(self.text):
             return
@@ -84,14 +88,15 @@ class ParsedMessage:
             self.repairs.append("text_call_recovered")
             self._sent_text = ""
             self.calls = tuple(
-                self._call({"id": self._new_id(), "name": name, "arguments": raw}) for name, raw in offered
+                self._read_call({"id": self._new_id(), "name": name, "arguments": raw})
+                for name, raw in offered
             )
         else:
-            self.text_calls = tuple(self._own_call("", name, *_arguments(raw)) for name, raw in written)
+            self.text_calls = tuple(self._tool_call("", name, *_arguments(raw)) for name, raw in written)
 
-    def _call(self, listed: dict[str, Any]) -> ToolCall:
+    def _read_call(self, listed: dict[str, Any]) -> ToolCall:
         function = mapping(listed.get("function")) or listed
-        name = self._name(wire.text(function.get("name")))
+        name = self._clean_name(wire.text(function.get("name")))
         arguments, malformed = _arguments(function.get("arguments"))
         if malformed is not None:
             self.repairs.append("malformed_arguments")
@@ -103,21 +108,22 @@ class ParsedMessage:
         sent = {
             "name": name if name in self._block.by_alias else safe_name(name),
             "arguments": self._dialect.arguments(arguments),
-            **_extras(function, _CALL_FIELDS),
+            **_unknown_fields(function, _CALL_FIELDS),
         }
         self._sent_calls.append(
-            {"id": call_id, "type": "function", "function": sent, **_extras(listed, _CALL_FIELDS)}
+            {"id": call_id, "type": "function", "function": sent, **_unknown_fields(listed, _CALL_FIELDS)}
         )
-        return self._own_call(call_id, name, arguments, malformed)
+        return self._tool_call(call_id, name, arguments, malformed)
 
-    def _own_call(
+    def _tool_call(
         self, call_id: str, name: str, arguments: dict[str, Any], malformed: str | None
     ) -> ToolCall:
+        """Build the call with the tool's real names in place of their aliases."""
         if offered := self._block.by_alias.get(name):
-            return ToolCall(call_id, offered.tool.name, offered.own_arguments(arguments), malformed)
+            return ToolCall(call_id, offered.tool.name, offered.restore_names(arguments), malformed)
         return ToolCall(call_id, name, arguments, malformed)
 
-    def _name(self, name: str) -> str:
+    def _clean_name(self, name: str) -> str:
         if name in self._block.by_alias:
             return name
         pieces = [
@@ -133,7 +139,7 @@ class ParsedMessage:
         return clean
 
     def _new_id(self) -> str:
-        # Counted, not random, so that a rerun sends the same request. Mistral takes nine letters and digits.
+        # Not random, so that a rerun sends the same request. Mistral requires nine letters or digits.
         number = len(self._used_ids)
         while (call_id := f"call{number:05d}") in self._used_ids:
             number += 1
@@ -152,7 +158,7 @@ def _content(message: dict[str, Any]) -> str:
 
 
 def _arguments(raw: Any) -> tuple[dict[str, Any], str | None]:
-    """The arguments, or none and the text that could not be read."""
+    """Parse a call's arguments. If they are not a JSON object, return `{}` and their text."""
     value = raw
     try:
         for _ in range(2):  # some servers encode the string twice
@@ -171,7 +177,7 @@ def _as_text(value: Any) -> str:
     return "(nested too deeply)" if wire.too_deep(value) else wire.encode(value).decode()
 
 
-def _extras(fields: dict[str, Any], known: frozenset[str]) -> dict[str, Any]:
+def _unknown_fields(fields: dict[str, Any], known: frozenset[str]) -> dict[str, Any]:
     if known.issuperset(fields):
         return {}
     return {

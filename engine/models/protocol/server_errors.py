@@ -1,4 +1,4 @@
-"""Tells apart the errors that servers send, mostly by their words, since statuses are shared."""
+"""Classifies the errors that servers send. It goes mostly by their text, since many share an HTTP status."""
 
 import re
 from typing import Literal
@@ -7,13 +7,13 @@ from vakra_engine.data.helpers.text import printable
 from vakra_engine.models.protocol import wire
 
 ServerErrorKind = Literal[
-    # For this request alone.
+    # These affect one request.
     "busy",
     "transient",
     "malformed_call",
     "context_overflow",
     "rejected",
-    # For every request.
+    # These would affect every request, so they stop the run.
     "key",
     "quota",
     "unknown_model",
@@ -23,11 +23,11 @@ ServerErrorKind = Literal[
     "unsupported_setting",
     "no_memory",
 ]
-_SEARCHED = 2_000
-_SHOWN = 400
+_CHARS_SEARCHED = 2_000
+_CHARS_SHOWN = 400
 
-_BY_WORDS: dict[ServerErrorKind, tuple[str, ...]] = {
-    # First, because these quote the model, which may have written anything.
+_BY_TEXT: dict[ServerErrorKind, tuple[str, ...]] = {
+    # Tried first, because these errors quote the model, whose text could match any later pattern.
     "malformed_call": (
         r"(pars\w+|invalid|malformed) (\w+ ){0,3}(tool|function)[ _-]?call(?!.?id)",
         "tool_use_failed",
@@ -79,7 +79,7 @@ _BY_WORDS: dict[ServerErrorKind, tuple[str, ...]] = {
     "key": ("(invalid|incorrect).{0,3}api.?key", "api.?key (is )?not valid", "api key could not be found"),
 }
 _PATTERNS = {
-    kind: re.compile("|".join(words), re.IGNORECASE | re.DOTALL) for kind, words in _BY_WORDS.items()
+    kind: re.compile("|".join(patterns), re.IGNORECASE | re.DOTALL) for kind, patterns in _BY_TEXT.items()
 }
 # Ollama passes on the errors of each model family's call parser as they are, with HTTP 500.
 _OLLAMA_PARSERS = re.compile(
@@ -88,26 +88,28 @@ _OLLAMA_PARSERS = re.compile(
     r"|empty function name|no tool calls? found|mismatched arg_key|unterminated string|repair failed"
     r"|expected '(call:|{)'|tool '.{0,200}' not found)"
 )
-# What words can mean under a status that otherwise passes with time.
+# HTTP 429 and 5xx are retried, unless the text shows one of these kinds.
 _UNDER_429: tuple[ServerErrorKind, ...] = ("quota",)
 _UNDER_5XX: tuple[ServerErrorKind, ...] = ("malformed_call", "context_overflow", "no_tools", "no_memory")
 
 
 def classify(status: int, body: str) -> ServerErrorKind:
-    """What an error means. A status of 200 is an error sent as a success."""
+    """Decide what kind of error a response is. Some servers send errors with HTTP 200."""
     if status in (401, 403, 407):
-        return "rejected" if status == 403 and re.search("moderation|flagged", body[:_SEARCHED]) else "key"
+        return (
+            "rejected" if status == 403 and re.search("moderation|flagged", body[:_CHARS_SEARCHED]) else "key"
+        )
     if status == 429:
-        return "context_overflow" if "Request too large" in body else _by_words(body, _UNDER_429) or "busy"
+        return "context_overflow" if "Request too large" in body else _by_text(body, _UNDER_429) or "busy"
     if status == 500 and _OLLAMA_PARSERS.match(body):
         return "malformed_call"
     if status == 200 and body[:100].lstrip().lower().startswith(("<!doctype", "<html")):
         return "wrong_address"
     if status == 200 or status >= 500:
-        return _by_words(body, _UNDER_5XX) or (
+        return _by_text(body, _UNDER_5XX) or (
             "busy" if status == 529 or "server busy" in body else "transient"
         )
-    if kind := _by_words(body, tuple(_PATTERNS)):
+    if kind := _by_text(body, tuple(_PATTERNS)):
         return kind
     if status < 400 or status in (404, 405):
         return "wrong_address"
@@ -120,17 +122,17 @@ def classify(status: int, body: str) -> ServerErrorKind:
     return by_status.get(status, "rejected")
 
 
-def _by_words(body: str, kinds: tuple[ServerErrorKind, ...]) -> ServerErrorKind | None:
-    return next((kind for kind in kinds if _PATTERNS[kind].search(body, 0, _SEARCHED)), None)
+def _by_text(body: str, kinds: tuple[ServerErrorKind, ...]) -> ServerErrorKind | None:
+    return next((kind for kind in kinds if _PATTERNS[kind].search(body, 0, _CHARS_SEARCHED)), None)
 
 
 def summary(status: int, body: str) -> str:
-    """The server's own words, short and safe to print."""
+    """Return the status and the server's error message, shortened and safe to print."""
     try:
         document = wire.mapping(wire.decode(body))
     except ValueError:
         document = {}
     error = document.get("error") or document
-    words = wire.text(error) or wire.text(wire.mapping(error).get("message")) or body
-    words = " ".join(printable(words[:_SHOWN]).split()).rstrip(".")
-    return f"HTTP {status}: {words}" if words else f"HTTP {status}"
+    message = wire.text(error) or wire.text(wire.mapping(error).get("message")) or body
+    message = " ".join(printable(message[:_CHARS_SHOWN]).split()).rstrip(".")
+    return f"HTTP {status}: {message}" if message else f"HTTP {status}"

@@ -7,11 +7,11 @@ from typing import Any
 
 from vakra_engine.models.protocol import wire
 
-WrittenCall = tuple[str, Any]  # a name, and arguments still to be read
-# Both limits keep the search linear in a reply made of nothing but openings.
+WrittenCall = tuple[str, Any]  # a tool's name and its unparsed arguments
+# These limits keep the search fast in a reply that starts thousands of calls and finishes none.
 _MAX_SEARCHED = 100_000
 _MAX_CANDIDATES = 64
-_OPENING = re.compile(
+_CALL_START = re.compile(
     r"<function=(?P<tagged>[^\s<>]{1,200})>"  # Llama, Qwen
     r"|\[TOOL_CALLS\]\s?(?P<mistral>[\w.-]{1,200})(?:\[ARGS\])?(?=\{)"
     r"|to=functions\.(?P<harmony>[\w.-]{1,200})[^{]{0,100}(?=\{)"
@@ -24,7 +24,7 @@ _decoder = json.JSONDecoder(strict=False)
 
 
 def has_call_tag(text: str) -> bool:
-    """Whether the text announces a call, readable or not."""
+    """Whether the text has a tag that starts a call, even if no call can be read after it."""
     return any(tag in text for tag in _CALL_TAGS)
 
 
@@ -32,21 +32,21 @@ def written_calls(text: str) -> Iterator[WrittenCall]:
     text = text[:_MAX_SEARCHED]
     position = 0
     for _ in range(_MAX_CANDIDATES):
-        if not (opening := _OPENING.search(text, position)):
+        if not (match := _CALL_START.search(text, position)):
             return
-        position = opening.end()
-        if name := opening["tagged"]:
+        position = match.end()
+        if name := match["tagged"]:
             body = text[position:].partition("</function>")[0]
             position += len(body)
             yield name, _tagged_arguments(body)
             continue
-        name = opening["mistral"] or opening["harmony"]
+        name = match["mistral"] or match["harmony"]
         try:
-            value, end = _decoder.raw_decode(text, position if name else opening.start())
+            value, end = _decoder.raw_decode(text, position if name else match.start())
             value = wire.tidy(value)
         except (ValueError, RecursionError):
             continue
-        # An object that is no call may wrap some, so the search goes on inside it.
+        # An object that is not a call may contain calls, so the search goes on inside it.
         if call := (name, value) if name else _as_call(value):
             position = end
             yield call

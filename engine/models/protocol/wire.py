@@ -1,4 +1,7 @@
-"""JSON as servers and models really write it. orjson does the work, and `json` takes what it refuses."""
+"""Encodes and decodes JSON, tolerating what servers and models get wrong.
+
+orjson is tried first for speed, and the more lenient `json` module handles what it refuses.
+"""
 
 import json
 import math
@@ -17,7 +20,7 @@ def encode(value: Any) -> bytes:
 
 
 def decode(text: str | bytes) -> Any:
-    """The value, in a form that can be encoded again. Raises `ValueError`."""
+    """Parse JSON into a value that can be encoded again. Raises `ValueError`."""
     try:
         return orjson.loads(text)
     except orjson.JSONDecodeError:
@@ -31,7 +34,7 @@ def decode(text: str | bytes) -> Any:
 
 
 def tidy(value: Any) -> Any:
-    """A value from `json`, with `?` for each lone surrogate and null for NaN and infinity."""
+    """Make a value from `json.loads` storable: a lone surrogate becomes `?`, and NaN or infinity null."""
     return json.loads(encode(value), parse_constant=lambda _: None, parse_int=_storable_number)
 
 

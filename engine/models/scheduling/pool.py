@@ -1,4 +1,4 @@
-"""The servers of one model, and the queue for a slot on any of them."""
+"""Decides which of a model's servers gets a request, and makes it wait for a slot and for rate limits."""
 
 import asyncio
 import math
@@ -9,15 +9,20 @@ from collections.abc import Sequence
 from vakra_engine.data.helpers.open_files import sockets_allowed
 from vakra_engine.models.scheduling.limit import MAX_ADAPTIVE, AdaptiveLimit
 
+_FAILURES_BEFORE_PAUSE = 3
+_ENOUGH_REPLIES = 20
+_MAX_OVERDUE = 512
+
 
 class QueueEntry:
-    began: float | None = None  # a time by which the server was working on it
+    began: float | None = None  # the time by which the server must have started on the request
 
 
 class ServerQueue:
-    """The requests at a server that starts them in order, in a number of slots that it does not tell.
+    """Infers when a server started work on each request.
 
-    A request has begun once all those before it have ended, or once a later one has been answered.
+    The server starts requests in order, but does not say how many it runs at once. So a request is known
+    to have begun once all those before it have ended, or once a later one has been answered.
     """
 
     def __init__(self) -> None:
@@ -25,38 +30,35 @@ class ServerQueue:
         self._begun = 0
 
     def join(self, now: float) -> QueueEntry:
-        place = QueueEntry()
-        self._waiting[place] = None
+        entry = QueueEntry()
+        self._waiting[entry] = None
         if not self._begun:
             self._begin_next(now)
-        return place
+        return entry
 
-    def leave(self, place: QueueEntry, now: float, *, answered: bool) -> None:
-        while answered and place.began is None:
+    def leave(self, entry: QueueEntry, now: float, *, answered: bool) -> None:
+        while answered and entry.began is None:
             self._begin_next(now)
-        if place.began is None:
-            del self._waiting[place]
+        if entry.began is None:
+            del self._waiting[entry]
         else:
             self._begun -= 1
         if self._waiting and not self._begun:
             self._begin_next(now)
 
     def _begin_next(self, now: float) -> None:
-        place, _ = self._waiting.popitem(last=False)
-        place.began = now
+        entry, _ = self._waiting.popitem(last=False)
+        entry.began = now
         self._begun += 1
 
 
-_FAILURES_BEFORE_REST = 3
-_REPLIES_TO_JUDGE_BY = 20
-_MAX_OVERDUE = 512
-
-
 class Server:
+    """The state of one server: its load, its limit, and how it has been replying."""
+
     def __init__(self, url: str, concurrency: int | None) -> None:
         self.url = url
         self.limit = AdaptiveLimit(concurrency)
-        self.line = ServerQueue()
+        self.queue = ServerQueue()
         self.in_flight = 0
         self.overdue = 0  # of those in flight, how many have probably hung
         self.paused_until = 0.0
@@ -64,7 +66,7 @@ class Server:
         self.warm = False
         self._replies = 0
         self._slowest_s = 0.0
-        self._last_reply = (math.inf, 0.0)  # when it was sent, and when it came
+        self._last_reply = (math.inf, 0.0)  # when the latest reply was asked for, and when it came
 
     def replied(self, sent: float, now: float, work_s: float | None) -> None:
         self.failures = 0
@@ -75,39 +77,44 @@ class Server:
 
     @property
     def active(self) -> int:
-        """The requests that count against the limit. Hung ones would otherwise starve a working server."""
+        """The requests that count against the limit. Overdue ones do not, or hangs could fill every slot."""
         return self.in_flight - min(self.overdue, _MAX_OVERDUE)
 
     @property
-    def is_known(self) -> bool:
-        """Whether it has replied often enough to judge a wait by."""
-        return self._replies >= _REPLIES_TO_JUDGE_BY
+    def has_enough_replies(self) -> bool:
+        """Whether there have been enough replies to know how long one usually takes."""
+        return self._replies >= _ENOUGH_REPLIES
 
     @property
-    def unusual_s(self) -> float:
-        """A wait far longer than for any reply so far. The fewer there are to judge by, the longer."""
+    def unusual_wait_s(self) -> float:
+        """Ten times the slowest reply so far, and more while there have been only a few replies."""
         if not self._replies:
             return math.inf
-        return 10 * self._slowest_s * max(1.0, _REPLIES_TO_JUDGE_BY / self._replies)
+        return 10 * self._slowest_s * max(1.0, _ENOUGH_REPLIES / self._replies)
 
     def is_free(self, now: float) -> bool:
         return self.active < self.limit.value and self.paused_until <= now
 
-    def kept_waiting(self, sent: float, now: float) -> bool:
-        """Whether the server was still answering requests about as old as this one, late in its time."""
+    def was_queued(self, sent: float, now: float) -> bool:
+        """Whether a request that timed out was probably just waiting in the server's queue.
+
+        It was if another request, sent at about the same time or earlier, was answered near the end.
+        """
         other_sent, other_came = self._last_reply
         return other_sent <= sent + (now - sent) / 4 and other_came > now - (now - sent) / 3
 
 
 class ServerPool:
+    """Hands out slots on the servers, first come, first served."""
+
     def __init__(self, urls: Sequence[str], concurrency: int | None) -> None:
         self.servers = [Server(url, concurrency) for url in urls]
-        self._most = concurrency or sockets_allowed(MAX_ADAPTIVE * len(urls) + _MAX_OVERDUE)
+        self._max_in_flight = concurrency or sockets_allowed(MAX_ADAPTIVE * len(urls) + _MAX_OVERDUE)
         self._in_flight = 0
         self._waiting: deque[tuple[asyncio.Future[Server], Server | None]] = deque()
 
     async def acquire(self, preferred: Server | None) -> Server:
-        """A slot, on `preferred` if it has one free, since that server has the prompt's start cached."""
+        """Wait for a slot. `preferred` is used if it has one, since it has cached the prompt's start."""
         if not self._waiting and (server := self._take(preferred)):
             return server
         slot: asyncio.Future[Server] = asyncio.get_running_loop().create_future()
@@ -130,7 +137,7 @@ class ServerPool:
         self._wake()
 
     def pause(self, server: Server, seconds: float) -> None:
-        """Send the endpoint nothing for this long, whatever it was told before."""
+        """Send the server nothing for this long. This replaces any earlier pause."""
         server.paused_until = time.monotonic() + seconds
         self._wake_after_pause(server, server.paused_until)
 
@@ -139,10 +146,10 @@ class ServerPool:
             self.pause(server, 0)
 
     def failed(self, server: Server) -> None:
-        """Rest an endpoint that keeps failing, as long as another works."""
+        """Count a failure. A server that keeps failing is paused, as long as another one works."""
         server.failures += 1
-        excess = server.failures - _FAILURES_BEFORE_REST
-        if any(other.failures < _FAILURES_BEFORE_REST for other in self.servers):
+        excess = server.failures - _FAILURES_BEFORE_PAUSE
+        if any(other.failures < _FAILURES_BEFORE_PAUSE for other in self.servers):
             if excess >= 0:
                 self.pause(server, 0.5 * 2 ** min(excess, 6))
         elif excess == 0:
@@ -157,7 +164,7 @@ class ServerPool:
             self._wake()
 
     def _take(self, preferred: Server | None) -> Server | None:
-        if self._in_flight >= self._most:
+        if self._in_flight >= self._max_in_flight:
             return None
         now = time.monotonic()
         if not (preferred and preferred.is_free(now)):
@@ -177,3 +184,28 @@ class ServerPool:
                     return
                 slot.set_result(server)
             self._waiting.popleft()
+
+
+class RateLimiter:
+    """Keeps to the user's rate limits. It spaces requests evenly, since providers also refuse bursts."""
+
+    def __init__(self, requests_per_minute: float | None, tokens_per_minute: float | None) -> None:
+        self._request_s = 60 / requests_per_minute if requests_per_minute else 0.0
+        self._token_s = 60 / tokens_per_minute if tokens_per_minute else 0.0
+        self._next_request = 0.0
+        self._next_token = 0.0
+        self._lock = asyncio.Lock()
+
+    async def wait(self, estimated_tokens: int) -> None:
+        if not self._request_s and not self._token_s:
+            return
+        async with self._lock:
+            while (left := max(self._next_request, self._next_token) - time.monotonic()) > 0:
+                await asyncio.sleep(min(left, 1.0))  # a correction may shorten the wait
+            now = time.monotonic()
+            self._next_request = now + self._request_s
+            self._next_token = now + estimated_tokens * self._token_s
+
+    def correct(self, extra_tokens: int) -> None:
+        """Account for the tokens that a request used beyond its estimate."""
+        self._next_token += extra_tokens * self._token_s

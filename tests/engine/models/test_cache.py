@@ -20,10 +20,10 @@ pytestmark = pytest.mark.anyio
 
 @pytest.fixture
 def server():
-    """Never says the same thing twice, as a model at temperature 0 may not."""
+    """A server whose replies all differ, as a real model's can even at temperature 0."""
     numbers = count()
-    with ModelServer(respond=lambda _: call("get_weather", n=next(numbers))) as fickle:
-        yield fickle
+    with ModelServer(respond=lambda _: call("get_weather", n=next(numbers))) as varying:
+        yield varying
 
 
 def cache_file():

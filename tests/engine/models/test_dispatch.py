@@ -12,7 +12,7 @@ from tests.support.asking import ask_many, first_reply, in_order, start, until
 from tests.support.model_server import ModelServer, Script, Turn, raw, say
 from vakra_engine.models import Deadline, ModelFailure, ModelSettings, ModelUnavailable, open_model
 from vakra_engine.models.backends.http import retry_after
-from vakra_engine.models.scheduling import attempt_timeout
+from vakra_engine.models.scheduling import attempts
 
 pytestmark = pytest.mark.anyio
 
@@ -39,7 +39,7 @@ async def test_every_request_gets_through_a_server_that_fails_three_in_ten(provi
 @pytest.mark.usefixtures("quick_retries")
 @pytest.mark.parametrize("answered_first", [0, 1])
 async def test_hangs_are_noticed_untuned_even_if_they_fill_every_slot(monkeypatch, provider, answered_first):
-    monkeypatch.setattr(attempt_timeout, "MIN_TIMEOUT_S", 0.1)
+    monkeypatch.setattr(attempts, "MIN_TIMEOUT_S", 0.1)
     turns = in_order(*[say("9")] * answered_first, Turn(fault="hang"), Turn(fault="hang"), say("9"))
     with ModelServer(respond=turns) as server:
         async with open_model(server.settings(provider)) as model:
@@ -83,7 +83,7 @@ def test_retry_after_is_read_in_each_form(headers, seconds):
     assert retry_after(headers) == seconds
 
 
-async def test_retry_after_holds_for_the_whole_endpoint_and_is_not_a_tasks_time():
+async def test_retry_after_holds_for_the_whole_server_and_is_not_a_tasks_time():
     with ModelServer(respond=in_order(raw({}, 429, retry_after=0.6), say("9"))) as server:
         async with open_model(server.settings(concurrency=4)) as model, anyio.create_task_group() as group:
             group.start_soon(model.ask, "first")
@@ -130,7 +130,7 @@ async def test_the_newest_retry_after_replaces_a_longer_one():
         (raw({}, 429, retry_after=86_400), "1,440 minutes"),
     ],
 )
-async def test_what_would_meet_every_request_stops_them_all_at_once(turn, says):
+async def test_an_error_that_every_request_would_get_stops_them_all_at_once(turn, says):
     stopped = []
 
     async def ask(model):
@@ -198,7 +198,7 @@ async def test_servers_share_the_work_and_the_rest_carry_on_when_one_dies(provid
     assert f"Cannot reach {dead_url}" in caplog.text
 
 
-async def test_a_server_that_fails_quickly_does_not_draw_the_work():
+async def test_a_server_that_fails_quickly_does_not_get_most_of_the_work():
     with ModelServer(Script(turns=[raw("oops", 500)])) as broken, ModelServer(Script(latency_s=0.01)) as good:
         async with open_model(good.settings(base_urls=(broken.url, good.url))) as model:
             await ask_many(model, 200)

@@ -66,7 +66,7 @@ async def test_waiting_for_the_one_slot_is_not_a_tasks_time(concurrency):
     assert {reply.turn.latency_s for reply in replies} == {0.002}
 
 
-async def test_a_task_does_not_run_out_of_time_behind_one_that_rambles():
+async def test_a_task_does_not_run_out_of_time_behind_a_long_reply():
     failures = []
 
     async def behind(model):
@@ -78,27 +78,27 @@ async def test_a_task_does_not_run_out_of_time_behind_one_that_rambles():
         async with (
             open_model(server.settings("ollama")) as model,
             anyio.create_task_group() as outer,
-            anyio.create_task_group() as rambling,
+            anyio.create_task_group() as long_reply,
         ):
-            rambling.start_soon(model.ask, "?")
+            long_reply.start_soon(model.ask, "?")
             await until(lambda: server.received)
             outer.start_soon(behind, model)
             await anyio.sleep(0.6)
             slot_freed = time.monotonic()
-            rambling.cancel_scope.cancel()
+            long_reply.cancel_scope.cancel()
     ((ending, at),) = failures
     assert (ending, at > slot_freed) == ("timeout", True)
 
 
 def test_a_request_has_begun_once_those_before_it_end_or_a_later_one_is_answered():
-    line = ServerQueue()
-    first, second, third, fourth, fifth = (line.join(now) for now in range(5))
-    line.leave(fourth, 5, answered=False)
-    assert [place.began for place in (first, second, third, fifth)] == [0, None, None, None]
-    line.leave(third, 6, answered=True)
-    line.leave(first, 7, answered=False)
+    queue = ServerQueue()
+    first, second, third, fourth, fifth = (queue.join(now) for now in range(5))
+    queue.leave(fourth, 5, answered=False)
+    assert [entry.began for entry in (first, second, third, fifth)] == [0, None, None, None]
+    queue.leave(third, 6, answered=True)
+    queue.leave(first, 7, answered=False)
     assert (second.began, fifth.began) == (6, None)
-    line.leave(second, 8, answered=True)
+    queue.leave(second, 8, answered=True)
     assert fifth.began == 8
 
 
