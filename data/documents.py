@@ -4,19 +4,20 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import msgspec
 from msgspec import Struct
 
 from vakra_engine.data.helpers.errors import VakraError, suggest
 from vakra_engine.data.helpers.files import find_path, json_files
 from vakra_engine.data.helpers.json_array import iter_spans
 from vakra_engine.data.helpers.text import read_json
+from vakra_engine.data.published import convert
 
 FOLDER = "documents"
 SUFFIX = "_docs.json"
 SETTINGS_FILE = "retrievers.json"
 SETTINGS_VERSION = 1
 MAX_DOCUMENT_CHARACTERS = 1_000_000
+_DOCUMENT_SHAPE = 'Write it as {"id": "...", "text": "..."}.'
 
 
 class Document(Struct, frozen=True, omit_defaults=True):
@@ -35,7 +36,7 @@ class RetrieverSettings(Struct, frozen=True):
 
 
 def document_files(suite_root: Path) -> dict[str, Path]:
-    """By collection, in the order of their names."""
+    """Find the file of each collection, in the order of their names."""
     folder = find_path(suite_root, FOLDER)
     files = json_files(folder) if folder and folder.is_dir() else []
     return {path.name[: -len(SUFFIX)]: path for path in files if path.name.lower().endswith(SUFFIX)}
@@ -44,13 +45,7 @@ def document_files(suite_root: Path) -> dict[str, Path]:
 def read_documents(path: Path) -> Iterator[Document]:
     for number, (record, span) in enumerate(iter_spans(path), start=1):
         place = f"{path}, line {span.line}: document {number}"
-        try:
-            document = msgspec.convert(_with_plain_keys(record), Document, strict=False)
-            msgspec.msgpack.encode(document)
-        except (msgspec.ValidationError, OverflowError) as error:
-            raise VakraError(f"{place}: {error}.", 'Write it as {"id": "...", "text": "..."}.') from error
-        except UnicodeError as error:
-            raise VakraError(f"{place} holds half a surrogate pair.", "Remove that \\u escape.") from error
+        document = convert(_with_plain_keys(record), Document, place, _DOCUMENT_SHAPE)
         if len(document.text) > MAX_DOCUMENT_CHARACTERS:
             raise VakraError(
                 f"{place} is longer than {MAX_DOCUMENT_CHARACTERS:,} characters.", "Split it into passages."
@@ -72,14 +67,11 @@ def read_retriever_settings(suite_root: Path) -> RetrieverSettings:
         known = RetrieverSettings.__struct_fields__
         if unknown := sorted(written.keys() - known):
             raise VakraError(f"{path}: unknown setting {unknown[0]!r}.", suggest(unknown[0], known))
-    try:
-        return msgspec.convert(written, RetrieverSettings, strict=False)
-    except (msgspec.ValidationError, UnicodeError) as error:
-        raise VakraError(f"{path}: {error}.", "See docs/retrieval.md for its form.") from error
+    return convert(written, RetrieverSettings, str(path), "See docs/retrieval.md for its form.")
 
 
 def _with_plain_keys(record: Any) -> Any:
-    """Keys in any letter case; null, as tables export a blank cell, counts as absent."""
+    """Accept keys in any letter case. Null, as tables export a blank cell, counts as absent."""
     if not isinstance(record, dict):
         return record
     return {key.strip().lower(): value for key, value in record.items() if value is not None}

@@ -13,6 +13,7 @@ from vakra_engine.data.records import Call, Exchange, Gold, GoldTurn, Prediction
 T = TypeVar("T")
 
 MAX_CALLS = 10_000
+_SEE_SHAPE = "Mend the record; docs/formats.md has its shape."
 
 
 class _Call(Struct):
@@ -32,7 +33,7 @@ class _Turn(Struct):
     answer: Any = None
 
 
-class _PlayedTurn(_Turn):
+class _TurnWithCalls(_Turn):
     sequence: _Sequence | list[_Sequence] | None = None
     gold_sequence: _Sequence | list[_Sequence] | None = None
 
@@ -48,8 +49,8 @@ class _Input(Struct):
 
 
 class _Output(Struct):
-    output: list[_PlayedTurn] | None = None
-    ground_truth: list[_PlayedTurn] | None = None
+    output: list[_TurnWithCalls] | None = None
+    ground_truth: list[_TurnWithCalls] | None = None
     additional_instructions: str | None = None
     status: str = "success"
     error: str | None = None
@@ -61,16 +62,17 @@ class Identity(Struct):
     domain: str | None = None
 
 
-def convert(record: Any, shape: type[T], place: str) -> T:
-    """`record` as `shape`, or an error naming `place` and the field at fault."""
+def convert(record: Any, shape: type[T], place: str, next_step: str = _SEE_SHAPE) -> T:
+    """Give `record` the type `shape`, or raise an error that names `place` and the field at fault."""
     try:
         return msgspec.convert(record, shape, strict=False)
+    # A record may hold half a surrogate pair, as a model's answer that was cut short does.
     except (msgspec.ValidationError, UnicodeError) as error:
-        raise VakraError(f"{place}: {error}.", "Mend the record; docs/formats.md has its shape.") from error
+        raise VakraError(f"{place}: {error}.", next_step) from error
 
 
 def parse_task(record: Any, key: TaskKey, place: str) -> Task:
-    """The task, without a starting table: that comes from other files."""
+    """Read an input record as a task, without a starting table: that comes from other files."""
     parsed = convert(record, _Input, place)
     turns = (parsed.dialogue.turns if parsed.dialogue else []) or parsed.ground_truth[:1]
     if not turns or not turns[-1].query.strip():
@@ -84,11 +86,11 @@ def parse_gold(record: Any, key: TaskKey, place: str) -> Gold:
     turns = parsed.output or parsed.ground_truth
     if not turns:
         raise VakraError(f"{place}: the gold record has no turns.", "Give it at least one in `output`.")
-    return Gold(key, tuple(_played(turn, place) for turn in turns), parsed.additional_instructions or "")
+    return Gold(key, tuple(_gold_turn(turn, place) for turn in turns), parsed.additional_instructions or "")
 
 
 def parse_task_from_gold(record: Any, key: TaskKey, place: str) -> Task:
-    """The task that a gold record answers, for scoring where there is no input file."""
+    """Read the task that a gold record answers, for scoring where there is no input file."""
     gold = parse_gold(record, key, place)
     history = tuple(Exchange(turn.query, turn.answer) for turn in gold.turns[:-1])
     return Task(key, gold.last.query, gold.last.turn_id, history, gold.policy)
@@ -102,7 +104,7 @@ def parse_prediction(record: Any, key: TaskKey, place: str) -> Prediction:
     turns = parsed.output or parsed.ground_truth
     if not turns and not failed:
         raise VakraError(f"{place}: the prediction has no turn.", "Give it one in `output`.")
-    last = _played(turns[-1], place) if turns else GoldTurn(0, "", "", ())
+    last = _gold_turn(turns[-1], place) if turns else GoldTurn(0, "", "", ())
     answer = "" if last.answer is None else last.answer
     if not isinstance(answer, str):
         answer = json.dumps(answer, ensure_ascii=False)
@@ -112,7 +114,7 @@ def parse_prediction(record: Any, key: TaskKey, place: str) -> Prediction:
     return Prediction(key, last.turn_id, last.query, answer, last.calls, failed, error, duration_s)
 
 
-def _played(turn: _PlayedTurn, place: str) -> GoldTurn:
+def _gold_turn(turn: _TurnWithCalls, place: str) -> GoldTurn:
     given = turn.sequence or turn.gold_sequence or []
     sequences = given if isinstance(given, list) else [given]
     calls = tuple(Call(c.name, c.arguments or {}, c.label) for s in sequences for c in s.tool_call or ())

@@ -27,7 +27,7 @@ class _Index(Struct, array_like=True):
 
 
 class RecordFile(Generic[T]):
-    """Checks every record on opening, and then holds only their places."""
+    """Reads a file's records by uuid. It checks them on opening, and then holds only their places."""
 
     def __init__(self, path: Path, capability_id: int, parse: Callable[[Any, TaskKey, str], T]) -> None:
         self.path = path
@@ -45,7 +45,7 @@ class RecordFile(Generic[T]):
         return uuid in self._records
 
     def task_keys(self) -> list[TaskKey]:
-        """In file order. A record's own `domain` wins over the file's name, as it does upstream."""
+        """List the tasks in file order. A record's own `domain` wins over the file's name, as upstream."""
         return [TaskKey(self._capability_id, domain, uuid) for uuid, (domain, _) in self._records.items()]
 
     def read(self, key: TaskKey) -> T:
@@ -59,7 +59,7 @@ class RecordFile(Generic[T]):
 
     def _build_index(self) -> _Index:
         index = _Index({}, [])
-        for number, (record, span) in enumerate(iter_spans(self.path), 1):
+        for number, (record, span) in enumerate(iter_spans(self.path, allow_surrogates=True), 1):
             if number > MAX_RECORDS:
                 raise VakraError(f"{self.path} has more than {MAX_RECORDS:,} records.", "Split the domain.")
             place = f"{self.path}, line {span.line}, record {number}"

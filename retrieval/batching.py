@@ -14,7 +14,7 @@ MAX_BATCH = 256
 class Batcher(Generic[Request, Answer]):
     """Runs one batch at a time on a worker thread; requests that arrive meanwhile form the next.
 
-    A lone request therefore never waits for company. Use it from one event loop at a time.
+    A lone request therefore never waits for others. Use it from one event loop at a time.
     """
 
     def __init__(self, answer_all: Callable[[Sequence[Request]], Sequence[Answer]]) -> None:

@@ -70,22 +70,22 @@ Shape = Cell | Row | Constant | Object | Array | Each | At | Position | Concat |
 
 
 def first_row(*keys: str) -> Object:
-    """`{"name": "Ada", "age": 36}`: the first row, with a key for each column."""
+    """The first row, with a key for each column: `{"name": "Ada", "age": 36}`."""
     return Object({key: Cell(column) for column, key in enumerate(keys)})
 
 
 def column_list(key: str, column: int = 0) -> Object:
-    """`{"names": ["Ada", "Max"]}`."""
+    """One column as a list: `{"names": ["Ada", "Max"]}`."""
     return Object({key: Each(Cell(column))})
 
 
 def row_arrays(key: str) -> Object:
-    """`{"people": [["Ada", 36], ["Max", 41]]}`."""
+    """Every row as an array: `{"people": [["Ada", 36], ["Max", 41]]}`."""
     return Object({key: Each(Row())})
 
 
 def row_objects(key: str, *columns: str) -> Object:
-    """`{"people": [{"name": "Ada", "age": 36}]}`."""
+    """Every row as an object: `{"people": [{"name": "Ada", "age": 36}]}`."""
     return Object({key: Each(first_row(*columns))})
 
 
@@ -103,7 +103,7 @@ def inner_shapes(shape: Shape) -> tuple[Shape, ...]:
 
 
 def reads_all_rows(shape: Shape) -> bool:
-    """Otherwise the first row is enough, and the statement is not run to its end."""
+    """Whether a shape needs more than the first row. If not, the statement is not run to its end."""
     if isinstance(shape, Each) or (isinstance(shape, At) and shape.row != 0):
         return True
     return any(map(reads_all_rows, inner_shapes(shape)))

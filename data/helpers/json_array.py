@@ -33,10 +33,10 @@ class Span(NamedTuple):
     line: int
 
 
-def iter_spans(path: Path) -> Iterator[tuple[Any, Span]]:
+def iter_spans(path: Path, *, allow_surrogates: bool = False) -> Iterator[tuple[Any, Span]]:
     """Each record with its place. Bare records, one or a line each, read like an array of them."""
     with text.open_binary(as_utf8(path)) as file:
-        window = _TextWindow(file, path)
+        window = _TextWindow(file, path, allow_surrogates)
         if not window.peek():
             raise VakraError(f"{path} is empty.", "It should hold a JSON array of records.")
         if window.peek() == "{":
@@ -67,8 +67,8 @@ def read_span(utf8_path: Path, span: Span) -> Any:
 def as_utf8(path: Path) -> Path:
     """The file itself or, if it is UTF-16 or UTF-32, a UTF-8 copy in the cache."""
     with text.open_binary(path) as file:
-        encoding = text.detect_encoding(file.read(4), path)
-        if encoding == "utf-8-sig":
+        encoding = json.detect_encoding(file.read(4))
+        if encoding.startswith("utf-8"):
             return path
         file.seek(0)
         copy = cache_path("utf8", file_digest(path), ".json")
@@ -83,7 +83,8 @@ def as_utf8(path: Path) -> Path:
 
 
 class _TextWindow:
-    def __init__(self, file: BinaryIO, path: Path) -> None:
+    def __init__(self, file: BinaryIO, path: Path, allow_surrogates: bool) -> None:
+        self._allow_surrogates = allow_surrogates
         self._file = file
         self._path = path
         self._text = file.read(_WINDOW_BYTES).decode("latin-1")
@@ -115,8 +116,9 @@ class _TextWindow:
             try:
                 record = json.loads(source.encode("latin-1").decode())
             except UnicodeDecodeError as error:
-                line = self._line + source.count("\n", 0, error.start)
-                raise text.undecodable(self._path, "utf-8", line) from error
+                raise text.undecodable(self._path, error, self._line) from error
+        if not self._allow_surrogates:
+            text.refuse_lone_surrogates(source, self._path, self._line)
         if source.count("[") + source.count("{") > text.MAX_NESTING and text.is_too_deep(record):
             raise text.too_deep(self._path, self._line)
         self._advance(end)
@@ -125,7 +127,7 @@ class _TextWindow:
     def broken(self, problem: str) -> VakraError:
         column = self._start + self._at - self._line_start + 1
         return text.broken_json(
-            self._path, self._line, column, text.habit_at(self._text, self._at) or problem
+            self._path, self._line, column, text.mistake_at(self._text, self._at) or problem
         )
 
     def _scan_whole_value(self) -> tuple[Any, int]:

@@ -1,12 +1,11 @@
 """Text files as people save them, and untrusted text on its way to a terminal."""
 
-import codecs
 import io
 import json
 import re
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any
 
 from vakra_engine.data.helpers.errors import VakraError
 
@@ -15,22 +14,18 @@ MAX_LINE_CHARACTERS = 64 * 2**20
 MAX_NESTING = 100
 MAX_BRACKETS = 10_000_000
 
-# UTF-32 comes first: its little-endian mark begins with UTF-16's.
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
-_ARCHIVES = {b"\x1f\x8b": "a gzip archive", b"PK\x03\x04": "a ZIP archive or a workbook"}
-_HABITS = {
+_MISTAKES = {
     "```": "a Markdown code fence",
     "//": "a comment",
     "/*": "a comment",
     "#": "a comment",
     "'": "single quotes in place of double",
     "version https://": "a Git LFS pointer in place of the file",
+    "\x1f\x8b": "a gzip archive in place of the file",
+    "PK\x03\x04": "a ZIP archive or a workbook in place of the file",
 }
+# Escapes are matched whole, so that a pair, or an escaped backslash before a `u`, is passed over.
+_LONE_SURROGATE = re.compile(r"\\(?:\\|ud[89ab]..\\ud[c-f]|(ud[89a-f]))", re.IGNORECASE)
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
@@ -39,7 +34,7 @@ def printable(text: str) -> str:
     return _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], text)
 
 
-def open_binary(path: Path) -> BinaryIO:
+def open_binary(path: Path) -> io.BufferedReader:
     try:
         return path.open("rb")
     except OSError as error:
@@ -47,65 +42,70 @@ def open_binary(path: Path) -> BinaryIO:
 
 
 def detect_encoding(opening: bytes, path: Path) -> str:
-    """The Unicode encoding of a file that starts with these bytes."""
-    for magic, kind in _ARCHIVES.items():
-        if opening.startswith(magic):
-            raise VakraError(f"{path} is {kind}, not text.", "Unpack it, or save it as text.")
-    for mark, encoding in _MARKS:
-        if opening.startswith(mark):
-            return encoding
-    if len(opening) >= 2 and opening[:2].count(0) == 1:
-        return "utf-16-be" if opening[0] == 0 else "utf-16-le"
-    return "utf-8-sig"
+    return json.detect_encoding(opening).replace("utf-8-sig", "utf-8").replace("utf-8", "utf-8-sig")
 
 
-def undecodable(path: Path, encoding: str, line: int) -> VakraError:
-    name = encoding.removesuffix("-sig").upper()
-    return VakraError(f"{path}, line {line}: the text is not valid {name}.", "Save the file as UTF-8.")
+def read_bytes(path: Path, *, max_bytes: int = MAX_TEXT_BYTES) -> bytes:
+    """Read a whole file, unless it is past the limit."""
+    with open_binary(path) as file:
+        if path.stat().st_size <= max_bytes and len(raw := file.read(max_bytes + 1)) <= max_bytes:
+            return raw
+    raise VakraError(f"{path} is larger than the limit of {max_bytes / 2**20:g} MB.", "Split the file.")
 
 
 def read_text(path: Path, *, max_bytes: int = MAX_TEXT_BYTES) -> str:
-    """A whole file in any Unicode encoding, with `\\n` line ends."""
-    with open_binary(path) as file:
-        raw = b"" if (oversized := path.stat().st_size > max_bytes) else file.read(max_bytes + 1)
-    if oversized or len(raw) > max_bytes:
-        raise VakraError(f"{path} is larger than the limit of {max_bytes / 2**20:g} MB.", "Split the file.")
-    encoding = detect_encoding(raw[:4], path)
+    """Read a whole file in any Unicode encoding, with `\\n` line ends."""
+    raw = read_bytes(path, max_bytes=max_bytes)
     try:
-        text = raw.decode(encoding)
+        return raw.decode(json.detect_encoding(raw)).replace("\r\n", "\n").replace("\r", "\n")
     except UnicodeDecodeError as error:
-        raise undecodable(path, encoding, raw.count(b"\n", 0, error.start) + 1) from error
-    return text.replace("\r\n", "\n").replace("\r", "\n")
+        raise undecodable(path, error) from error
 
 
 def read_lines(path: Path) -> Iterator[tuple[int, str]]:
-    """The number and the stripped text of each line that is not blank, without holding the file."""
-    with io.BufferedReader(open_binary(path)) as file:  # type: ignore[type-var]
-        encoding = detect_encoding(file.peek(4)[:4], path)
-        # Bad bytes are let through as surrogates, so that the error can name their line.
-        lines = io.TextIOWrapper(file, encoding, errors="surrogateescape")
+    """Yield the number and the stripped text of each line that is not blank, without holding the file."""
+    with open_binary(path) as file:
+        lines = io.TextIOWrapper(file, json.detect_encoding(file.peek(4)))
         number = 0
         try:
             while line := lines.readline(MAX_LINE_CHARACTERS + 1):
+                number += 1
                 if len(line) > MAX_LINE_CHARACTERS:
                     raise VakraError(
-                        f"{path}, line {number + 1}: longer than {MAX_LINE_CHARACTERS:,} characters.",
+                        f"{path}, line {number}: longer than {MAX_LINE_CHARACTERS:,} characters.",
                         "Put one record on each line.",
                     )
-                if not line.isascii():
-                    line.encode()
-                number += 1
                 if text := line.strip():
                     yield number, text
-        except UnicodeError as error:
-            raise undecodable(path, encoding, number + 1) from error
+        except UnicodeDecodeError as error:
+            raise undecodable(path, error, number + 1) from error
+
+
+def undecodable(path: Path, error: UnicodeDecodeError, first_line: int = 1) -> VakraError:
+    """The error for bytes that are not text. `error.object` starts on `first_line` of `path`."""
+    line = first_line + error.object.count(b"\n", 0, error.start)
+    problem = f"{path}, line {line}: the text is not valid {error.encoding.upper()}"
+    if line == 1 and error.object.startswith((b"\x1f\x8b", b"PK\x03\x04")):
+        problem = f"{path} is a gzip or ZIP archive or a workbook, not text"
+    return VakraError(f"{problem}.", "Save the file as UTF-8.")
 
 
 def read_json(path: Path, *, max_bytes: int = MAX_TEXT_BYTES) -> Any:
+    """Read a whole JSON file, whose strings can then all be stored as UTF-8."""
     text = read_text(path, max_bytes=max_bytes)
     if not text.strip():
         raise VakraError(f"{path} is empty.", "Restore it, or remove it.")
-    return parse_json(text, path)
+    value = parse_json(text, path)
+    refuse_lone_surrogates(text, path)
+    return value
+
+
+def refuse_lone_surrogates(json_text: str, path: Path, first_line: int = 1) -> None:
+    """Refuse an escape that spells half of a surrogate pair: JSON allows it, but UTF-8 cannot hold it."""
+    if lone := next((found for found in _LONE_SURROGATE.finditer(json_text) if found[1]), None):
+        line = first_line + json_text.count("\n", 0, lone.start())
+        escape = json_text[lone.start() : lone.start() + 6]
+        raise VakraError(f"{path}, line {line}: {escape} is half a surrogate pair.", "Remove that escape.")
 
 
 def parse_json(text: str, path: Path, *, first_line: int = 1) -> Any:
@@ -114,7 +114,7 @@ def parse_json(text: str, path: Path, *, first_line: int = 1) -> Any:
     try:
         value = json.loads(text)
     except json.JSONDecodeError as error:
-        problem = habit_at(text, error.pos) or error.msg
+        problem = mistake_at(text, error.pos) or error.msg
         raise broken_json(path, first_line + error.lineno - 1, error.colno, problem) from error
     except RecursionError as error:
         raise too_deep(path, first_line) from error
@@ -135,15 +135,15 @@ def is_too_deep(value: Any) -> bool:
     return True
 
 
-def habit_at(text: str, at: int) -> str | None:
-    """Names what people write, and JSON forbids, where parsing stopped."""
+def mistake_at(text: str, at: int) -> str | None:
+    """Name what people write, and JSON forbids, where parsing stopped."""
     if text.startswith(("]", "}"), at) and text[max(at - 1000, 0) : at].rstrip().endswith(","):
         return "a comma before the closing bracket"
-    return next((habit for opening, habit in _HABITS.items() if text.startswith(opening, at)), None)
+    return next((name for opening, name in _MISTAKES.items() if text.startswith(opening, at)), None)
 
 
 def check_brackets(text: str, path: Path, line: int) -> None:
-    """Empty arrays and objects take twenty times their size in memory, so size alone is no bound."""
+    """Refuse too many arrays and objects: empty ones take twenty times their size in memory."""
     if len(text) > MAX_BRACKETS and text.count("[") + text.count("{") > MAX_BRACKETS:
         raise VakraError(f"{path}, line {line}: more than {MAX_BRACKETS:,} opening brackets.", "Split it.")
 

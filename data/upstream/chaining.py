@@ -19,24 +19,24 @@ from vakra_engine.data.upstream.syntax import (
 _HANDLE_FIELDS = ("data_label", "data_label_1", "data_label_2")
 
 
-class _Model(Struct, frozen=True):
+class _InputModel(Struct, frozen=True):
     description: str
     fields: dict[str, str]
 
 
-class _Tool(Struct, frozen=True):
+class _ToolEntry(Struct, frozen=True):
     description: str
     model: str = ""
 
 
 class ChainingWording(Struct, frozen=True):
-    _tools: dict[str, _Tool]
+    _tools: dict[str, _ToolEntry]
     _getter: str
     _handle: str
-    _models: dict[str, _Model]  # by class name
+    _models: dict[str, _InputModel]  # by class name
 
     def description(self, tool: str) -> str:
-        """Empty for most tools of the selection family, as upstream's are."""
+        """A tool's description. Upstream leaves it empty for most tools of the selection family."""
         return self._tools[tool].description if tool in self._tools else ""
 
     def getter_description(self, column: str, dtype: str) -> str:
@@ -65,11 +65,11 @@ class ChainingWording(Struct, frozen=True):
 
 
 def _with_description(schema: dict[str, Any], description: str | None) -> dict[str, Any]:
-    """Keys are sorted, as pydantic leaves them."""
+    """Add a description to a schema, with the keys sorted as pydantic leaves them."""
     return dict(sorted((schema | {"description": description}).items())) if description else schema
 
 
-def read_tools(registry: ast.Module) -> dict[str, _Tool]:
+def read_tools(registry: ast.Module) -> dict[str, _ToolEntry]:
     tools = {}
     # Upstream's router merges both lists, so a selection entry blanks a shared tool's description.
     for listing in (assigned(registry, "SLOT_FILLING_TOOLS"), assigned(registry, "SELECTION_TOOLS")):
@@ -81,15 +81,15 @@ def read_tools(registry: ast.Module) -> dict[str, _Tool]:
                 raise Unsupported(entry, "a tool has no name")
             docstring, model = _entry(entry, "docstring"), _entry(entry, "input_model")
             name = assigned(registry, name.id) if isinstance(name, ast.Name) else name
-            tools[text(name, "a name")] = _Tool(
+            tools[text(name, "a name")] = _ToolEntry(
                 text(docstring, "a description") if docstring else "",
                 model.id if isinstance(model, ast.Name) else "",
             )
     return tools
 
 
-def read_models(module: ast.Module) -> dict[str, _Model]:
-    models: dict[str, _Model] = {}
+def read_models(module: ast.Module) -> dict[str, _InputModel]:
+    models: dict[str, _InputModel] = {}
     configured: dict[str, str] = {}  # a description in `model_config` is inherited; a docstring is not
     for node in module.body:
         if not isinstance(node, ast.ClassDef):
@@ -98,7 +98,7 @@ def read_models(module: ast.Module) -> dict[str, _Model]:
         inherited = models[parent].fields if parent in models else {}
         configured[node.name] = _configured_description(node) or configured.get(parent, "")
         description = configured[node.name] or ast.get_docstring(node) or ""
-        models[node.name] = _Model(description, inherited | _field_descriptions(node))
+        models[node.name] = _InputModel(description, inherited | _field_descriptions(node))
     return models
 
 
@@ -106,7 +106,7 @@ class ServerWording(Struct, frozen=True):
     get_data: str
     handle: str
     column: str
-    models: dict[str, _Model]
+    models: dict[str, _InputModel]
 
 
 def read_server_wording(server: ast.Module) -> ServerWording:
@@ -141,10 +141,10 @@ def read_getter_template(getters: ast.Module, column_description: str) -> str:
 
 
 def combine(
-    tools: dict[str, _Tool], models: dict[str, _Model], server: ServerWording, getter: str
+    tools: dict[str, _ToolEntry], models: dict[str, _InputModel], server: ServerWording, getter: str
 ) -> ChainingWording:
     return ChainingWording(
-        tools | {"get_data": _Tool(server.get_data)}, getter, server.handle, models | server.models
+        tools | {"get_data": _ToolEntry(server.get_data)}, getter, server.handle, models | server.models
     )
 
 

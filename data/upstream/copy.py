@@ -50,7 +50,7 @@ class Upstream:
         return self._read(layout.APP, mounted_modules)
 
     def modules_seen_by(self, domain: str) -> tuple[str, ...]:
-        """Upstream selects routes by prefix, so `movie` also sees `movie_3`."""
+        """The route modules offered in a domain. They match by prefix: `movie` also sees `movie_3`."""
         return tuple(module for module in self.mounted if module.startswith(domain))
 
     def translation(self, module: str) -> Translation:
@@ -75,7 +75,7 @@ class Upstream:
 
     @cached_property
     def retriever_descriptions(self) -> dict[str, str]:
-        """By collection."""
+        """The description of each collection's retriever."""
         entries = self._read_json(layout.RETRIEVER_DESCRIPTIONS, dict[str, _Described])
         return {collection: entry.description for collection, entry in entries.items()}
 
@@ -107,7 +107,7 @@ class Upstream:
         path = self._file(name)
         try:
             return msgspec.convert(read_json(path), record)
-        except (msgspec.ValidationError, UnicodeError) as error:
+        except msgspec.ValidationError as error:
             raise VakraError(f"{path} is not in upstream's format: {error}.", layout.GET_A_COPY) from None
 
     def _read_chaining_wording(self) -> chaining.ChainingWording:
@@ -121,7 +121,7 @@ class Upstream:
 
 
 def find_upstream(path: Path | str | None, suite_root: Path | None = None) -> Upstream | None:
-    """The copy named by `path`, else by `VAKRA_UPSTREAM`, else the one `vakra pull` left in the suite."""
+    """Find the copy named by `path` or `VAKRA_UPSTREAM`, or else the one that `vakra pull` left."""
     origin = "--upstream" if path else "VAKRA_UPSTREAM"
     if named := path or os.environ.get("VAKRA_UPSTREAM"):
         root = Path(named).expanduser()

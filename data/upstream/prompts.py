@@ -7,7 +7,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from vakra_engine.data.catalog.checks import template_holes
+from vakra_engine.data.catalog.files import template_holes
 from vakra_engine.data.upstream.syntax import Unsupported, assigned, assignments, function, template, text
 
 
@@ -32,7 +32,7 @@ class AgentPrompts(Struct, frozen=True):
 
 
 class JudgePrompts(Struct, frozen=True):
-    """`str.format` templates."""
+    """The judge's two prompts, as `str.format` templates."""
 
     correctness: str  # takes question, answer and prediction
     groundedness: str  # takes doc and response

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from msgspec import UNSET, Struct
 
-from vakra_engine.data.catalog.checks import endpoint_faults
+from vakra_engine.data.catalog.files import endpoint_faults
 from vakra_engine.data.catalog.records import Binding, Endpoint, Parameter, ParameterType, empty_lists
 from vakra_engine.data.catalog.shapes import Object
 from vakra_engine.data.upstream.replies import ReplyReader, json_literal
@@ -130,7 +130,7 @@ def _parameter(argument: ast.arg, declaration: ast.expr | None) -> Parameter:
 def _statement(
     handler: _Handler, body: list[ast.stmt], parameters: tuple[Parameter, ...]
 ) -> tuple[str, tuple[Binding, ...]]:
-    """Consumes the body up to and including its `execute`."""
+    """Read the SQL and its bindings, removing the body's statements up to and including `execute`."""
     reader = StatementReader(parameters)
     while body:
         match body.pop(0):

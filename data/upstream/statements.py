@@ -56,7 +56,7 @@ class StatementReader:
         raise unsupported(node, "a bound value")
 
     def _pattern(self, node: ast.expr) -> Pattern:
-        """An f-string spells any argument, but `+` joins only text."""
+        """Translate text built from arguments. An f-string takes any of them, but `+` joins only text."""
         usable = (
             name for name, kind in self._types.items() if kind == "string" or isinstance(node, ast.JoinedStr)
         )

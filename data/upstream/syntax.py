@@ -1,6 +1,7 @@
 """Reading Python source as data. Nothing here imports or runs it."""
 
 import ast
+import re
 import warnings
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -64,12 +65,8 @@ def with_storable_text(module: ast.Module) -> ast.Module:
 
 
 def _is_unicode(value: str) -> bool:
-    """An escape can spell half a surrogate pair, which no file can store."""
-    try:
-        value.encode()
-    except UnicodeEncodeError:
-        return False
-    return True
+    """Whether a Python literal is free of lone surrogates, which no file can store."""
+    return not re.search("[\ud800-\udfff]", value)
 
 
 def keyword(call: ast.Call, name: str) -> ast.expr | None:

@@ -40,7 +40,7 @@ class Pull:
 
     @property
     def size(self) -> int:
-        """Bytes. It falls during a download if `size_is_upper_bound`."""
+        """The bytes to download. It falls during a download if `size_is_upper_bound`."""
         return sum(file.size for file in self._lacking)
 
     @property
@@ -49,7 +49,7 @@ class Pull:
         return sorted(path for path in map(self._path, self._lacking) if path.exists())
 
     def download(self, on_bytes: Callable[[int], None] = lambda _: None) -> None:
-        """Tasks come last, so that an interrupted pull leaves none without its data."""
+        """Download what is lacking. Tasks come last, so that an interruption leaves none without data."""
         scratch = self.root / SCRATCH
         try:
             scratch.mkdir(parents=True, exist_ok=True)
@@ -73,7 +73,7 @@ class Pull:
         self._fetch_all(self._selection.tasks, transfers)
 
     def _narrow_store(self, *, ready: bool = False) -> None:
-        """Only the store's own database says which of its folders belongs to which collection."""
+        """Leave out the collections that no task needs, once the store's database can name their folders."""
         store = self._selection.store
         database = next((file for file in store if file.parts[1:] == (chroma.DATABASE,)), None)
         self.size_is_upper_bound = bool(database and not ready) and (

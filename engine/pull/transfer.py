@@ -19,7 +19,7 @@ PAUSES_S = (0, 1, 4)  # before each further attempt that follows one without pro
 
 
 class Transfers:
-    """Shared by the threads of one pull. `on_bytes` hears of each change in the bytes held."""
+    """Downloads files for the threads of one pull. `on_bytes` gets each change in the bytes held."""
 
     def __init__(self, on_bytes: Callable[[int], None]) -> None:
         self._on_bytes = on_bytes

@@ -88,7 +88,7 @@ class StoredCollection(Struct, frozen=True):
                 yield PassageBatch(batch, rows)
 
     def _apply_queue(self, connection: sqlite3.Connection, vectors: dict[str, Vectors]) -> None:
-        """The queue may repeat what the folder has; replayed to its end, it gives the same result."""
+        """Apply the queue of newest changes to `vectors`. Repeating one that they have does no harm."""
         for passage_id, operation, vector in connection.execute(_QUEUE, (self.id,)):
             if operation == _DELETE:
                 vectors.pop(passage_id, None)
@@ -105,7 +105,7 @@ class StoredCollection(Struct, frozen=True):
 
 
 def stored_collections(store: Path) -> list[StoredCollection]:
-    """Those with passages, in the order that ChromaDB lists them."""
+    """List the collections that have passages, in the order that ChromaDB lists them."""
     with _reading(store) as connection:
         connection.row_factory = sqlite3.Row
         return [_collection(store, dict(row)) for row in connection.execute(_COLLECTIONS)]
@@ -114,11 +114,13 @@ def stored_collections(store: Path) -> list[StoredCollection]:
 def _collection(store: Path, row: dict[str, Any]) -> StoredCollection:
     # Successive releases have kept these settings in three places.
     schema, config = (json.loads(row.get(column) or "{}") for column in ("schema_str", "config_json_str"))
-    newest = _dig(schema, "keys", "#embedding", "float_list", "vector_index", "config")
-    space = _dig(newest, "space") or row["space"] or _dig(config, "vector_index", "hnsw", "space") or "l2"
+    newest = _nested(schema, "keys", "#embedding", "float_list", "vector_index", "config")
+    space = (
+        _nested(newest, "space") or row["space"] or _nested(config, "vector_index", "hnsw", "space") or "l2"
+    )
     if space not in get_args(Space):
         raise ValueError(f"collection {row['name']!r} has the unknown distance {space!r}")
-    model = _dig(newest or config, "embedding_function", "config", "model_name")
+    model = _nested(newest or config, "embedding_function", "config", "model_name")
     return StoredCollection(
         store=store,
         id=row["id"],
@@ -131,7 +133,7 @@ def _collection(store: Path, row: dict[str, Any]) -> StoredCollection:
     )
 
 
-def _dig(value: Any, *keys: str) -> Any:
+def _nested(value: Any, *keys: str) -> Any:
     for key in keys:
         value = value.get(key) if isinstance(value, dict) else None
     return value

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+from cachetools import LRUCache
 
 from vakra_engine.data.documents import FOLDER, SETTINGS_FILE, document_files, read_documents
 from vakra_engine.data.helpers.cache import content_key, file_digest
@@ -41,9 +42,9 @@ class Collection(NamedTuple):
 
 
 class Collections:
-    """A `<name>_docs.json` file takes the place of a stored collection of that name.
+    """Opens a suite's collections by name, from any thread.
 
-    Safe to use from several threads.
+    A `<name>_docs.json` file takes the place of a stored collection of that name.
     """
 
     def __init__(self, suite_root: Path, embedder: str | None = None) -> None:
@@ -53,8 +54,9 @@ class Collections:
         self._sources |= document_files(suite_root)
         self._embedder_name = embedder
         self._embedders: dict[str, Embedder] = {}
-        self._opened: dict[str, Collection] = {}  # oldest first
-        self._lock = threading.Lock()
+        self._opened = LRUCache[str, Collection](OPEN_COLLECTIONS)
+        self._opened_lock = threading.Lock()
+        self._indexing_lock = threading.Lock()
         self._closed = False
 
     @property
@@ -62,18 +64,22 @@ class Collections:
         return list(self._sources)
 
     def open(self, name: str, on_progress: Progress | None = None) -> Collection:
-        """Blocks while the collection is indexed, which happens once for each cache."""
-        if collection := self._opened.get(name):
-            return collection
-        with self._lock:
-            collection = self._opened.get(name) or self._open(name, on_progress)
-            self._opened = dict([*self._opened.items(), (name, collection)][-OPEN_COLLECTIONS:])
-            return collection
+        """Open a collection. This blocks while it is indexed, which happens once for each cache."""
+        with self._opened_lock:
+            if collection := self._opened.get(name):
+                return collection
+        with self._indexing_lock:
+            with self._opened_lock:
+                collection = self._opened.get(name)
+            collection = collection or self._open(name, on_progress)
+            with self._opened_lock:
+                return self._opened.setdefault(name, collection)
 
     def close(self) -> None:
-        """Also stops any indexing that another thread is doing."""
+        """Close the embedders, and stop any indexing that another thread is doing."""
         self._closed = True
-        self._opened = {}
+        with self._opened_lock:
+            self._opened.clear()
         for embedder in list(self._embedders.values()):
             embedder.close()
 
@@ -113,7 +119,7 @@ class Collections:
 
 
 def _count(path: Path) -> int:
-    """Reads the file through, so a fault near its end does not wait for an hour of embedding."""
+    """Count a file's documents. A fault near its end then shows before an hour of embedding."""
     if count := sum(1 for _ in read_documents(path)):
         return count
     raise VakraError(f"{path} holds no documents.", "Add some, or remove the file.")
@@ -129,7 +135,7 @@ def _embed(path: Path, embedder: Embedder) -> Iterator[PassageBatch]:
 
 
 def _was_built_by(index: Index, embedder: Embedder) -> bool:
-    """Embeds one stored passage again. A short one is cheap, and no model will have cut it."""
+    """Whether this embedder gives a stored passage its stored vector. A short one is cheap, and uncut."""
     lengths = {row: len(index.passage(row).text) for row in range(min(len(index), PASSAGES_AT_ONCE))}
     row = min(lengths, key=lambda row: lengths[row] or float("inf"))
     again, stored = embedder.embed([index.passage(row).text])[0], index.vector(row)

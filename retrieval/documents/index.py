@@ -47,7 +47,7 @@ _decode_passage = msgspec.msgpack.Decoder(Passage).decode
 
 
 class Index:
-    """Safe to search from several threads."""
+    """Finds the passages nearest to a vector. Safe to search from several threads."""
 
     def __init__(self, folder: Path, space: Space) -> None:
         import faiss

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
+from cachetools import LRUCache
 
 from vakra_engine.data.helpers.cache import cache_path, content_key, file_digest
 from vakra_engine.retrieval.embedders.model import MINILM, EmbeddingModel, Vectors
@@ -28,12 +29,12 @@ class Embedder:
         self.name = MINILM if name == MINILM.partition("/")[2] else name
         self.key = content_key(FORMAT, self.name, *_folder_digests(Path(self.name)))
         self._cache = VectorCache(cache_path("embeddings", self.key, ".sqlite"))
-        self._short: dict[str, Vectors] = {}
+        self._short = LRUCache[str, Vectors](SHORT_TEXTS_KEPT)
         self._model: EmbeddingModel | None = None
         self._lock = threading.RLock()
 
     def embed(self, texts: Sequence[str]) -> Vectors:
-        """A row for each of one or more texts."""
+        """Embed one or more texts, as a row for each."""
         readable = [_readable(text) for text in texts]
         distinct = dict.fromkeys(readable)
         with self._lock:
@@ -43,9 +44,7 @@ class Embedder:
                 fresh = dict(zip(missing, self._encode(missing), strict=True))
                 self._cache.write(fresh)
                 known |= fresh
-            if len(self._short) > SHORT_TEXTS_KEPT:
-                self._short.clear()
-            self._short |= {text: vector for text, vector in known.items() if len(text) <= SHORT_TEXT}
+            self._short.update((text, known[text]) for text in known if len(text) <= SHORT_TEXT)
         return np.array([known[text] for text in readable])
 
     def close(self) -> None:
@@ -74,12 +73,12 @@ def _load(name: str) -> EmbeddingModel:
 
 
 def _folder_digests(folder: Path) -> list[str]:
-    """A model in a folder can change under the same name."""
+    """Hash the files of a model that is a folder, since they can change under the same name."""
     if not any((folder / name).is_file() for name in ("modules.json", "config.json")):
         return []
     return [file_digest(path) for path in sorted(folder.rglob("*")) if path.is_file()]
 
 
 def _readable(text: str) -> str:
-    """JSON lets a model write half a surrogate pair, which tokenizers refuse."""
+    """Shorten a text, and replace the lone surrogates of a model's query: tokenizers refuse them."""
     return text[:MAX_CHARACTERS].encode(errors="replace").decode()

@@ -46,7 +46,7 @@ class MiniLM:
         return vectors
 
     def interrupt(self) -> None:
-        """A batch takes seconds at most, so it is left to finish."""
+        """Do nothing: a batch takes seconds at most."""
 
     def close(self) -> None:
         del self._session
@@ -63,7 +63,7 @@ def _fetch(name: str) -> str:
 
 
 def _batches_of_one_length(tokens: Sequence[Sequence[int]]) -> Iterator[list[int]]:
-    """Without padding no work is wasted, and a text's vector does not depend on its neighbours."""
+    """Group rows by length. Without padding no work is wasted, and no vector depends on its batch."""
     by_length = defaultdict(list)
     for row, ids in enumerate(tokens):
         by_length[len(ids)].append(row)

@@ -23,7 +23,7 @@ WAIT_FOR_OTHER_PROCESSES_S = 60
 
 
 class VectorCache:
-    """Several processes may fill one file. Callers take turns within a process."""
+    """Keeps vectors in a SQLite file, which processes may share. Within a process, callers take turns."""
 
     def __init__(self, path: Path) -> None:
         self._path = path

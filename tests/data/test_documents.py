@@ -30,7 +30,6 @@ def test_documents_read_as_people_save_them(tmp_path, encoding):
         ({"doc_id": "a", "text": "b"}, "missing required field `id`"),
         ({"id": "a", "text": ["b"]}, "Expected `str`"),
         ("just text", "Expected `object`"),
-        ({"id": "a", "text": "\ud83d"}, "surrogate"),
         ({"id": "a", "text": "b" * (MAX_DOCUMENT_CHARACTERS + 1)}, "Split it"),
     ],
 )
@@ -38,6 +37,14 @@ def test_a_bad_document_is_refused_with_its_place(tmp_path, record, cause):
     path = tmp_path / "a_docs.json"
     path.write_text(f'[{{"id": "a", "text": "fine"}},\n{json.dumps(record)}]')
     with pytest.raises(VakraError, match=f"a_docs.json, line 2: document 2.*{cause}"):
+        list(read_documents(path))
+
+
+def test_half_a_surrogate_pair_is_refused_with_its_line(tmp_path):
+    path = tmp_path / "a_docs.json"
+    texts = ["whole \U0001f600 and spelled \\ud83d", "half \ud83d"]
+    path.write_text("\n".join(json.dumps({"id": "a", "text": text}) for text in texts))
+    with pytest.raises(VakraError, match=r"a_docs.json, line 2: \\ud83d is half a surrogate pair"):
         list(read_documents(path))
 
 

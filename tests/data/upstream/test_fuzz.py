@@ -10,14 +10,13 @@ import pytest
 
 from tests.data.upstream.test_copy import FILES, write_definitions
 from tests.support.columns import seeds
+from tests.support.endpoints import endpoint_caller
 from tests.support.routes import SUPPORTED, run_handler
 from tests.support.suites import write_database
 from vakra_engine.data.catalog import Catalog, read_catalog
 from vakra_engine.data.helpers.errors import VakraError
 from vakra_engine.data.upstream import Upstream, layout
 from vakra_engine.data.upstream.routes import Translation, translate_module
-from vakra_engine.tool_runtime.endpoints.connections import Database
-from vakra_engine.tool_runtime.endpoints.runner import Route, Runner
 
 ROUNDS = 1500
 TOKEN = re.compile(r""""[^"\n]*"|'[^'\n]*'|\w+|\s+|.""")
@@ -52,9 +51,8 @@ def mutate(text, rng):
 
 @pytest.fixture
 def call(tmp_path):
-    database = Database(write_database(tmp_path))
-    with contextlib.closing(Runner(deadline_s=5, max_reply_characters=10**6)) as runner:
-        yield lambda endpoint, arguments: runner.call(Route(endpoint, database), arguments)
+    with endpoint_caller(write_database(tmp_path)) as caller:
+        yield caller
 
 
 def test_a_mutated_route_is_refused_or_replies_as_its_handler(tmp_path, call):
@@ -125,5 +123,5 @@ def test_half_a_surrogate_pair_is_refused(tmp_path):
     with pytest.raises(VakraError, match="line 2: a string holds half"):
         _ = Upstream(tmp_path).chaining_wording
     (tmp_path / layout.RETRIEVER_DESCRIPTIONS).write_text(r'{"harbour": {"\ud800": ""}}')
-    with pytest.raises(VakraError, match="not in upstream's format"):
+    with pytest.raises(VakraError, match=r"line 1: \\ud800 is half a surrogate pair"):
         _ = Upstream(tmp_path).retriever_descriptions
