@@ -1,4 +1,4 @@
-"""Forges one domain inside a suite's folder."""
+"""Forges one domain inside a suite's folder: drafts its tasks, then proves them with the tools."""
 
 import logging
 import re
@@ -14,7 +14,7 @@ from vakra_engine.data.database import connect_read_only
 from vakra_engine.data.helpers.errors import VakraError
 from vakra_engine.data.suite_writer import database_file, write_json
 from vakra_engine.forge.direct_sql import DirectSql
-from vakra_engine.forge.drafting import Drafter, counting
+from vakra_engine.forge.drafting import Drafter, counting_rejections
 from vakra_engine.forge.drafts import Draft
 from vakra_engine.forge.proof import Record, prove
 from vakra_engine.forge.questions.distractors import DISTRACTORS, Topic
@@ -44,6 +44,7 @@ class DraftedDomain(NamedTuple):
 
 
 def domain_of(source: Source) -> str:
+    """The domain's name: the one given, or else one made from the database's."""
     path = locate(source.database).resolve()
     stem = path.name if path.is_dir() else path.stem
     name = source.domain or (stem if _DOMAIN.fullmatch(stem) else identifier_of(stem, "data")[:58])
@@ -56,21 +57,17 @@ def domain_of(source: Source) -> str:
 
 
 def draft_domain(source: Source, root: Path, seed: int) -> DraftedDomain:
-    """Writes the domain's database, catalog and documents, which the proof needs."""
+    """Drafts a domain's tasks, and writes the database, catalog and documents that their proof needs."""
     domain, origin = domain_of(source), locate(source.database)
     wanted = source.wanted
     pairs = read_pairs(source.questions, domain) if source.questions else []
     passages = read_passages(source.documents) if source.documents else []
     database = database_file(root, domain)
     copy_database(origin, database)
-    report = DomainReport(
-        domain,
-        {c: Tally() for c in wanted},
-        {c: Tally() for c in (1, 2) if pairs and c in source.capabilities},
-        len(pairs),
-    )
+    from_pairs: dict[int, Tally] = {c: Tally() for c in (1, 2) if pairs and c in source.capabilities}
+    report = DomainReport(domain, {c: Tally() for c in wanted}, from_pairs, len(pairs))
     schema, indexed = _schema(database, origin), root.with_name("indexed.sqlite")
-    copy_with_indexes(database, indexed, _sought_columns(schema))
+    copy_with_indexes(database, indexed, _columns_to_index(schema))
     with closing(DirectSql(indexed)) as reference, closing(DirectSql(database)) as unchanged:
         drafter = Drafter(report, schema, reference, seed)
         drafter.draft_pairs(pairs, unchanged)
@@ -95,14 +92,12 @@ def _schema(database: Path, origin: Path) -> Schema:
             ) from error
 
 
-def _sought_columns(schema: Schema) -> set[tuple[str, str]]:
-    fields = [
-        field for entity in schema.entities.values() for field in (entity.label, *entity.fields) if field
-    ]
+def _columns_to_index(schema: Schema) -> set[tuple[str, str]]:
+    fields = [f for entity in schema.entities.values() for f in (entity.label, *entity.fields) if f]
     columns = {(field.table, field.columns[0]) for field in fields if field.kind in ("name", "number")}
-    return columns | {
-        end for link in schema.links for end in ((link.child, link.column), (link.parent, link.key))
-    }
+    for link in schema.links:
+        columns |= {(link.child, link.column), (link.parent, link.key)}
+    return columns
 
 
 def _write_tools(root: Path, drafter: Drafter) -> None:
@@ -122,6 +117,7 @@ def _write_tools(root: Path, drafter: Drafter) -> None:
 
 
 def prove_domain(domain: DraftedDomain, toolbox: Toolbox, model: "ModelSettings | None") -> list[Record]:
+    """Runs each draft through the tools, and returns the tasks that give their expected answers."""
     report, drafts = domain.report, domain.drafts
     if model:
         from vakra_engine.forge.rewording import reword
@@ -131,7 +127,7 @@ def prove_domain(domain: DraftedDomain, toolbox: Toolbox, model: "ModelSettings 
     for draft, original in zip(drafts, domain.drafts, strict=True):
         tally = (report.from_pairs if draft.from_pair else report.generated)[draft.capability_id]
         if draft.from_pair or tally.tasks < domain.wanted[draft.capability_id]:
-            with counting(tally):
+            with counting_rejections(tally):
                 task, gold = prove(draft, report.domain, toolbox)
                 if task.key.uuid in records:
                     raise Rejected("duplicate")

@@ -6,21 +6,22 @@ from functools import partial
 from itertools import cycle, pairwise, product
 from random import Random
 
+from msgspec.structs import replace
 from sqlglot import exp
 
 from vakra_engine.data.documents import Document
 from vakra_engine.data.records import Family
 from vakra_engine.forge.direct_sql import DirectSql, Rows, is_volatile, same_rows
 from vakra_engine.forge.drafts import Draft, DraftCall, DraftTurn, check_wording
-from vakra_engine.forge.questions.dialogues import PLANS, DialoguePlan, Dialogues
+from vakra_engine.forge.questions.dialogues import PLANS, DialogueDrafter, DialoguePlan
 from vakra_engine.forge.questions.distractors import Topic
 from vakra_engine.forge.questions.hops import Hop, draw_walk, nested_sql, walk_question
 from vakra_engine.forge.questions.passage_facts import PassageFacts
 from vakra_engine.forge.questions.phrases import joined
-from vakra_engine.forge.questions.query import Ask, Condition, Query, to_sql
+from vakra_engine.forge.questions.query import Ask, Condition, to_sql
 from vakra_engine.forge.questions.sampler import Sampler
-from vakra_engine.forge.questions.single import CHAIN_ASKS, ENDPOINT_ASKS, LONG_CHAIN_ASKS, draw_query
-from vakra_engine.forge.questions.withheld import choose_withheld, without
+from vakra_engine.forge.questions.single_queries import CHAIN_ASKS, ENDPOINT_ASKS, LONG_CHAIN_ASKS, draw_query
+from vakra_engine.forge.questions.withheld import Withheld, choose_withheld, without_fields
 from vakra_engine.forge.questions.wording import question
 from vakra_engine.forge.rejection import Rejected
 from vakra_engine.forge.schema.records import Schema
@@ -38,14 +39,14 @@ CATALOG_SIZE = 130  # the mean of the published domains
 _PREVIEWED_VALUES = 3
 _WALK_LENGTHS = (2, 3, 2, 4, 3, 5)
 _TRIES = 8
-_PATIENCE = 24  # recipes that may fail in a row before the data counts as used up
+_MAX_FAILURES_IN_A_ROW = 24  # of draft makers, after which the data counts as used up
 
-Recipe = Callable[[], tuple[Draft, object]]  # gives a draft, and what it means apart from its wording
+DraftMaker = Callable[[], tuple[Draft, object]]  # gives a draft, and what it means apart from its wording
 
 
 @contextmanager
-def counting(tally: Tally) -> Iterator[None]:
-    """Counts a rejection, and carries on after the block."""
+def counting_rejections(tally: Tally) -> Iterator[None]:
+    """Counts a `Rejected` that the block raises, and carries on after the block."""
     try:
         yield
     except Rejected as rejected:
@@ -53,45 +54,43 @@ def counting(tally: Tally) -> Iterator[None]:
 
 
 class Drafter:
-    def __init__(self, report: DomainReport, schema: Schema, reference: DirectSql, seed: int) -> None:
+    """Collects a domain's drafts, with the endpoints and documents that they need."""
+
+    def __init__(self, report: DomainReport, schema: Schema, database: DirectSql, seed: int) -> None:
         self.report = report
         self.catalog = CatalogBuilder()
         self.drafts: list[Draft] = []
         self.documents: list[Document] = []
         self.topic = _topic(report.domain, schema)
         self._schema = schema
-        self._reference = reference
+        self._database = database
         self._seed = seed
         self._endpoints = QueryEndpoints(self.catalog, schema)
         self._meanings: set[object] = set()
 
-    def draft_pairs(self, pairs: Sequence[Pair], reference: DirectSql) -> None:
-        """`reference` has no added indexes, since they could change what a pair's SQL returns."""
+    def draft_pairs(self, pairs: Sequence[Pair], database: DirectSql) -> None:
+        """Drafts tasks from the user's pairs. `database` has no added indexes, which could change results."""
         rng = self._rng("pairs")
         for pair in pairs if self.report.from_pairs else ():
             try:
-                tree, rows = self._solve(pair, reference)
+                tree, rows = self._run_pair(pair, database)
             except Rejected as rejected:
                 for tally in self.report.from_pairs.values():
                     tally.reject(rejected.reason)
                 continue
             for capability, tally in self.report.from_pairs.items():
-                with counting(tally):
-                    self._keep(
-                        self._from_pair(pair, capability, tree, rows, rng), (capability, pair.question)
-                    )
+                with counting_rejections(tally):
+                    draft = self._from_pair(pair, capability, tree, rows, rng)
+                    self._keep(draft, (capability, pair.question))
 
     def generate(
         self, wanted: Mapping[int, int], pairs: Sequence[Pair], passages: Sequence[SourcePassage]
     ) -> None:
-        withheld = (
-            choose_withheld(self._schema, [pair.sql for pair in pairs], self._rng("withheld"))
-            if wanted[4]
-            else {}
-        )
-        served = without(self._schema, withheld)
+        pair_sql = [pair.sql for pair in pairs]
+        withheld = choose_withheld(self._schema, pair_sql, self._rng("withheld")) if wanted[4] else {}
+        served = without_fields(self._schema, withheld)
         samplers = {
-            c: Sampler(served if c > 1 else self._schema, self._reference, self._rng(c)) for c in wanted
+            c: Sampler(served if c > 1 else self._schema, self._database, self._rng(c)) for c in wanted
         }
         usual = partial(self._chain_draft, samplers[1], CHAIN_ASKS, (0, 1, 1, 1, 2, 2, 2, 3, 3))
         long = partial(self._chain_draft, samplers[1], LONG_CHAIN_ASKS, (4,))
@@ -99,47 +98,39 @@ class Drafter:
         self._fill(2, wanted[2], [partial(self._endpoint_draft, samplers[2])])
         self._fill(3, wanted[3], [partial(self._walk_draft, samplers[3], length) for length in _WALK_LENGTHS])
         if wanted[4]:
-            library = PassageFacts(samplers[4], passages, withheld)
-            self.documents, self.report.facts = library.documents, len(library.found) + len(library.clues)
-            self.report.withheld = [
-                f"{table}: {field.noun}" for table in withheld for field in withheld[table]
-            ]
-            dialogues = Dialogues(samplers[4], library, self._endpoints.call, self.report.domain, self.topic)
-            self._fill(
-                4,
-                wanted[4] if self.documents else 0,
-                [partial(self._dialogue_draft, dialogues, plan) for plan in PLANS],
-            )
-        self._endpoints.add_near_misses(
-            max(CATALOG_SIZE, len(self.catalog) * 5 // 4), self._rng("near-misses")
-        )
+            self._generate_dialogues(wanted[4], samplers[4], passages, withheld)
+        size = max(CATALOG_SIZE, len(self.catalog) * 5 // 4)
+        self._endpoints.add_near_misses(size, self._rng("near-misses"))
 
         # The catalog has grown since the walks were drafted, and may now hold shortcuts.
         drafted, self.drafts = self.drafts, []
         for draft in drafted:
-            with counting(self.report.generated[3]):
+            with counting_rejections(self.report.generated[3]):
                 self._check_hops(draft.hops)
                 self.drafts.append(draft)
 
+    def _generate_dialogues(
+        self, wanted: int, sampler: Sampler, passages: Sequence[SourcePassage], withheld: Withheld
+    ) -> None:
+        facts = PassageFacts(sampler, passages, withheld)
+        self.documents, self.report.facts = facts.documents, len(facts.found) + len(facts.descriptions)
+        self.report.withheld = [f"{table}: {field.noun}" for table in withheld for field in withheld[table]]
+        if self.documents:
+            dialogues = DialogueDrafter(sampler, facts, self._endpoints, self.report.domain, self.topic)
+            self._fill(4, wanted, [partial(self._dialogue_draft, dialogues, plan) for plan in PLANS])
+
     def _check_hops(self, hops: Sequence[Hop]) -> None:
         """Rejects a walk if some endpoint gives a hop's answer without the answer before it."""
-        known = [(c.field, c.test, c.values) for hop in hops[:1] for c in hop.query.conditions]
+        known = [condition for hop in hops[:1] for condition in hop.query.conditions]
         for before, hop in pairwise(hops):
-            for rival in self._endpoints.rivals(hop.query):
-                choices = [
-                    [
-                        Condition(c.field, test, values)
-                        for f, test, values in known
-                        if (f.table, f.columns, test) == (c.field.table, c.field.columns, c.test)
-                    ]
-                    for c in rival.conditions
-                ]
+            for other in self._endpoints.with_same_target(hop.query):
+                choices = [_filled_from(known, condition) for condition in other.conditions]
                 for conditions in product(*choices):
-                    shortcut = Query(rival.entity, rival.ask, rival.field, conditions)
-                    if same_rows(self._reference.rows(to_sql(shortcut)), hop.rows):
+                    shortcut = replace(other, conditions=conditions)
+                    if same_rows(self._database.rows(to_sql(shortcut)), hop.rows):
                         raise Rejected("skippable_hop")
             if before.query.result:
-                known.append((before.query.result, "is", (before.value,)))
+                known.append(Condition(before.query.result, "is", (before.value,)))
 
     def _rng(self, purpose: object) -> Random:
         return Random(f"{self._seed}/{self.report.domain}/{purpose}")
@@ -151,19 +142,19 @@ class Drafter:
         self._meanings.add(meaning)
         self.drafts.append(draft)
 
-    def _fill(self, capability: int, wanted: int, recipes: Sequence[Recipe]) -> None:
-        """Takes the recipes in turn. It drafts a few too many, since the proof rejects some."""
-        missing, fruitless, turns = wanted and wanted + wanted // 5 + 2, 0, cycle(recipes)
-        while missing and fruitless < _PATIENCE:
-            recipe = next(turns)
-            if any(self._attempt(capability, recipe) for _ in range(_TRIES)):
-                missing, fruitless = missing - 1, 0
+    def _fill(self, capability: int, wanted: int, makers: Sequence[DraftMaker]) -> None:
+        """Drafts `wanted` tasks with each maker in turn, and a few more, since the proof rejects some."""
+        missing, failures, turns = wanted and wanted + wanted // 5 + 2, 0, cycle(makers)
+        while missing and failures < _MAX_FAILURES_IN_A_ROW:
+            make = next(turns)
+            if any(self._attempt(capability, make) for _ in range(_TRIES)):
+                missing, failures = missing - 1, 0
             else:
-                fruitless += 1
+                failures += 1
 
-    def _attempt(self, capability: int, recipe: Recipe) -> bool:
-        with counting(self.report.generated[capability]):
-            self._keep(*recipe())
+    def _attempt(self, capability: int, make: DraftMaker) -> bool:
+        with counting_rejections(self.report.generated[capability]):
+            self._keep(*make())
             return True
         return False
 
@@ -173,7 +164,7 @@ class Drafter:
         query = draw_query(sampler, asks, sizes)
         sampler.answer(query)
         sql = to_sql(query, split_names=True)
-        rows = self._reference.answer(sql)
+        rows = self._database.answer(sql)
         if len(rows[0]) > 1 and len(rows) > _PREVIEWED_VALUES:
             raise Rejected("too_many_rows")
         chains = self._chains(statements.parse(sql, self._schema.tables), rows, sampler.rng)
@@ -188,21 +179,21 @@ class Drafter:
     def _walk_draft(self, sampler: Sampler, length: int) -> tuple[Draft, object]:
         hops = draw_walk(sampler, length)
         sql = nested_sql(hops)
-        moves = tuple(DraftCall(self._endpoints.call(hop.query), hop.rows) for hop in hops)
-        turn = DraftTurn(walk_question(hops, sampler.rng), self._reference.answer(sql), moves)
+        calls = tuple(DraftCall(self._endpoints.call(hop.query), hop.rows) for hop in hops)
+        turn = DraftTurn(walk_question(hops, sampler.rng), self._database.answer(sql), calls)
         self._check_hops(hops)
         return Draft(3, (turn,), hops=tuple(hops)), sql
 
-    def _dialogue_draft(self, dialogues: Dialogues, plan: DialoguePlan) -> tuple[Draft, object]:
+    def _dialogue_draft(self, dialogues: DialogueDrafter, plan: DialoguePlan) -> tuple[Draft, object]:
         draft = dialogues.draw(plan)
-        return draft, (repr([move.call for move in draft.last.moves]), draft.refused)
+        return draft, (repr([step.call for step in draft.last.calls]), draft.refused)
 
-    def _solve(self, pair: Pair, reference: DirectSql) -> tuple[exp.Query, Rows]:
-        rows = reference.answer(pair.sql)
+    def _run_pair(self, pair: Pair, database: DirectSql) -> tuple[exp.Query, Rows]:
+        rows = database.answer(pair.sql)
         if is_volatile(pair.sql):
             raise Rejected("not_repeatable")
         tree = statements.parse(pair.sql, self._schema.tables)
-        statements.check_untied(tree, rows, reference)
+        statements.check_untied(tree, rows, database)
         return tree, rows
 
     def _from_pair(self, pair: Pair, capability: int, tree: exp.Query, rows: Rows, rng: Random) -> Draft:
@@ -225,6 +216,12 @@ class Drafter:
         if not chains:
             raise rejected
         return tuple(chains)
+
+
+def _filled_from(known: Sequence[Condition], wanted: Condition) -> list[Condition]:
+    """`wanted`, with the values of each known condition that tests the same column in the same way."""
+    alike = (c for c in known if (c.field.source, c.test) == (wanted.field.source, wanted.test))
+    return [replace(wanted, values=condition.values) for condition in alike]
 
 
 def _topic(domain: str, schema: Schema) -> Topic:

@@ -13,6 +13,7 @@ from vakra_engine.forge.questions.hops import Hop
 from vakra_engine.forge.rejection import Rejected
 from vakra_engine.forge.tools.chains import Chain
 
+REFUSAL = "I can not answer"  # gold's answer where the policy forbids the needed tools
 _LINKING_WORDS = {"a", "an", "the", "of", "by", "for", "with", "in", "and", "is", "get", "list", "find"}
 
 
@@ -27,7 +28,11 @@ class DraftCall(Struct, frozen=True):
 class DraftTurn(Struct, frozen=True):
     question: str
     rows: Rows  # the answer, found without the tools
-    moves: tuple[DraftCall, ...] = ()
+    calls: tuple[DraftCall, ...] = ()
+
+    @property
+    def moves(self) -> tuple[DraftCall, ...]:  # ALIAS
+        return self.calls
 
 
 class Draft(Struct, frozen=True):
@@ -53,7 +58,7 @@ def mentions(text: str, value: Any) -> bool:
     return bool(re.search(rf"(?<!\w)(?<!\d\.){re.escape(spelled)}(?!\w|\.\d)", plain))
 
 
-def gives_away(text: str, rows: Rows) -> bool:
+def states_answer(text: str, rows: Rows) -> bool:
     return all(mentions(text, cell) for row in rows for cell in row if cell is not None)
 
 
@@ -64,23 +69,19 @@ def check_wording(draft: Draft) -> None:
     is_choice = draft.from_pair and " or " in last.question
     for turn in draft.turns:
         said += f" {turn.question}"
-        if gives_away(said, turn.rows) and not is_choice:
+        if states_answer(said, turn.rows) and not is_choice:
             raise Rejected("given_away")
-        said += f" {_spelled(turn.rows)}" if turn is not last else ""
-    if any(gives_away(said, move.rows) for move in last.moves[:-1]):
+        said += "".join(f" {cell}" for row in turn.rows for cell in row) if turn is not last else ""
+    if any(states_answer(said, step.rows) for step in last.calls[:-1]):
         raise Rejected("skippable_hop")
-    if not draft.from_pair and any(_echoes(last.question, move.call.name) for move in last.moves):
+    if not draft.from_pair and any(_repeats_tool_name(last.question, step.call.name) for step in last.calls):
         raise Rejected("echoes_tool")
 
 
-def _spelled(rows: Rows) -> str:
-    return " ".join(str(cell) for row in rows for cell in row)
+def _repeats_tool_name(question: str, tool: str) -> bool:
+    name = _content_words(tool.split("_"))
+    return name.count(" ") > 2 and name in _content_words(re.findall(r"\w+", question.lower()))
 
 
-def _echoes(question: str, tool: str) -> bool:
-    name = _content(tool.split("_"))
-    return name.count(" ") > 2 and name in _content(re.findall(r"\w+", question.lower()))
-
-
-def _content(words: Iterable[str]) -> str:
+def _content_words(words: Iterable[str]) -> str:
     return f" {' '.join(word for word in words if word not in _LINKING_WORDS)} "

@@ -54,18 +54,11 @@ async def _reword_all(drafts: list[Draft], settings: ModelSettings) -> list[Draf
 
 def _reworded(draft: Draft, text: str) -> Draft:
     original = draft.last.question
-    calls = [
-        *(move.call for move in draft.last.moves),
-        *(call for chain in draft.chains for call in chain.calls),
-    ]
-    arguments = [
-        value for call in calls for key, value in call.arguments.items() if not draft.chains or key == "value"
-    ]
+    arguments = [value for step in draft.last.calls for value in step.call.arguments.values()]
+    arguments += [call.arguments.get("value") for chain in draft.chains for call in chain.calls]
     literals = [value for value in arguments if isinstance(value, str) and mentions(original, value)]
     literals += re.findall(r'"([^"]+)"', original)
-    keeps_literals = all(
-        literal in text and mentions(text, literal) for literal in literals if literal in original
-    )
+    keeps_literals = all(each in text and mentions(text, each) for each in literals if each in original)
     keeps_numbers = set(_NUMBER.findall(text)) == set(_NUMBER.findall(original))
     is_a_question = text.isprintable() and len(original) / 3 < len(text) < 3 * len(original)
     if not (keeps_literals and keeps_numbers and is_a_question):

@@ -1,4 +1,4 @@
-"""What to forge from, and what came of it."""
+"""What a suite is forged from, and the report of what was made."""
 
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -12,7 +12,7 @@ MAX_TASKS = 100_000
 
 
 class Source:
-    """One domain's material.
+    """The database, pairs and documents from which one domain is forged.
 
     Args:
         database: A SQLite file, a CSV file, or a folder of CSV files.

@@ -96,9 +96,8 @@ def _is_replaceable(output: Path, domains: Sequence[str]) -> bool:
     manifest: Any = read_json(output / MANIFEST_FILE) if (output / MANIFEST_FILE).is_file() else {}
     if not isinstance(manifest, dict) or "forged" not in manifest:
         return not _files(output)
-    return set(manifest.get("topics", ())) == set(domains) and set(_files(output)) <= set(
-        manifest.get("files", ())
-    )
+    is_untouched = set(_files(output)) <= set(manifest.get("files", ()))
+    return is_untouched and set(manifest.get("topics", ())) == set(domains)
 
 
 def _nothing_forged(sources: Sequence[Source], report: ForgeReport) -> VakraError:

@@ -1,18 +1,17 @@
-"""Prints what a forging made, and what it left out."""
+"""Prints how many tasks were forged, and why candidates were left out."""
 
 from collections import Counter
-from typing import TYPE_CHECKING
+from collections.abc import Sequence
 
-from rich import box
-from rich.table import Column, Table
+from rich.console import Console
+from rich.table import Table
 
 from vakra_engine.data.helpers.text import printable
-from vakra_engine.data.records import CAPABILITIES
 from vakra_engine.forge.rejection import EXPLANATIONS
 from vakra_engine.forge.settings import DomainReport, Source
-
-if TYPE_CHECKING:
-    from rich.console import Console
+from vakra_engine.reports.tables import TextTable
+from vakra_engine.reports.terminal import rich_table
+from vakra_engine.reports.wording import capability_label
 
 _NEEDS = {
     1: "a table with categories or numbers",
@@ -22,17 +21,16 @@ _NEEDS = {
 }
 
 
-def print_domain(report: DomainReport, source: Source, console: "Console") -> None:
-    made = _table("Capability", report)
+def print_domain(report: DomainReport, source: Source, console: Console) -> None:
+    made = []
     for number in sorted(set(source.capabilities)):
         from_pairs = report.from_pairs.get(number)
         paired = f"{from_pairs.tasks} of {report.pairs}" if from_pairs else "-"
-        cells = f"{number} {CAPABILITIES[number].title}", str(report.generated[number].tasks), paired
-        made.add_row(*cells[: len(made.columns)])
-    console.print(made)
-    if (rejections := _rejections(report)).rows:
+        made.append((capability_label(number), str(report.generated[number].tasks), paired))
+    console.print(_table("Capability", made, report))
+    if rejections := _rejections(report):
         console.print()
-        console.print(rejections)
+        console.print(_table("Rejected because", rejections, report))
     console.print(f"\n{report.endpoints} endpoints and {report.passages} passages.")
     if report.withheld:
         console.print(printable(f"Found only in the passages: {'; '.join(report.withheld)}."))
@@ -45,25 +43,15 @@ def print_domain(report: DomainReport, source: Source, console: "Console") -> No
             console.print(f"The data gave only {tally.tasks} sound tasks for capability {number}.")
 
 
-def _rejections(report: DomainReport) -> Table:
+def _rejections(report: DomainReport) -> list[tuple[str, ...]]:
     generated, paired = (
         sum((Counter(tally.rejected) for tally in tallies.values()), Counter[str]())
         for tallies in (report.generated, report.from_pairs)
     )
-    table = _table("Rejected because", report)
-    for reason, explanation in EXPLANATIONS.items():
-        if generated[reason] or paired[reason]:
-            table.add_row(*(explanation, str(generated[reason]), str(paired[reason]))[: len(table.columns)])
-    return table
+    found = [reason for reason in EXPLANATIONS if generated[reason] or paired[reason]]
+    return [(EXPLANATIONS[reason], str(generated[reason]), str(paired[reason])) for reason in found]
 
 
-def _table(heading: str, report: DomainReport) -> Table:
-    counts = ("Generated", "From pairs") if report.pairs else ("Generated",)
-    return Table(
-        heading,
-        *(Column(title, justify="right") for title in counts),
-        box=box.SIMPLE_HEAD,
-        show_edge=False,
-        pad_edge=False,
-        collapse_padding=True,
-    )
+def _table(heading: str, rows: Sequence[Sequence[str]], report: DomainReport) -> Table:
+    headers = (heading, "Generated", "From pairs") if report.pairs else (heading, "Generated")
+    return rich_table(TextTable("", headers, [row[: len(headers)] for row in rows]))

@@ -83,15 +83,20 @@ def _literal(text: str, style: str = "") -> Text:
     return Text(printable(text), style)
 
 
-def _print_table(table: tables.TextTable, console: Console) -> None:
+def rich_table(table: tables.TextTable) -> Table:
+    """A table's headers and rows, with text to the left and figures to the right."""
     drawn = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
     for index, header in enumerate(table.headers):
         is_text = index < table.text_columns
         drawn.add_column(header, justify="left" if is_text else "right", no_wrap=not is_text, overflow="fold")
     for row in table.rows:
         drawn.add_row(*map(_literal, row))
+    return drawn
+
+
+def _print_table(table: tables.TextTable, console: Console) -> None:
     console.print()
     _say(console, table.title, "bold")
-    console.print(drawn)
+    console.print(rich_table(table))
     if table.note:
         _say(console, table.note, "dim")

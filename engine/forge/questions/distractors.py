@@ -21,19 +21,12 @@ class Distractor(NamedTuple):
     def documents(self) -> list[Document]:
         rng = Random(self.collection)
         titles = [self.title.format(start + end) for start, end in rng.sample(_PLACES, _PASSAGES)]
-        return [
-            Document(
-                f"{self.collection}#{number}",
-                f"{title}\n"
-                + self.text.format(
-                    name=title,
-                    year=rng.randint(1820, 1990),
-                    size=rng.randint(8, 95),
-                    place="".join(rng.choice(_PLACES)),
-                ),
-            )
-            for number, title in enumerate(titles, start=1)
-        ]
+        documents = []
+        for number, title in enumerate(titles, start=1):
+            year, size, place = rng.randint(1820, 1990), rng.randint(8, 95), "".join(rng.choice(_PLACES))
+            text = self.text.format(name=title, year=year, size=size, place=place)
+            documents.append(Document(f"{self.collection}#{number}", f"{title}\n{text}"))
+        return documents
 
 
 _PASSAGES = 12

@@ -1,4 +1,4 @@
-"""Draws walks along keys, in which each hop's answer is the next hop's argument."""
+"""Draws capability 3 walks: sequences of queries (hops), in which each answer is the next one's argument."""
 
 import re
 from collections.abc import Sequence
@@ -10,11 +10,11 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from vakra_engine.forge.direct_sql import Rows
-from vakra_engine.forge.questions import phrases, usage
+from vakra_engine.forge.questions import phrases
 from vakra_engine.forge.questions.phrases import DescribedValue
-from vakra_engine.forge.questions.query import Ask, Condition, Query, to_sql
+from vakra_engine.forge.questions.query import Ask, Condition, Query, lookup, to_sql
 from vakra_engine.forge.questions.sampler import Sampler, fields_for
-from vakra_engine.forge.questions.single import draw_conditions, possible
+from vakra_engine.forge.questions.single_queries import draw_conditions, possible_fields
 from vakra_engine.forge.questions.wording import question
 from vakra_engine.forge.rejection import Rejected
 from vakra_engine.forge.schema.records import Attribute, Entity
@@ -35,17 +35,17 @@ class Hop(Struct, frozen=True):
 
     @property
     def noun(self) -> str:
-        """What the answer is."""
+        """The noun for the hop's answer, such as `publisher`."""
         return self.query.entity.noun if self.query.ask in _ONWARD_ASKS else self.query.subject.noun
 
 
 def draw_walk(sampler: Sampler, length: int) -> list[Hop]:
     """A walk of `length` hops, or as many as the keys allow, and at least two."""
     hops = [_first_hop(sampler)]
-    while len(hops) < length - 1 and (hop := next_hop(sampler, hops, final=False)):
+    while len(hops) < length - 1 and (hop := _next_hop(sampler, hops, final=False)):
         hops.append(hop)
     while hops:
-        if last := next_hop(sampler, hops, final=True):
+        if last := _next_hop(sampler, hops, final=True):
             return [*hops, last]
         hops.pop()
     raise Rejected("empty")
@@ -57,22 +57,22 @@ def _first_hop(sampler: Sampler) -> Hop:
         groups = [field for field in entity.fields if field.groups]
         starts += [(entity, "value", field) for field in groups if entity.label] * 2
         starts += [(entity, ask, field) for ask in _ONWARD_ASKS for field in fields_for(entity, ask)[:3]]
-        starts += [(entity, "commonest", f) for f in groups if entity.noun and usage.preposition(f)]
+        starts += [(entity, "commonest", f) for f in groups if entity.noun and phrases.preposition(f)]
     if not starts:
         raise Rejected("empty")
     entity, ask, field = sampler.rng.choice(starts)
     if ask == "value":
-        return onward_hop(sampler, Query(entity, ask, field, (sampler.naming(entity),)))
+        return onward_hop(sampler, lookup(entity, field, sampler.name(entity)))
     count = int(ask != "commonest" and sampler.rng.random() < 0.8)
     return onward_hop(sampler, Query(entity, ask, field, draw_conditions(sampler, entity, field, count)))
 
 
 def onward_hop(sampler: Sampler, query: Query) -> Hop:
-    """A hop whose answer names exactly one thing or group."""
+    """Answers a query that a further hop will build on, and so must name exactly one thing or group."""
     field = query.result
     assert field is not None
     # One of two or three values can be guessed, so such hops are kept rare.
-    is_easy = sampler.schema.tables[field.table].columns[field.columns[0]].distinct <= 3
+    is_easy = sampler.schema.column_of(field).distinct <= 3
     if is_easy and sampler.rng.random() < 0.85:
         raise Rejected("trivial")
     hop = Hop(query, sampler.answer(query, single=True))
@@ -81,24 +81,19 @@ def onward_hop(sampler: Sampler, query: Query) -> Hop:
     return hop
 
 
-def next_hop(sampler: Sampler, hops: Sequence[Hop], *, final: bool) -> Hop | None:
+def _next_hop(sampler: Sampler, hops: Sequence[Hop], *, final: bool) -> Hop | None:
     source = hops[-1].query.result
     assert source is not None
-    seen = {value for hop in hops for c in hop.query.conditions for value in c.values} | {
-        h.value for h in hops
-    }
+    seen = {value for hop in hops for c in hop.query.conditions for value in c.values}
+    seen |= {hop.value for hop in hops}
     used = {(hop.query.entity.table, hop.query.field) for hop in hops}
     used |= {(hop.query.entity.table, c.field) for hop in hops for c in hop.query.conditions}
     queries = queries_from(sampler, source, hops[-1].noun, hops[-1].value, final=final)
     fresh = [query for query in queries if (query.entity.table, query.field) not in used or not query.field]
     if hops[-1].query.ask == "value":
         # Nobody asks for the country of a customer's city where a customer has a country.
-        direct = {(field.table, field.columns, field.noun) for field in hops[-1].query.entity.fields}
-        fresh = [
-            q
-            for q in fresh
-            if q.ask != "value" or (q.subject.table, q.subject.columns, q.subject.noun) not in direct
-        ]
+        direct = {(field.source, field.noun) for field in hops[-1].query.entity.fields}
+        fresh = [q for q in fresh if q.ask != "value" or (q.subject.source, q.subject.noun) not in direct]
     if hops[-1].query.ask == "commonest":
         fresh = [query for query in fresh if query.ask not in ("count", "names")]
     for query in sampler.rng.sample(fresh, min(len(fresh), _TRIES_FOR_A_HOP)):
@@ -111,28 +106,26 @@ def next_hop(sampler: Sampler, hops: Sequence[Hop], *, final: bool) -> Hop | Non
     return None
 
 
-def queries_from(sampler: Sampler, source: Attribute, noun: str, value: Any, *, final: bool) -> list[Query]:
-    """Every query whose one argument is `value`, a value of `source` that the question calls `noun`."""
+def queries_from(sampler: Sampler, known: Attribute, noun: str, value: Any, *, final: bool) -> list[Query]:
+    """Lists every query whose one argument is `value`, a value of `known` that the question calls `noun`."""
     queries = []
-    owner = sampler.schema.named_by(source)
+    owner = sampler.schema.named_by(known)
     if owner and owner.label:
         fields = [field for field in owner.fields if final or field.groups]
-        queries += [Query(owner, "value", f, (Condition(owner.label, "is", (value,)),)) for f in fields] * 2
+        queries += [lookup(owner, field, value) for field in fields] * 2
     for entity in sampler.schema.entities.values():
         for field in entity.fields:
-            if field.groups and (field.table, field.columns, field.noun) == (
-                source.table,
-                source.columns,
-                noun,
-            ):
+            if field.groups and (field.source, field.noun) == (known.source, noun):
                 within = (Condition(field, "is", (value,)),)
                 for ask in _FINAL_ASKS if final else _ONWARD_ASKS:
-                    queries += [Query(entity, ask, asked, within) for asked in possible(entity, ask)[:3]]
+                    queries += [
+                        Query(entity, ask, asked, within) for asked in possible_fields(entity, ask)[:3]
+                    ]
     return queries
 
 
 def nested_sql(hops: Sequence[Hop]) -> str:
-    """One statement for the whole walk, which sees none of the values found on the way."""
+    """Writes the whole walk as one statement, which uses none of the values found on the way."""
     sql = to_sql(hops[0].query)
     for hop in hops[1:]:
         sql = to_sql(hop.query, lambda *_, inner=sql: f"({inner})")
@@ -146,36 +139,33 @@ def describing(query: Query, phrase: str) -> Query:
 
 
 def walk_question(hops: Sequence[Hop], rng: Random) -> str:
-    """Two hops fit in a phrase. Longer walks are told a step at a time."""
+    """Words a walk as a question. Two hops fit in one phrase; longer walks get a sentence for each step."""
     sentences: list[str] = []
-    last, told, depth = hops[-1], hops[0].query, 1
+    last, pending, depth = hops[-1], hops[0].query, 1
     for before, hop in pairwise(hops):
-        phrase = phrases.description(told)
+        phrase = phrases.description(pending)
         is_lookup = hop.query.ask == "value"
         # Sentences end on things where they can: "Take the oldest pub", not "Take its style".
-        if (
-            depth == 2
-            or _HAS_A_CLAUSE.search(phrase)
-            or (is_lookup and told.ask != "value" and hop is not last)
-        ):
+        is_good_break = is_lookup and pending.ask != "value" and hop is not last
+        if depth == 2 or _HAS_A_CLAUSE.search(phrase) or is_good_break:
             sentences.append(f"{'Then take' if sentences else rng.choice(['Take', 'Consider'])} {phrase}.")
             phrase, depth = f"that {before.noun}", 0
-        elif not is_lookup and told.ask == "value":
-            phrase = _shared_with(told, hop.query, rng)
-        told, depth = describing(hop.query, phrase), depth + 1
-    return " ".join([*sentences, question(told, rng)])
+        elif not is_lookup and pending.ask == "value":
+            phrase = _shared_with(pending, hop.query, rng)
+        pending, depth = describing(hop.query, phrase), depth + 1
+    return " ".join([*sentences, question(pending, rng)])
 
 
-def _shared_with(lookup: Query, onward: Query, rng: Random) -> str:
-    """The group that `lookup` finds: `the same city as the shop "Elm"`, or `that shop's city`."""
-    thing, field = phrases.thing(lookup), lookup.subject
-    is_alike = lookup.entity is onward.entity
+def _shared_with(earlier: Query, onward: Query, rng: Random) -> str:
+    """Words the group that `earlier` finds: `the same city as the shop "Elm"`, or `that shop's city`."""
+    thing, field = phrases.thing(earlier), earlier.subject
+    is_alike = earlier.entity is onward.entity
     if is_alike and thing.startswith("that "):
         return f"{thing}'s {field.noun}"
-    if not is_alike and usage.preposition(field) not in ("in", "on"):
-        return phrases.description(lookup)
+    if not is_alike and phrases.preposition(field) not in ("in", "on"):
+        return phrases.description(earlier)
     if not is_alike or onward.ask in _ONWARD_ASKS:
         return f"the same {field.noun} as {thing}"
-    if usage.preposition(field) in ("from", "by") and rng.random() < 0.5:
-        return phrases.description(lookup)
-    return f"the same {field.noun} as {thing} (including that {lookup.entity.noun})"
+    if phrases.preposition(field) in ("from", "by") and rng.random() < 0.5:
+        return phrases.description(earlier)
+    return f"the same {field.noun} as {thing} (including that {earlier.entity.noun})"

@@ -1,25 +1,81 @@
-"""The noun phrases that questions and tool descriptions are built from."""
+"""Builds the English phrases of questions and tool descriptions from fields and conditions."""
 
 import re
 from collections.abc import Sequence
 
 from vakra_engine.forge.questions.query import Condition, Query, Value
-from vakra_engine.forge.questions.usage import HANDLED_BY, counted, event, is_person, is_the_time, preposition
 from vakra_engine.forge.schema.records import Attribute, Entity
-from vakra_engine.forge.schema.vocabulary import EXTREMES, PLACES, SEXES, SUPERLATIVES, UNCOUNTED
+from vakra_engine.forge.schema.vocabulary import (
+    ADDITIVE,
+    EVENTS,
+    EXTREMES,
+    PEOPLE,
+    PLACES,
+    PREPOSITIONS,
+    SEXES,
+    STAFF,
+    SUPERLATIVES,
+    UNCOUNTED,
+)
 from vakra_engine.forge.schema.words import plural, with_article
 
 _TAKES_THE = re.compile(r"United [\w ]+|[\w ]+ (Republic|Islands|Federation)|Netherlands|Philippines|USA?|UK")
+HANDLED_BY = "handled by"
+
+
+def counted(field: Attribute) -> str:
+    """What a field counts, if anything: `pages` for a number of pages."""
+    return field.noun.removeprefix("number of ") if field.noun.startswith("number of ") else ""
+
+
+def event(field: Attribute) -> str:
+    """The verb for what happened on a field's date, if any: `hired` for a hire date."""
+    words = field.noun.replace(" of ", " ").split(" ")
+    if len(words) != 2 or not {"year", "date"} & set(words) or field.kind == "measure":
+        return ""
+    is_verb = words[0] in ("year", "date") and words[1].endswith(("ed", "built", "born"))
+    verb = words[1] if is_verb else EVENTS.get(words[0]) or EVENTS.get(words[1], "")
+    return "added" if verb == "created" and field.describes_people else verb
+
+
+def is_timestamp(field: Attribute) -> bool:
+    return field.ordered and field.noun in ("year", "date")
+
+
+def is_person(field: Attribute) -> bool:
+    return len(field.columns) == 2 or field.names_people or field.head in PEOPLE
+
+
+def preposition(field: Attribute) -> str:
+    if not field.groups:
+        return ""
+    if field.head in ("country", "region") and field.many:
+        return "from"
+    if field.is_party and STAFF & set(field.noun.split(" ")):
+        return HANDLED_BY
+    # A ship country is not where an order is.
+    if field.head in PLACES:
+        return "in" if field.noun in PLACES else ""
+    if field.head == "language" and (field.many or field.describes_people):
+        return ""
+    usual = PREPOSITIONS.get(field.head, "for" if field.is_party else "")
+    # Goods are from a company, and people are at one.
+    return "at" if usual == "from" and field.describes_people else usual
+
+
+def is_additive(field: Attribute) -> bool:
+    words = set(field.noun.split())
+    return bool(counted(field) or (ADDITIVE & words and not {"total", "unit"} & words))
 
 
 class DescribedValue(str):
-    """Stands in a condition for a value that is described and not named: `that publisher`."""
+    """A phrase that takes the place of a condition's value, such as `that publisher`."""
 
     __slots__ = ()
 
 
 def named(noun: str, field: Attribute, value: Value) -> str:
-    """One thing or group, by its name: `the book "Emma"`."""
+    """Words one thing or group by its name: `the book "Emma"`."""
     if isinstance(value, DescribedValue):
         return value
     if field.kind == "number":
@@ -48,7 +104,7 @@ def number(value: Value, field: Attribute) -> str:
 
 
 def comparison(condition: Condition) -> str:
-    """`above 20`, `in 1999`."""
+    """Words a test on a number or a date: `above 20`, `in 1999`."""
     first, last = (number(condition.values[end], condition.field) for end in (0, -1))
     if condition.test == "between":
         return f"between {first} and {last} inclusive"
@@ -58,24 +114,24 @@ def comparison(condition: Condition) -> str:
 
 
 def adjective(condition: Condition) -> str:
-    """`female`, whether the data says "F" or "Female"."""
+    """The adjective for a condition on sex: `female`, whether the data says "F" or "Female"."""
     is_sex = condition.field.noun in ("gender", "sex") and condition.test == "is"
     return SEXES.get(str(condition.values[0]).lower(), "") if is_sex else ""
 
 
 def verb_for(condition: Condition) -> str:
-    """What goes between some things and the condition's phrase: they `are` in France, or `have` a price."""
+    """The verb that goes before a condition's phrase: things `are` in France, or `have` a price."""
     field = condition.field
     if event(field) or preposition(field) == HANDLED_BY:
         return "were"
-    return "are" if preposition(field) or is_the_time(field) or adjective(condition) else "have"
+    return "are" if preposition(field) or is_timestamp(field) or adjective(condition) else "have"
 
 
 def condition_phrase(condition: Condition) -> str:
     field = condition.field
     if verb := event(field):
         return f"{verb} {comparison(condition)}"
-    if is_the_time(field):
+    if is_timestamp(field):
         word = "dated" if field.kind == "date" and condition.test != "is" else "from"
         return f"{word} {comparison(condition).removeprefix('in ')}"
     if field.ordered:
@@ -106,7 +162,7 @@ def joined(phrases: Sequence[str]) -> str:
 
 
 def qualified(noun: str, conditions: Sequence[Condition]) -> str:
-    """`female pilots in France hired after 2010 who have a salary above 20`."""
+    """Words a noun with its conditions: `female pilots in France that have a salary above 20`."""
     words = [*filter(None, map(adjective, conditions)), noun]
     if len(words) > 1 and noun in ("person", "people"):
         words = [words[0] if noun == "person" else plural(words[0])]
@@ -124,14 +180,14 @@ def qualified(noun: str, conditions: Sequence[Condition]) -> str:
 
 
 def those(noun: str, conditions: Sequence[Condition]) -> str:
-    """`those in France`, where the noun has just been said."""
+    """Words conditions whose noun has just been said: `those in France`."""
     if any(map(adjective, conditions)):
         return f"the {qualified(plural(noun), conditions)}"
     return qualified("those", conditions)
 
 
 def clause(noun: str, conditions: Sequence[Condition]) -> str:
-    """`pilots in France have a salary above 20`: what follows "how many" or "which"."""
+    """Words what follows "how many" or "which": `pilots in France have a salary above 20`."""
     ordered = sorted(conditions, key=lambda c: (verb_for(c) != "are", verb_for(c) == "have", c.field.ordered))
     last = [condition for condition in ordered if not adjective(condition)][-1:] or ordered[-1:]
     verb = verb_for(last[0])
@@ -141,17 +197,17 @@ def clause(noun: str, conditions: Sequence[Condition]) -> str:
 
 
 def group(entity: Entity, conditions: Sequence[Condition]) -> str:
-    """`the books in the genre "Crime"`, or `all books`."""
+    """Words the things that meet the conditions: `the books in the genre "Crime"`, or `all books`."""
     return f"{'the' if conditions else 'all'} {qualified(plural(entity.noun), conditions)}"
 
 
-def circumstances(conditions: Sequence[Condition]) -> str:
-    """`of the college "Ash" for the subject "Law" in 2013`: how readings, which have no noun, are picked."""
+def measured_for(conditions: Sequence[Condition]) -> str:
+    """Words the conditions on rows that have no noun: `of the college "Ash" for the subject "Law"`."""
     groups = [condition for condition in conditions if not condition.field.ordered]
     groups.sort(key=lambda condition: (not is_person(condition.field), condition.field.kind != "name"))
     things = [named(c.field.noun, c.field, c.values[0]) for c in groups]
     times = [
-        f" {comparison(c)}" if is_the_time(c.field) else f" with {condition_phrase(c)}"
+        f" {comparison(c)}" if is_timestamp(c.field) else f" with {condition_phrase(c)}"
         for c in conditions
         if c.field.ordered
     ]
@@ -159,7 +215,7 @@ def circumstances(conditions: Sequence[Condition]) -> str:
 
 
 def extreme(field: Attribute, *, high: bool) -> str:
-    """`the most pages`, `the earliest release date`."""
+    """Words a field's highest or lowest value: `the most pages`, `the earliest release date`."""
     if things := counted(field):
         return f"the {'most' if high else 'fewest'} {things}"
     noun = field.noun.removeprefix("last ") if high and field.kind == "date" else field.noun
@@ -174,14 +230,14 @@ def end_word(field: Attribute, *, high: bool) -> str:
 
 
 def superlative(query: Query) -> str:
-    """`tallest`, where English has one word for the winner."""
+    """The adjective for the thing that a query ranks first, such as `tallest`, where English has one."""
     if query.subject.noun in ("year", "date"):
         return "most recent" if query.ask == "most" else "earliest"
     return SUPERLATIVES.get(query.subject.noun, ("", ""))[query.ask != "most"]
 
 
 def winning(query: Query, *, as_clause: bool) -> str:
-    """What sets the winner apart: `has the most pages`, or `with the most pages`."""
+    """Words why a thing ranks first: `has the most pages`, or `with the most pages`."""
     high = query.ask == "most"
     if as_clause and superlative(query):
         return f"is the {superlative(query)}"
@@ -191,13 +247,13 @@ def winning(query: Query, *, as_clause: bool) -> str:
 
 
 def thing(query: Query) -> str:
-    """The one thing that a lookup is about."""
+    """Words the one thing that a lookup is about."""
     (condition,) = query.conditions
     return named(query.entity.noun, condition.field, condition.values[0])
 
 
 def description(query: Query) -> str:
-    """A noun phrase for a query's answer: `the publisher of the book "Emma"`."""
+    """Words a query's answer as a noun phrase: `the publisher of the book "Emma"`."""
     entity, conditions = query.entity, query.conditions
     if query.ask in ("most", "least"):
         if superlative(query):

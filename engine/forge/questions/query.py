@@ -1,4 +1,4 @@
-"""What a generated question means, and that meaning as SQL."""
+"""The meaning of a generated question, and its translation into SQL."""
 
 from collections.abc import Callable, Hashable
 from typing import Literal
@@ -23,7 +23,7 @@ _OPERATORS = {"is": "=", "above": ">", "below": "<"}
 
 
 class Condition(Struct, frozen=True):
-    """Dates are compared by their year."""
+    """A test of one field against one or two values. Dates are compared by their year."""
 
     field: Attribute
     test: Test
@@ -31,6 +31,8 @@ class Condition(Struct, frozen=True):
 
 
 class Query(Struct, frozen=True):
+    """A question's meaning: what is asked (`ask`) about a field of the things that meet the conditions."""
+
     entity: Entity
     ask: Ask
     field: Attribute | None
@@ -59,36 +61,44 @@ class Query(Struct, frozen=True):
         return self.field if self.ask in ("value", "commonest") else None
 
 
+def lookup(entity: Entity, field: Attribute, name: Value) -> Query:
+    """The query for one field of the thing called `name`."""
+    assert entity.label is not None
+    return Query(entity, "value", field, (Condition(entity.label, "is", (name,)),))
+
+
 Bind = Callable[[Condition, int], str]
 
 
-def literal(condition: Condition, position: int) -> str:
+def _literal(condition: Condition, position: int) -> str:
     value = condition.values[position]
     return "'" + value.replace("'", "''") + "'" if isinstance(value, str) else repr(value)
 
 
-def to_sql(query: Query, bind: Bind = literal, *, split_names: bool = False) -> str:
-    """`bind` writes each value, in the order of the text. The chaining tools need `split_names`."""
-    return _Writer(query, bind, split_names).statement()
+def to_sql(query: Query, bind: Bind = _literal, *, split_names: bool = False) -> str:
+    """Writes a query as SQL. `bind` writes each value, in the order of the text.
+
+    `split_names` keeps first and last names in two columns, as the chaining tools need them.
+    """
+    return _SqlWriter(query, bind, split_names).statement()
 
 
 def ranking_sql(query: Query) -> str:
-    """The two best scores of a query that picks a winner, which must differ."""
-    writer = _Writer(query, literal, split_names=False)
-    return f"{writer.ranked(scores=True)} LIMIT 2"
+    """Writes SQL for the two best scores of a ranking query, which show whether first place is tied."""
+    return f"{_SqlWriter(query).ranked(scores=True)} LIMIT 2"
 
 
 def values_sql(entity: Entity, field: Attribute, identity: str, count: int) -> str:
-    """A field's values in `count` rows, which are given as parameters."""
-    writer = _Writer(Query(entity, "value", field), literal, split_names=False)
+    """Writes SQL for a field's values in `count` rows, whose identities are given as parameters."""
+    writer = _SqlWriter(Query(entity, "value", field))
     row = f"T1.{quote(identity)}"
     marks = ", ".join("?" * count)
     rows = f"{writer.source((), field)} WHERE {row} IN ({marks})"
     return f"SELECT {row}, {writer.column(field)} {rows} ORDER BY 1, 2"
 
 
-class _Writer:
-    def __init__(self, query: Query, bind: Bind, split_names: bool) -> None:
+class _SqlWriter:
+    def __init__(self, query: Query, bind: Bind = _literal, split_names: bool = False) -> None:
         self.query = query
         self.bind = bind
         self.split_names = split_names
@@ -106,7 +116,7 @@ class _Writer:
                 part, whole = self.select("COUNT(*)", conditions), self.select("COUNT(*)", conditions[:-1])
                 return f"SELECT ({part}) * 100.0 / ({whole})"
             case "gap":
-                return f"SELECT ({self.side(0)}) - ({self.side(1)})"
+                return f"SELECT ({self.gap_side(0)}) - ({self.gap_side(1)})"
             case "count":
                 return self.select("COUNT(*)", conditions)
             case "variety":
@@ -126,7 +136,7 @@ class _Writer:
         direction = "ASC" if self.query.ask == "least" else "DESC"
         return f"{select}{f' GROUP BY {key}' if grouped else ''} ORDER BY {score} {direction}"
 
-    def side(self, position: int) -> str:
+    def gap_side(self, position: int) -> str:
         *shared, last = self.query.conditions
         figure = f"AVG({self.column(self.query.field)})" if self.query.field else "COUNT(*)"
         tests = [*map(self.test, shared), f"{self.compared(last.field)} = {self.bind(last, position)}"]

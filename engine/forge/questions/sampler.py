@@ -1,4 +1,4 @@
-"""Draws queries whose values come from real rows, and checks that each has one clear answer."""
+"""Draws values and conditions from real rows, and checks that a query has one clear answer."""
 
 import math
 from collections import defaultdict
@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from vakra_engine.data.database import quote
 from vakra_engine.forge.direct_sql import DirectSql, Rows
+from vakra_engine.forge.questions.phrases import is_additive
 from vakra_engine.forge.questions.query import (
     Ask,
     Condition,
@@ -20,7 +21,6 @@ from vakra_engine.forge.questions.query import (
     to_sql,
     values_sql,
 )
-from vakra_engine.forge.questions.usage import is_additive
 from vakra_engine.forge.rejection import Rejected
 from vakra_engine.forge.schema.records import Attribute, Entity, Schema
 from vakra_engine.forge.schema.words import singular
@@ -36,17 +36,13 @@ def is_plain(value: Any) -> bool:
     """Whether a person could write this value in a question, or read it in an answer."""
     if not isinstance(value, str):
         return isinstance(value, int | float) and math.isfinite(value)
-    tidy = value == " ".join(value.split()) and value.isprintable() and not set(value) & set('"{}$')
-    return (
-        tidy
-        and not value.endswith(("...", "…"))
-        and len(value) <= _LONGEST_LITERAL
-        and value.lower() not in _PLACEHOLDERS
-    )
+    is_tidy = value == " ".join(value.split()) and value.isprintable() and not set(value) & set('"{}$')
+    is_whole = not value.endswith(("...", "…")) and value.lower() not in _PLACEHOLDERS
+    return is_tidy and is_whole and len(value) <= _LONGEST_LITERAL
 
 
 def fields_for(entity: Entity, ask: Ask) -> list[Attribute]:
-    """The fields of which it makes sense to ask this."""
+    """The fields of an entity about which this kind of question makes sense."""
     match ask:
         case "value":
             return [field for field in entity.fields if entity.noun or field.kind == "measure"]
@@ -64,48 +60,42 @@ def fields_for(entity: Entity, ask: Ask) -> list[Attribute]:
         case "most" | "least":
             return [field for field in entity.fields if field.ordered and entity.label]
         case "variety" | "commonest":
-            return [
-                field
-                for field in entity.fields
-                if field.groups and entity.noun and field.head == singular(field.head)
-            ]
+            return [f for f in entity.fields if f.groups and entity.noun and f.head == singular(f.head)]
         case _:
             return []
 
 
 class Sampler:
-    def __init__(self, schema: Schema, reference: DirectSql, rng: Random) -> None:
+    def __init__(self, schema: Schema, database: DirectSql, rng: Random) -> None:
         self.schema = schema
-        self.reference = reference
+        self.database = database
         self.rng = rng
         self._sampled = cache(self._read_sample)
         self._unclear = cache(self._read_unclear)
-        self._rows = cache(reference.answer)
+        self._rows = cache(database.answer)
 
     def row(self, entity: Entity) -> Any:
         return self.rng.choice(self.schema.tables[entity.table].sampled)
 
     def value(self, entity: Entity, field: Attribute, row: Any) -> Value:
-        """A row's value, if naming it could mean nothing else."""
+        """A row's value of a field. It is rejected if it is missing, or could be taken for another."""
         values = self._sampled(entity, field).get(row)
         if not values or not self.is_clear(field, value := self.rng.choice(values)):
             raise Rejected("empty")
         return value
 
     def is_clear(self, field: Attribute, value: Any) -> bool:
-        if not is_plain(value):
-            return False
-        is_name = field.kind == "name"
-        return not isinstance(value, str) or value.lower() not in self._unclear(
-            field.table, field.columns, is_name
-        )
+        if not isinstance(value, str) or not is_plain(value):
+            return is_plain(value)
+        return value.lower() not in self._unclear(field.table, field.columns, field.kind == "name")
 
-    def naming(self, entity: Entity) -> Condition:
+    def name(self, entity: Entity) -> Value:
+        """The name or number of a random row."""
         assert entity.label is not None
-        return Condition(entity.label, "is", (self.value(entity, entity.label, self.row(entity)),))
+        return self.value(entity, entity.label, self.row(entity))
 
     def condition(self, entity: Entity, field: Attribute, row: Any, test: Test | None = None) -> Condition:
-        """A condition that `row` meets, give or take rounding."""
+        """Draws a condition that `row` meets, apart from rounding."""
         value = self.value(entity, field, row)
         if field.groups:
             if test != "either":
@@ -150,7 +140,7 @@ class Sampler:
         return rows
 
     def _check_winner(self, query: Query) -> None:
-        scores = self.reference.rows(ranking_sql(query))
+        scores = self.database.rows(ranking_sql(query))
         # A zero or a blank at the bottom is more often a missing value than a true minimum.
         if len(scores) < 2 or not scores[0][0]:
             raise Rejected("trivial")
@@ -177,29 +167,23 @@ class Sampler:
         table = self.schema.tables[entity.table]
         sql = values_sql(entity, field, table.identity, len(table.sampled))
         values = defaultdict(list)
-        for row, value in self.reference.rows(sql, table.sampled, limit=1_000_000):
+        for row, value in self.database.rows(sql, table.sampled, limit=1_000_000):
             values[row].append(value)
         return values
 
     def _read_unclear(self, table: str, columns: tuple[str, ...], is_name: bool) -> set[str]:
-        """Names that two rows share, and categories that are spelled in two ways."""
+        """Finds the names that two rows share, or the categories that are spelled in two ways."""
         value = " || ' ' || ".join(map(quote, columns))
-        rivals = "*" if is_name else f"DISTINCT {value}"
-        sql = f"SELECT lower(trim({value})) FROM {quote(table)} GROUP BY 1 HAVING count({rivals}) > 1"
-        return {text.lower() for (text,) in self.reference.rows(sql, limit=10_000_000) if text}
+        counted = "*" if is_name else f"DISTINCT {value}"
+        sql = f"SELECT lower(trim({value})) FROM {quote(table)} GROUP BY 1 HAVING count({counted}) > 1"
+        return {text.lower() for (text,) in self.database.rows(sql, limit=10_000_000) if text}
 
 
 def _threshold(field: Attribute, value: Value, *, digits: int = 2) -> int | float:
-    """A year, or a number as round as one that a person would pick."""
+    """Turns a value into a bound for a condition: a date's year, or a number rounded as a person would."""
     if field.kind == "date":
         if not str(value)[:4].isdecimal():
             raise Rejected("empty")
         return int(str(value)[:4])
     rounded = float(value) if field.kind == "year" else float(f"{value:.{digits}g}")
     return int(rounded) if rounded.is_integer() else rounded
-
-
-def swapped(query: Query) -> Query:
-    """A gap, measured the other way."""
-    *others, last = query.conditions
-    return replace(query, conditions=(*others, replace(last, values=last.values[::-1])))

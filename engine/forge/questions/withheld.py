@@ -1,6 +1,7 @@
-"""Moves a few columns out of the endpoints' reach and into passages, so that they have one source."""
+"""Moves a few columns from the endpoints into passages, so that only a retriever can answer about them."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from random import Random
 
 from msgspec.structs import replace
@@ -8,7 +9,7 @@ from msgspec.structs import replace
 from vakra_engine.data.documents import Document
 from vakra_engine.forge.questions import phrases
 from vakra_engine.forge.questions.facts import Fact
-from vakra_engine.forge.questions.query import Condition, Query
+from vakra_engine.forge.questions.query import lookup
 from vakra_engine.forge.questions.sampler import Sampler
 from vakra_engine.forge.questions.wording import question
 from vakra_engine.forge.rejection import Rejected
@@ -25,19 +26,15 @@ _SENTENCES = (
 
 
 def choose_withheld(schema: Schema, pair_sql: Sequence[str], rng: Random) -> Withheld:
-    """Fields that can be spared: no pair reads them, no other table shows them, and others remain."""
+    """Chooses fields that can be spared: no pair reads them, no other table shows them, and others remain."""
     read_by_pairs = [sql.lower() for sql in pair_sql]
-    named = [entity for entity in schema.entities.values() if entity.label and entity.label.kind == "name"]
+    named = schema.named_entities
     rng.shuffle(named)
     for is_last_resort in (False, True):
         withheld = {}
         for entity in named:
-            spare = [
-                f
-                for f in _spare_fields(entity, schema, is_last_resort)
-                if not _is_read(entity, f, read_by_pairs)
-            ]
-            if spare:
+            fields = _spare_fields(entity, schema, is_last_resort)
+            if spare := [field for field in fields if not _is_read(entity, field, read_by_pairs)]:
                 withheld[entity.table] = spare[: 2 if len(entity.fields) > 4 else 1]
         if withheld:
             return dict(list(withheld.items())[:_MOST_TABLES])
@@ -45,20 +42,13 @@ def choose_withheld(schema: Schema, pair_sql: Sequence[str], rng: Random) -> Wit
 
 
 def _spare_fields(entity: Entity, schema: Schema, is_last_resort: bool) -> list[Attribute]:
-    elsewhere = {
-        (f.table, f.columns)
-        for other in schema.entities.values()
-        if other is not entity
-        for f in other.fields
-    }
-    free = [
-        field for field in entity.fields if (field.table, field.columns) not in elsewhere and not field.many
-    ]
+    elsewhere = {f.source for other in schema.entities.values() if other is not entity for f in other.fields}
+    free = [field for field in entity.fields if field.source not in elsewhere and not field.many]
     spare = [field for field in free if field.kind == "detail" and not field.path]
     spare += [field for field in free if field.ordered and not field.path][1 if is_last_resort else 2 :]
     if is_last_resort and not spare:
         groups = [field for field in entity.fields if field.groups]
-        varied = [f for f in free if schema.tables[f.table].columns[f.columns[0]].distinct > 3]
+        varied = [f for f in free if schema.column_of(f).distinct > 3]
         spare += [field for field in varied if field.groups and len(field.path) < 2 and len(groups) > 1][:1]
     return spare
 
@@ -72,34 +62,25 @@ def _is_read(entity: Entity, field: Attribute, statements: Sequence[str]) -> boo
     )
 
 
-def without(schema: Schema, withheld: Withheld) -> Schema:
-    entities = {
-        table: replace(
-            entity, fields=tuple(f for f in entity.fields if not _is_lost(f, withheld.get(table, [])))
-        )
-        for table, entity in schema.entities.items()
-    }
+def without_fields(schema: Schema, withheld: Withheld) -> Schema:
+    entities = dict(schema.entities)
+    for table, fields in withheld.items():
+        joins = {field.path for field in fields if field.path}
+        kept = (f for f in entities[table].fields if f not in fields and f.path[:1] not in joins)
+        entities[table] = replace(entities[table], fields=tuple(kept))
     return replace(schema, entities=entities)
-
-
-def _is_lost(field: Attribute, withheld: Sequence[Attribute]) -> bool:
-    return any(field == gone or (gone.path and field.path[:1] == gone.path) for gone in withheld)
 
 
 def write_facts(
     sampler: Sampler, entity: Entity, fields: Sequence[Attribute], subjects: Iterable[str]
 ) -> Iterator[Fact]:
-    """A passage about each subject, and the facts in it. Their values are read by SQL."""
+    """Writes a passage about each subject from the database, and yields the facts in it."""
     assert entity.label is not None
     for number, subject in enumerate(subjects, start=1):
         values = {}
         for field in fields:
-            try:
-                values[field] = sampler.answer(
-                    Query(entity, "value", field, (Condition(entity.label, "is", (subject,)),))
-                )[0][0]
-            except Rejected:
-                continue
+            with suppress(Rejected):
+                values[field] = sampler.answer(lookup(entity, field, subject))[0][0]
         called = phrases.named(entity.noun, entity.label, subject)
         sentences = [
             sampler.rng.choice(_SENTENCES).format(
@@ -109,6 +90,5 @@ def write_facts(
         ]
         passage = Document(f"{entity.table}#{number}", f"{subject}\n{' '.join(sentences)}")
         for field, value in values.items():
-            blank = Condition(entity.label, "is", (phrases.DescribedValue("{}"),))
-            wording = question(Query(entity, "value", field, (blank,)), sampler.rng)
+            wording = question(lookup(entity, field, phrases.DescribedValue("{}")), sampler.rng)
             yield Fact(subject, entity, wording, field.noun, value, passage, is_withheld=True)

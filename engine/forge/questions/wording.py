@@ -4,13 +4,12 @@ from random import Random
 
 from msgspec.structs import replace
 
-from vakra_engine.forge.questions import phrases, usage
-from vakra_engine.forge.questions.phrases import DescribedValue, condition_phrase, group, verb_for
+from vakra_engine.forge.questions import phrases
+from vakra_engine.forge.questions.phrases import DescribedValue, condition_phrase, counted, group, verb_for
 from vakra_engine.forge.questions.query import Query
-from vakra_engine.forge.questions.usage import counted
 from vakra_engine.forge.schema.words import plural
 
-_SPREAD_ENDINGS = {"from": "do {} come from", "in": "are {} spread over"}
+_VARIETY_ENDINGS = {"from": "do {} come from", "in": "are {} spread over"}
 
 
 def question(query: Query, rng: Random) -> str:
@@ -19,7 +18,7 @@ def question(query: Query, rng: Random) -> str:
 
 def _wordings(query: Query) -> list[str]:
     if not query.entity.noun:
-        return _reading(query)
+        return _measurement(query)
     match query.ask:
         case "value":
             return _lookup(query)
@@ -30,7 +29,7 @@ def _wordings(query: Query) -> list[str]:
         case "most" | "least":
             return _winner(query)
         case "variety" | "commonest":
-            return _spread(query)
+            return _distribution(query)
         case "share":
             return _share(query)
         case "gap":
@@ -45,19 +44,19 @@ def _in_unit(query: Query) -> str:
 
 def _is_brief(query: Query) -> bool:
     """Whether the things asked about are named in few enough words for a verb to follow them."""
-    described = any(
-        isinstance(c.values[0], DescribedValue) and len(c.values[0]) > 30 for c in query.conditions
+    return len(query.conditions) < 2 and not any(
+        c.field.ordered or (isinstance(c.values[0], DescribedValue) and len(c.values[0]) > 30)
+        for c in query.conditions
     )
-    return len(query.conditions) < 2 and not described and not any(c.field.ordered for c in query.conditions)
 
 
 def _lookup(query: Query) -> list[str]:
     field, thing = query.subject, phrases.thing(query)
     is_short = not isinstance(query.conditions[0].values[0], DescribedValue) or not thing.startswith("the ")
-    preposition = usage.preposition(field)
-    if preposition == usage.HANDLED_BY:
+    preposition = phrases.preposition(field)
+    if preposition == phrases.HANDLED_BY:
         return [f"Which {field.noun} handled {thing}?"]
-    if preposition == "for" and usage.is_person(field):
+    if preposition == "for" and phrases.is_person(field):
         return [f"Who is the {field.noun} for {thing}?"]
     if preposition not in ("", "by"):
         if field.many:
@@ -66,10 +65,10 @@ def _lookup(query: Query) -> list[str]:
             return [f"Which {field.noun} is {thing} {preposition}?"]
         return [f"{preposition.title()} which {field.noun} is {thing}?"]
     if field.many:
-        return [f"{'Who' if usage.is_person(field) else 'What'} are the {plural(field.noun)} of {thing}?"]
-    if (verb := usage.event(field)) and is_short:
+        return [f"{'Who' if phrases.is_person(field) else 'What'} are the {plural(field.noun)} of {thing}?"]
+    if (verb := phrases.event(field)) and is_short:
         return [f"{'In what year' if 'year' in field.noun else 'On what date'} was {thing} {verb}?"]
-    if usage.is_person(field):
+    if phrases.is_person(field):
         return [f"Who is the {field.noun} of {thing}?"]
     if counted(field) and not counted(field).endswith(("ed", "sold")):
         return [f"How many {counted(field)} does {thing} have?"]
@@ -83,7 +82,7 @@ def _lookup(query: Query) -> list[str]:
     return [f"What {verb} {asked}?"] * 2 + [f"Tell me {asked}."]
 
 
-def _identify(query: Query, whose: str) -> str:
+def _number_request(query: Query, whose: str) -> str:
     label = query.entity.label
     if not label or label.kind != "number":
         return ""
@@ -93,7 +92,7 @@ def _identify(query: Query, whose: str) -> str:
 def _names(query: Query) -> list[str]:
     noun, conditions = query.entity.noun, query.conditions
     wordings = f"Which {phrases.clause(noun, conditions)}?", f"List {group(query.entity, conditions)}."
-    return [text + _identify(query, "their") for text in wordings]
+    return [text + _number_request(query, "their") for text in wordings]
 
 
 def _count(query: Query) -> list[str]:
@@ -105,21 +104,18 @@ def _count(query: Query) -> list[str]:
 
 def _winner(query: Query) -> list[str]:
     wins, conditions = phrases.winning(query, as_clause=True), query.conditions
-    which = "who" if query.entity.is_people else "which one"
-    wordings = [f"{word} {group(query.entity, conditions)}, {which} {wins}?" for word in ("Among", "Of")]
+    things, which = group(query.entity, conditions), "who" if query.entity.is_people else "which one"
+    wordings = [f"{word} {things}, {which} {wins}?" for word in ("Among", "Of")]
     is_nested = any(isinstance(condition.values[0], DescribedValue) for condition in conditions)
     if all(verb_for(condition) == "are" for condition in conditions) and not is_nested:
         wordings += [f"Which {phrases.qualified(query.entity.noun, conditions)} {wins}?"] * 3
     if best := phrases.superlative(query):
-        wordings = [
-            *wordings[:2],
-            f"{'Who' if which == 'who' else 'Which'} is the {best} of {group(query.entity, conditions)}?",
-        ]
-    return [text + _identify(query, "its") for text in wordings]
+        wordings[2:] = [f"{'Who' if which == 'who' else 'Which'} is the {best} of {things}?"]
+    return [text + _number_request(query, "its") for text in wordings]
 
 
-def figure(query: Query) -> str:
-    """`the average price`."""
+def _figure(query: Query) -> str:
+    """Words the number that a query asks for: `the average price`."""
     field = query.subject
     if query.ask == "value":
         return f"the {field.noun}"
@@ -136,32 +132,32 @@ def _aggregate(query: Query) -> list[str]:
         return [f"{opening}, how many {what} do {things} have?"]
     is_of = query.ask == "average" and query.conditions and not what and "record" not in query.entity.noun
     link = "among" if query.ask in ("highest", "lowest") else "of" if is_of else "across"
-    wordings = [f"What is {figure(query)} {link} {things}{_in_unit(query)}?"]
+    wordings = [f"What is {_figure(query)} {link} {things}{_in_unit(query)}?"]
     if query.conditions and " for " not in things:
-        wordings.append(f"For {things}, what is {figure(query)}{_in_unit(query)}?")
+        wordings.append(f"For {things}, what is {_figure(query)}{_in_unit(query)}?")
     return wordings
 
 
-def _reading(query: Query) -> list[str]:
-    asked, conditions = figure(query), query.conditions
+def _measurement(query: Query) -> list[str]:
+    asked, conditions = _figure(query), query.conditions
     for condition in conditions if len(conditions) > 1 else ():
         # `the "Speed" test score`, and not `the test score for the test "Speed"`.
         if asked.startswith(f"the {condition.field.noun} "):
             asked = asked.replace("the", f'the "{condition.values[0]}"', 1)
             conditions = tuple(other for other in conditions if other != condition)
-    return [f"What is {asked} {phrases.circumstances(conditions)}{_in_unit(query)}?"]
+    return [f"What is {asked} {phrases.measured_for(conditions)}{_in_unit(query)}?"]
 
 
-def _spread(query: Query) -> list[str]:
+def _distribution(query: Query) -> list[str]:
     field, things = query.subject, group(query.entity, query.conditions)
     if query.ask == "variety":
         things = things if query.conditions else f"the {plural(query.entity.noun)}"
-        if _is_brief(query) and (ending := _SPREAD_ENDINGS.get(usage.preposition(field))):
+        if _is_brief(query) and (ending := _VARIETY_ENDINGS.get(phrases.preposition(field))):
             return [f"How many different {plural(field.noun)} {ending.format(things)}?"]
-        if usage.preposition(field) == "for":
+        if phrases.preposition(field) == "for":
             return [f"How many different {plural(field.noun)} have {things.removeprefix('the ')}?"]
         return [f"How many different {plural(field.noun)} are there among {things}?"]
-    if usage.preposition(field) or (field.kind == "name" and usage.is_person(field)):
+    if phrases.preposition(field) or (field.kind == "name" and phrases.is_person(field)):
         return [f"Which {field.noun} has the most {things.partition(' ')[2]}?"]
     return [f"What is the most common {field.noun} among {things}?"]
 
@@ -181,7 +177,7 @@ def _gap(query: Query) -> list[str]:
     if query.field:
         first = phrases.those(noun, [one]) if others else phrases.qualified(plural(noun), [one])
         second = phrases.those(noun, [other])
-        text = f"much higher is {figure(query)} of {first} than of {second}{_in_unit(query)}?"
+        text = f"much higher is {_figure(query)} of {first} than of {second}{_in_unit(query)}?"
     else:
         first, second = condition_phrase(one), condition_phrase(other)
         if verb == "have" and first.startswith(opening := f"the {last.field.noun} "):

@@ -1,1 +1,1 @@
-"""What a database is about: its tables, keys and the things they describe."""
+"""Works out what a database is about: its tables, their keys and the things that they describe."""

@@ -1,33 +1,40 @@
-"""Decides what a table's own columns mean: which one names a row, and which can be asked about."""
+"""Decides what a table's columns mean: which names a row, which can be asked about, and in what words."""
 
 import re
 from collections.abc import Set
 from statistics import fmean
 
 from vakra_engine.forge.schema.links import stem_of
-from vakra_engine.forge.schema.nouns import names_a_party, noun_and_unit
 from vakra_engine.forge.schema.records import Attribute, Kind
 from vakra_engine.forge.schema.tables import ColumnProfile, TableProfile
 from vakra_engine.forge.schema.vocabulary import (
     ACRONYMS,
-    BOOKKEEPING,
     COMMON,
     KEYS,
+    MEASURED_IN,
+    METADATA_WORDS,
     NOT_QUANTITIES,
+    PEOPLE,
     PLACES,
+    PREPOSITIONS,
     SECRETS,
+    UNITS,
 )
-from vakra_engine.forge.schema.words import noun_of
+from vakra_engine.forge.schema.words import noun_of, plural, singular
 
 _LONGEST_MEAN_TEXT = 45
 _FLAGS = {"0", "1", "t", "f", "y", "n", "true", "false", "yes", "no"}
 _JOINED_ITEMS = re.compile(r"\w[,;|]\w")
 _NAMES = ("name", "title")
 _STARTS_WITH_NUMBER = re.compile(r"\W*(US\$)?\d|.*\d{4}$")
+_COMPLETIONS = {"phone": "number", "zip": "code", "email": "address", "performance": "rating"}
+_TIMED = {"duration", "length", "runtime", "time", "wait"}
+_DUE = {"estimated", "expected", "planned", "promised", "requested", "required"}  # not what happened
+_SUMS_OF_MONEY = {"earnings", "expenses", "costs", "fees", "proceeds", "sales", "savings", "taxes", "wages"}
 
 
-def name_field(table: TableProfile, keys: Set[str]) -> Attribute | None:
-    """What people call a row by. `keys` are the table's references to others."""
+def find_name_field(table: TableProfile, keys: Set[str]) -> Attribute | None:
+    """Finds the column that holds each row's name. `keys` are the table's references to other tables."""
     texts = [c for c in table.columns.values() if c.name not in keys and _is_short_text(c)]
     by_words = {" ".join(column.words): column for column in texts}
     own = " ".join(table.words)
@@ -57,8 +64,8 @@ def _is_about(column: ColumnProfile, table: TableProfile) -> bool:
     return first in ("full", "display", "company") or any(first in word for word in table.words)
 
 
-def number_field(table: TableProfile, keys: Set[str]) -> Attribute | None:
-    """The key by which people refer to rows that have no name, as they do to orders."""
+def find_number_field(table: TableProfile, keys: Set[str]) -> Attribute | None:
+    """Finds the key by which people refer to rows that have no name, such as an order number."""
     for column in table.columns.values():
         stem = set(stem_of(column.words))
         is_key = column.words[-1] in KEYS and stem <= set(table.words) and column.name not in keys
@@ -69,7 +76,7 @@ def number_field(table: TableProfile, keys: Set[str]) -> Attribute | None:
 
 
 def entity_noun(table: TableProfile, label: Attribute) -> str:
-    """The table's noun, unless its name column says better what a row is."""
+    """What one row is called: the table's noun, unless its name column gives a better one."""
     column = table.columns[label.columns[0]]
     stem = column.words[:-1] if column.words[-1] in (*_NAMES, *KEYS) else column.words
     is_natural_key = label.kind == "name" and column.name in table.primary_key
@@ -82,7 +89,7 @@ def own_fields(table: TableProfile, taken: Set[str]) -> list[Attribute]:
     fields = []
     for column in table.columns.values():
         if column.name not in taken and (kind := _kind(column, table)):
-            noun, unit = noun_and_unit(column, table, kind)
+            noun, unit = _noun_and_unit(column, table, kind)
             has_gaps = column.distinct > 20 and column.sample.count(0) > len(column.sample) / 10
             fields.append(Attribute(noun, kind, table.name, (column.name,), unit=unit, has_gaps=has_gaps))
     return fields
@@ -96,12 +103,10 @@ def _kind(column: ColumnProfile, table: TableProfile) -> Kind | None:
     is_cryptic = (
         len(words) == 1 and re.fullmatch("[a-z]{1,3}", column.words[0]) and not words & (COMMON | ACRONYMS)
     )
-    is_initial = (
-        column.storage == "text" and column.distinct > 6 and max(map(len, column.sample), default=0) == 1
-    )
+    is_initial = column.storage == "text" and column.distinct > 6 and set(map(len, column.sample)) == {1}
     if is_cryptic or is_initial:
         return None
-    if is_flag or is_sparse or is_numbered or column.distinct < 2 or words & (SECRETS | BOOKKEEPING):
+    if is_flag or is_sparse or is_numbered or column.distinct < 2 or words & (SECRETS | METADATA_WORDS):
         return None
     if column.storage == "date":
         return "date"
@@ -116,7 +121,7 @@ def _kind(column: ColumnProfile, table: TableProfile) -> Kind | None:
         sum(bool(_STARTS_WITH_NUMBER.match(value)) for value in column.sample) > len(column.sample) / 2
     )
     repeats = column.distinct <= 0.6 * column.filled or column.words[-1] in PLACES
-    is_own_text = column.words[-1] in ("name", "subject", "summary") and not names_a_party(column.words)
+    is_own_text = column.words[-1] in ("name", "subject", "summary") and not _names_a_party(column.words)
     is_list = sum(bool(_JOINED_ITEMS.search(value)) for value in column.sample) > len(column.sample) / 4
     return "category" if repeats and not (is_figure or is_own_text or is_list) else "detail"
 
@@ -131,3 +136,74 @@ def _is_short_text(column: ColumnProfile) -> bool:
     if column.storage != "text" or not column.sample or set(column.words) & SECRETS:
         return False
     return fmean(map(len, column.sample)) <= _LONGEST_MEAN_TEXT
+
+
+def _noun_and_unit(column: ColumnProfile, table: TableProfile, kind: Kind) -> tuple[str, str]:
+    """What a person would call a column, and its unit."""
+    words, own, unit = column.words, len(table.words), ""
+    if kind == "measure":
+        words, unit = _split_unit(words)
+    # An order's `order_status` is its status, but its `order_number` is not just any number.
+    if words[:own] == table.words and len(words) > own and words[own] not in KEYS:
+        words = words[own:]
+    if len(words) > 3 and words[-3:-1] == ["of", "the"] and words[-1] in table.words:
+        words = words[:-3]
+    if kind == "measure":
+        if words[0] == "number" and words[1:] and any(value % 1 for value in column.sample):
+            words = [word for word in words[1:] if word != "of"] or words  # fractions are no count
+        return noun_of(_quantity_words(words, is_whole=column.storage == "integer" and not unit)), unit
+    return noun_of(_time_words(words, kind) if kind in ("date", "year") else _text_words(words, kind)), unit
+
+
+def _names_a_party(words: list[str]) -> bool:
+    """Whether a column names a person or an organisation, like `customer_name` but not `street_name`."""
+    return len(words) == 2 and words[1] == "name" and (words[0] in PREPOSITIONS or words[0] in PEOPLE)
+
+
+def _is_participle(word: str) -> bool:
+    return len(word) > 4 and word.endswith("ed") and not word.endswith("eed")
+
+
+def _split_unit(words: list[str]) -> tuple[list[str], str]:
+    *rest, last = words
+    if not rest:
+        return ([MEASURED_IN[last]], last) if last in MEASURED_IN else (words, "")
+    if last == "minimum" and rest[-1] in _TIMED:
+        return rest, "minutes"  # `min` has been spelled out as the wrong word
+    if last not in UNITS or rest[0] in ("number", "total") or rest == ["in"]:
+        return words, ""
+    return rest[:-1] if rest[-1] == "in" else rest, UNITS[last]
+
+
+def _quantity_words(words: list[str], *, is_whole: bool) -> list[str]:
+    first, last = words[0], words[-1]
+    if len(words) > 1 and first in ("number", "percentage"):
+        return words if words[1] == "of" else [first, "of", *words[1:]]
+    if len(words) > 1 and last == "each":
+        return ["unit", first]
+    if len(words) == 2 and last == "count":
+        return ["number", "of", plural(first)]
+    if last in _SUMS_OF_MONEY:
+        return [*words, "figure"]
+    if last == "experience" and first == "years":
+        return ["number", "of", "years", "of", "experience"]
+    is_plural = last != singular(last) and (len(words) == 1 or is_whole)
+    if is_plural or (len(words) == 2 and first != singular(first) and last.endswith(("ed", "sold"))):
+        return ["number", "of", *words[first == "total" :]]
+    return words[::-1] if len(words) == 2 and _is_participle(last) else words
+
+
+def _time_words(words: list[str], kind: Kind) -> list[str]:
+    if kind == "date" and words[-1] in ("at", "on"):
+        return ["date", words[0]] if len(words) == 2 and words[0].endswith("ed") else [*words[:-1], "date"]
+    if words[0].endswith(("ed", "built", "born")) and words[1:] in ([], [kind]) and words[0] not in _DUE:
+        return [kind, words[0]]
+    return words
+
+
+def _text_words(words: list[str], kind: Kind) -> list[str]:
+    if kind == "category" and _names_a_party(words):
+        return words[:1]
+    if len(words) == 2 and _is_participle(words[1]):
+        return words[::-1]
+    return [*words, _COMPLETIONS[words[-1]]] if words[-1] in _COMPLETIONS else words

@@ -1,4 +1,4 @@
-"""Builds entities from tables, following keys to find everything that can be said of a row."""
+"""Builds entities from tables, following keys to find everything that can be uses of a row."""
 
 import sqlite3
 from collections import Counter
@@ -7,11 +7,11 @@ from collections.abc import Iterator, Mapping
 from msgspec.structs import replace
 
 from vakra_engine.data.database import quote
-from vakra_engine.forge.schema.columns import entity_noun, name_field, number_field, own_fields
+from vakra_engine.forge.schema.columns import entity_noun, find_name_field, find_number_field, own_fields
 from vakra_engine.forge.schema.links import ForeignKey, find_links, stem_of
 from vakra_engine.forge.schema.records import Attribute, Entity, Join, Schema
 from vakra_engine.forge.schema.tables import TableProfile, read_tables
-from vakra_engine.forge.schema.vocabulary import ADDRESSES, HOUSEKEEPING_TABLES, LINES, PLACES, WRITINGS
+from vakra_engine.forge.schema.vocabulary import ADDRESSES, AUTHORED_TEXTS, LINES, MIGRATION_TABLES, PLACES
 from vakra_engine.forge.schema.words import noun_of, plain_words, singular
 
 _WRITERS = ("customer", "member", "user")
@@ -20,54 +20,49 @@ _WRITERS = ("customer", "member", "user")
 def read_schema(connection: sqlite3.Connection, readable: Mapping[tuple[str, str], str]) -> Schema:
     tables = read_tables(connection, readable)
     links = find_links(connection, tables)
-    bare = Schema(tables, links, {})
-    bare.entities.update((name, _bare_entity(table, bare)) for name, table in tables.items())
-    entities = [
-        replace(entity, fields=_all_fields(connection, entity, bare)) for entity in bare.entities.values()
-    ]
-    return replace(bare, entities={entity.table: entity for entity in _without_rivals(entities, tables)})
+    own = Schema(tables, links, {})  # each entity with only its own columns
+    own.entities.update((name, _own_entity(table, own)) for name, table in tables.items())
+    entities = [replace(each, fields=_all_fields(connection, each, own)) for each in own.entities.values()]
+    clear = _without_ambiguous_fields(entities, tables)
+    return Schema(tables, links, {entity.table: entity for entity in clear})
 
 
 def _links_from(table: str, schema: Schema) -> list[ForeignKey]:
-    position = list(schema.tables[table].columns).index
-    return sorted(
-        (link for link in schema.links if link.child == table), key=lambda link: position(link.column)
-    )
+    by_column = {link.column: link for link in schema.links if link.child == table}
+    return [by_column[column] for column in schema.tables[table].columns if column in by_column]
 
 
 def _extends_parent(link: ForeignKey, schema: Schema) -> bool:
     """Whether a table only adds columns to its parent's rows."""
     table = schema.tables[link.child]
-    return table.primary_key == (link.column,) or (
-        not table.primary_key
-        and link.column == next(iter(table.columns))
-        and table.columns[link.column].unique
-    )
+    if table.primary_key:
+        return table.primary_key == (link.column,)
+    return link.column == next(iter(table.columns)) and table.columns[link.column].unique
 
 
-def _bare_entity(table: TableProfile, schema: Schema) -> Entity:
+def _own_entity(table: TableProfile, schema: Schema) -> Entity:
     links = _links_from(table.name, schema)
     keys = {link.column for link in links}
     parents = {
         word for link in links if link.parent != table.name for word in schema.tables[link.parent].words
     }
     is_compound = len(table.words) > 1 and bool(parents & {singular(word) for word in table.words[-2:]})
-    is_part = any(_extends_parent(link, schema) for link in links) or bool(keys & set(table.primary_key))
-    label = None if is_part else name_field(table, keys)
-    is_parent = any(link.parent == table.name for link in schema.links)
+    is_extension = any(_extends_parent(link, schema) for link in links)
+    is_part = is_extension or bool(keys & set(table.primary_key))
+    label = None if is_part else find_name_field(table, keys)
     if not label and not is_part and (not is_compound or table.words[-1] == "order"):
-        label = number_field(table, keys)
+        label = find_number_field(table, keys)
     referenced = {link.key for link in schema.links if link.parent == table.name}
     single_key = table.primary_key if len(table.primary_key) == 1 else ()
     fields = tuple(own_fields(table, {*keys, *referenced, *single_key, *(label.columns if label else ())}))
-    if (label and label.kind == "number" and not fields) or HOUSEKEEPING_TABLES & set(table.words):
+    if (label and label.kind == "number" and not fields) or MIGRATION_TABLES & set(table.words):
         return Entity(table.name, "", None, ())
     is_plural = plain_words(table.name)[-1:] != table.words[-1:]
-    is_line = table.words[-1] in LINES and not any(_extends_parent(link, schema) for link in links)
+    is_line = table.words[-1] in LINES and not is_extension
     if label:
         noun = entity_noun(table, label)
         fields = tuple(replace(f, noun="code") if f.noun == f"{noun} code" else f for f in fields)
-    elif is_line or ((is_plural or is_parent) and not is_compound):
+    elif is_line or ((is_plural or referenced) and not is_compound):
         noun = noun_of(table.words)
     else:
         # The table's name may be no countable noun, as `weather` is not.
@@ -116,12 +111,12 @@ def _parent_fields(link: ForeignKey, schema: Schema, depth: int = 0) -> Iterator
     role = _role(link, schema)
     is_address = role in ADDRESSES
     is_noun = not role.endswith((" by", " to")) and role not in ("address", "location")
-    if is_noun and parent.label and parent.label.kind == "name" and (not depth or role in PLACES):
-        label = schema.entities[link.child].label
-        is_party = bool(parent.fields) and role == parent.noun and not (label and label.kind == "name")
-        if is_party and schema.entities[link.child].noun in WRITINGS and role in _WRITERS:
+    if is_noun and (name := parent.name_field) and (not depth or role in PLACES):
+        child = schema.entities[link.child]
+        is_party = bool(parent.fields) and role == parent.noun and not child.name_field
+        if is_party and child.noun in AUTHORED_TEXTS and role in _WRITERS:
             role, is_party = "author", False
-        yield replace(parent.label, noun=role, path=(step,), is_party=is_party, names_people=parent.is_people)
+        yield replace(name, noun=role, path=(step,), is_party=is_party, names_people=parent.is_people)
     # A thing is in the city and the country of its address.
     if is_address and depth < 2:
         places = [field for field in parent.fields if field.noun in PLACES]
@@ -131,7 +126,7 @@ def _parent_fields(link: ForeignKey, schema: Schema, depth: int = 0) -> Iterator
 
 
 def _child_fields(connection: sqlite3.Connection, link: ForeignKey, schema: Schema) -> Iterator[Attribute]:
-    """Fields kept in a table of their own: extra columns, tags, and the far side of a junction."""
+    """Finds the fields that a child table holds: extra columns, tags, and the far side of a junction."""
     child, step = schema.entities[link.child], Join(link.key, link.child, link.column)
     others = [other for other in _links_from(link.child, schema) if other != link]
     if _extends_parent(link, schema):
@@ -153,7 +148,7 @@ def _child_fields(connection: sqlite3.Connection, link: ForeignKey, schema: Sche
 
 
 def _owns(near: ForeignKey, far: ForeignKey, schema: Schema) -> bool:
-    """In `film_actor`, films have actors. The other way round does not read well."""
+    """Whether the near side of a junction table "has" the far side: in `film_actor`, films have actors."""
     first = singular(schema.tables[near.child].words[0])
     near_is_first, far_is_first = (first in schema.entities[link.parent].noun for link in (near, far))
     if near_is_first != far_is_first:
@@ -167,13 +162,13 @@ def _repeats(connection: sqlite3.Connection, table: str, *columns: str) -> bool:
     return connection.execute(sql).fetchone() is not None
 
 
-def _without_rivals(entities: list[Entity], tables: Mapping[str, TableProfile]) -> Iterator[Entity]:
-    """Drops the fields of which a question could not say which table it means."""
-    said = Counter((entity.noun, field.noun) for entity in entities for field in entity.fields if entity.noun)
+def _without_ambiguous_fields(entities: list[Entity], tables: Mapping[str, TableProfile]) -> Iterator[Entity]:
+    """Drops the fields whose wording would fit more than one table."""
+    uses = Counter((entity.noun, field.noun) for entity in entities for field in entity.fields if entity.noun)
     measured = Counter(
         field.noun for entity in entities for field in entity.fields if field.kind == "measure"
     )
-    # Rows of bare figures make poor questions, and are used only where there is nothing else.
+    # Rows of unlinked figures make poor questions, and are used only where there is nothing else.
     meaningful = [
         entity for entity in entities if entity.label or any(field.groups for field in entity.fields)
     ]
@@ -181,7 +176,7 @@ def _without_rivals(entities: list[Entity], tables: Mapping[str, TableProfile]) 
         fields = [
             field
             for field in entity.fields
-            if said[entity.noun, field.noun] < 2 and (entity.noun or measured[field.noun] < 2)
+            if uses[entity.noun, field.noun] < 2 and (entity.noun or measured[field.noun] < 2)
         ]
         if fields and tables[entity.table].rows > 1:
             yield replace(entity, fields=tuple(fields))

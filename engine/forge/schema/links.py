@@ -1,4 +1,4 @@
-"""Finds the keys between tables: declared ones, and those that names suggest. The data must bear both out."""
+"""Finds foreign keys, both declared and suggested by names, and keeps those that the data confirms."""
 
 import sqlite3
 from collections.abc import Iterator, Mapping
@@ -27,10 +27,8 @@ def find_links(connection: sqlite3.Connection, tables: Mapping[str, TableProfile
     for table in tables.values():
         for link in [*_declared(connection, table, tables), *_suggested(table, tables)]:
             backwards = links.get((link.parent, link.key))
-            is_new = (link.child, link.column) not in links and not (
-                backwards and backwards.parent == link.child
-            )
-            if is_new and _holds(connection, link, tables):
+            is_known = (link.child, link.column) in links or (backwards and backwards.parent == link.child)
+            if not is_known and _fits_data(connection, link, tables):
                 links[link.child, link.column] = link
     return list(links.values())
 
@@ -80,18 +78,18 @@ def _names_parent(column: ColumnProfile, key: ColumnProfile, parent: TableProfil
 
 
 def _shares_key_name(column: ColumnProfile, key: ColumnProfile, parent: TableProfile) -> bool:
-    """A name that two tables share counts only where it looks like a key, and repeats in the child."""
+    """Whether a column has the name of the parent's key, looks like a key, and has repeated values."""
     looks_like_key = column.words[-1] in KEYS or column.words[0] == "id" or not key.name.isascii()
     return column.words == key.words and key is _keys(parent)[0] and looks_like_key and not column.unique
 
 
 def stem_of(words: list[str]) -> list[str]:
-    """`customer_id` and `id_customer` without their `id`."""
+    """A key's words without the word for "key": `customer` for both `customer_id` and `id_customer`."""
     stem = words[:-1] if words[-1] in KEYS else words[1:] if words[0] == "id" else words
     return [*stem[:-1], *singular(stem[-1]).split()] if stem else []
 
 
-def _holds(connection: sqlite3.Connection, link: ForeignKey, tables: Mapping[str, TableProfile]) -> bool:
+def _fits_data(connection: sqlite3.Connection, link: ForeignKey, tables: Mapping[str, TableProfile]) -> bool:
     column, key = tables[link.child].columns[link.column], tables[link.parent].columns[link.key]
     if not key.unique or not column.filled or "other" in (column.storage, key.storage):
         return False

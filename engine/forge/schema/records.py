@@ -5,7 +5,7 @@ from typing import Literal
 from msgspec import Struct
 
 from vakra_engine.forge.schema.links import ForeignKey
-from vakra_engine.forge.schema.tables import TableProfile
+from vakra_engine.forge.schema.tables import ColumnProfile, TableProfile
 from vakra_engine.forge.schema.vocabulary import PEOPLE
 
 # A `name` or `number` picks out one thing, a `category` a group. A `detail` can only be looked up.
@@ -21,6 +21,8 @@ class Join(Struct, frozen=True):
 
 
 class Attribute(Struct, frozen=True):
+    """A column, or a first and a last name, that a question can ask about. `path` joins to its table."""
+
     noun: str
     kind: Kind
     table: str
@@ -32,6 +34,11 @@ class Attribute(Struct, frozen=True):
     is_party: bool = False  # it names who or what an event, such as an order, was for
     names_people: bool = False  # its values are people
     describes_people: bool = False  # it is said of people
+
+    @property
+    def source(self) -> tuple[str, tuple[str, ...]]:
+        """Where the values are stored, whichever joins lead there."""
+        return self.table, self.columns
 
     @property
     def head(self) -> str:
@@ -48,10 +55,17 @@ class Attribute(Struct, frozen=True):
 
 
 class Entity(Struct, frozen=True, eq=False):
+    """The kind of thing that a table's rows are, with the field that names one and the other fields."""
+
     table: str
     noun: str  # empty where the rows are readings about other things, with no name of their own
     label: Attribute | None
     fields: tuple[Attribute, ...]
+
+    @property
+    def name_field(self) -> Attribute | None:
+        """The label, if it is a name and not a number."""
+        return self.label if self.label and self.label.kind == "name" else None
 
     @property
     def is_people(self) -> bool:
@@ -62,6 +76,13 @@ class Schema(Struct, frozen=True):
     tables: dict[str, TableProfile]
     links: list[ForeignKey]
     entities: dict[str, Entity]
+
+    @property
+    def named_entities(self) -> list[Entity]:
+        return [entity for entity in self.entities.values() if entity.name_field]
+
+    def column_of(self, field: Attribute) -> ColumnProfile:
+        return self.tables[field.table].columns[field.columns[0]]
 
     def named_by(self, field: Attribute) -> Entity | None:
         """The entity that a field's values are names of."""

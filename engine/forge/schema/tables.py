@@ -35,7 +35,10 @@ class ColumnProfile(Struct, frozen=True):
 
     @property
     def choices(self) -> str:
-        """`, one of: F, M`, for a short list of codes: questions say "female" where the data says "F"."""
+        """Lists a column's few codes for a tool's description, as in `, one of: F, M`.
+
+        Questions say "female" where the data says "F", so an agent must be told the codes.
+        """
         values = sorted({str(value) for value in self.sample})
         is_short = 1 < len(values) == self.distinct <= _MOST_CHOICES and max(map(len, values)) < 20
         return f", one of: {', '.join(values)}" if is_short else ""
@@ -58,14 +61,12 @@ class TableProfile(Struct, frozen=True):
 def read_tables(
     connection: sqlite3.Connection, readable: Mapping[tuple[str, str], str]
 ) -> dict[str, TableProfile]:
-    """Every ordinary table. `readable` gives better names by lower-case table and column."""
-    names = [
-        name
-        for (name,) in connection.execute(
-            "SELECT name FROM pragma_table_list WHERE schema = 'main' AND type = 'table' "
-            r"AND name NOT LIKE 'sqlite\_%' ESCAPE '\' ORDER BY name"
-        )
-    ]
+    """Profiles every ordinary table. `readable` gives better names by lower-case table and column."""
+    listed = connection.execute(
+        "SELECT name FROM pragma_table_list WHERE schema = 'main' AND type = 'table' "
+        r"AND name NOT LIKE 'sqlite\_%' ESCAPE '\' ORDER BY name"
+    )
+    names = [name for (name,) in listed]
     known = {form for name in names for word in plain_words(name) for form in (word, singular(word))}
     return {name: _read_table(connection, name, known, readable) for name in names}
 
@@ -88,14 +89,14 @@ def _read_table(
         words = words_of(column, known) or ["value"]
         if ACRONYMS.isdisjoint(words):
             words = words_of(readable.get((name.lower(), column.lower()), ""), known) or words
-        if len(words) > 1 and _stands_for(words[0], own[-1]):
+        if len(words) > 1 and _abbreviates(words[0], own[-1]):
             words[0] = own[-1]
         columns[column] = _read_column(connection, name, column, words, identity, sampled)
     return TableProfile(name, own, rows, columns, key, identity, sampled)
 
 
 def _identity(connection: sqlite3.Connection, table: str, key: Sequence[str], columns: Sequence[str]) -> str:
-    """The row id, under a name that no column has taken. Without one, the key's most varied column."""
+    """Chooses the column that picks out a row: the row id, or else the key's most varied column."""
     if not key:
         taken = {column.lower() for column in columns}
         return next((name for name in ("_rowid_", "rowid") if name not in taken), "oid")
@@ -104,8 +105,8 @@ def _identity(connection: sqlite3.Connection, table: str, key: Sequence[str], co
     return str(key[distinct.index(max(distinct))])
 
 
-def _stands_for(prefix: str, noun: str) -> bool:
-    """As `au` in `au_name` does for `author`."""
+def _abbreviates(prefix: str, noun: str) -> bool:
+    """Whether a column's prefix is short for the table's noun, as `au` in `au_name` is for `author`."""
     return singular(prefix) == noun or (len(prefix) > 1 and noun.startswith(prefix) and prefix not in COMMON)
 
 

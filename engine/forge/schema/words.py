@@ -8,7 +8,7 @@ import inflection
 
 from vakra_engine.forge.schema.vocabulary import ABBREVIATIONS, ACRONYMS, COMMON, PLURALS, SINGULARS
 
-_ASIDE = re.compile(r"\[[^\]]*\]")
+_BRACKETED = re.compile(r"\[[^\]]*\]")
 _BOUNDARY = re.compile(r"(?<=[a-z])(?=[A-Z0-9])|(?<=[A-Z])(?=[A-Z][a-z])")
 # Splitting on `\W` would cut apart the words of scripts that have combining marks.
 _SEPARATOR = re.compile(r"[\s!-/:-@\[-`{-~€£¥°]+")
@@ -16,17 +16,17 @@ _SIGNS = str.maketrans({"%": " pct ", "#": " number "})
 
 
 def plain_words(identifier: str) -> list[str]:
-    spaced = _BOUNDARY.sub(" ", (_ASIDE.sub(" ", identifier).strip() or identifier).translate(_SIGNS))
+    spaced = _BOUNDARY.sub(" ", (_BRACKETED.sub(" ", identifier).strip() or identifier).translate(_SIGNS))
     return [word for word in _SEPARATOR.split(spaced.lower()) if word]
 
 
 def words_of(identifier: str, known: Set[str] = frozenset()) -> list[str]:
     """The words of a name, with run-together words split and abbreviations spelled out."""
-    parts = [part for word in plain_words(identifier) for part in _unglued(word, known)]
+    parts = [part for word in plain_words(identifier) for part in _split_compound(word, known)]
     return [word.replace("~", "-") for part in parts for word in ABBREVIATIONS.get(part, part).split()]
 
 
-def _unglued(word: str, known: Set[str]) -> list[str]:
+def _split_compound(word: str, known: Set[str]) -> list[str]:
     if word not in COMMON:
         for cut in range(3, len(word) - 1):
             halves = [word[:cut], word[cut:]]
@@ -59,15 +59,11 @@ def with_article(noun: str) -> str:
     first = noun.split(" ")[0]
     if first != singular(first) or noun.split(" ")[-1] in ("terms", "features"):
         return noun if " " not in noun or noun.endswith("s") else f"a {noun}"
-    vowel = (
-        first[0] in "AEFHILMNORSX"
-        if first.isupper()
-        else bool(re.match(r"[aeio]|u(?!ni|s[eau])|hour", first))
-    )
-    return f"{'an' if vowel else 'a'} {noun}"
+    vowel_sound = "[AEFHILMNORSX]" if first.isupper() else "[aeio]|u(?!ni|s[eau])|hour"
+    return f"{'an' if re.match(vowel_sound, first) else 'a'} {noun}"
 
 
 def identifier_of(text: str, fallback: str) -> str:
-    """An ASCII name, which is all that model servers accept for tools and their parameters."""
+    """Makes an ASCII name, which is all that model servers accept for tools and their parameters."""
     name = re.sub(r"[^a-z0-9]+", "_", inflection.transliterate(text).lower()).strip("_")
     return name or fallback

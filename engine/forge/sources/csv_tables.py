@@ -14,8 +14,8 @@ from typing import Any, NamedTuple
 from vakra_engine.data.helpers.errors import VakraError
 from vakra_engine.forge.schema.vocabulary import UNITS
 from vakra_engine.forge.schema.words import plain_words
-from vakra_engine.forge.sources import spelling
-from vakra_engine.forge.sources.spelling import DecimalMark
+from vakra_engine.forge.sources import cell_values
+from vakra_engine.forge.sources.cell_values import DecimalMark
 
 SUFFIXES = (".csv", ".tsv")
 MAX_COLUMNS = 2_000  # SQLite's limit
@@ -46,11 +46,11 @@ class _Row(NamedTuple):
 
 
 def read_sheet(path: Path) -> Sheet:
-    text = spelling.read_any_encoding(path)
+    text = cell_values.read_any_encoding(path)
     if hint := re.match(r'"?sep=(.)"?\n', text, re.I):
         delimiter, text = hint[1], text[hint.end() - 1 :]
     else:
-        delimiter = max(_DELIMITERS, key=lambda candidate: _regularity(text, candidate))
+        delimiter = max(_DELIMITERS, key=lambda candidate: _delimiter_fit(text, candidate))
     rows = list(_rows(text, delimiter, path))
     if not rows:
         return Sheet([], [])
@@ -66,7 +66,7 @@ def read_sheet(path: Path) -> Sheet:
         )
     columns = [[_cell(row.cells, position) for row in body] for position in range(width)]
     kept = [position for position in range(width) if header.cells[position] or any(columns[position])]
-    if all(spelling.possible_marks([header.cells[position]]) for position in kept):
+    if all(cell_values.possible_marks([header.cells[position]]) for position in kept):
         raise VakraError(
             f"{path}, line {header.line}: the first row holds numbers, not column names.", "Add a header row."
         )
@@ -74,32 +74,23 @@ def read_sheet(path: Path) -> Sheet:
     return Sheet(names, _typed([columns[position] for position in kept], names, delimiter, path))
 
 
-def _regularity(text: str, delimiter: str) -> tuple[float, bool, int]:
+def _delimiter_fit(text: str, delimiter: str) -> tuple[float, bool, int]:
     """How well a delimiter cuts the opening rows into equal numbers of cells."""
+    reader = csv.reader(io.StringIO(text[:1_000_000]), delimiter=delimiter, skipinitialspace=True)
     try:
-        rows = islice(
-            csv.reader(io.StringIO(text[:1_000_000]), delimiter=delimiter, skipinitialspace=True),
-            _ROWS_TO_SNIFF,
-        )
-        widths = Counter(len(row) for row in rows if any(row))
+        widths = Counter(len(row) for row in islice(reader, _ROWS_TO_SNIFF) if any(row))
     except csv.Error:
         return 0, False, 0
     width, count = max(widths.items(), key=lambda item: item[::-1], default=(1, 0))
-    # Commas also turn up inside numbers, so they lose a draw.
-    return (
-        (count / widths.total(), delimiter != ",", width)
-        if width > 1
-        else (0.5 * (delimiter == ";"), False, 1)
-    )
+    if width < 2:
+        return 0.5 * (delimiter == ";"), False, 1
+    # Commas also turn up inside numbers, so they lose a tie.
+    return count / widths.total(), delimiter != ",", width
 
 
 def _rows(text: str, delimiter: str, path: Path) -> Iterator[_Row]:
-    reader = csv.reader(
-        io.StringIO(re.sub(r'" +$', '"', text, flags=re.M)),
-        delimiter=delimiter,
-        skipinitialspace=True,
-        strict=True,
-    )
+    lines = io.StringIO(re.sub(r'" +$', '"', text, flags=re.M))
+    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
     line, follows_gap = 1, False
     try:
         for raw in reader:
@@ -119,7 +110,7 @@ def _rows(text: str, delimiter: str, path: Path) -> Iterator[_Row]:
 
 
 def _header_position(rows: Sequence[_Row]) -> int:
-    """Titles and notes above the header fill only the first few columns."""
+    """Finds the header row. Titles and notes above it fill only the first few columns."""
     opening = rows[:_ROWS_TO_SNIFF]
     usual = median_high(row.extent for row in opening)
     for position, row in enumerate(opening):
@@ -134,7 +125,7 @@ def _without_footer(rows: list[_Row], path: Path) -> list[_Row]:
     for position in range(len(rows) - 1, 1, -1) if rows[0].filled > 1 else ():
         row = rows[position]
         first, *others = filter(None, row.cells)
-        is_total = _TOTAL.fullmatch(first) and all(spelling.possible_marks([cell]) for cell in others)
+        is_total = _TOTAL.fullmatch(first) and all(cell_values.possible_marks([cell]) for cell in others)
         if is_total or (not others and (row.follows_gap or len(row.cells) == 1)):
             end = position
         elif others:
@@ -162,26 +153,26 @@ def _names(header: Sequence[str]) -> list[str]:
 def _typed(
     columns: list[list[str | None]], names: list[str], delimiter: str, path: Path
 ) -> list[Sequence[Any]]:
-    options = [spelling.possible_marks(column) for column in columns]
+    options = [cell_values.possible_marks(column) for column in columns]
     settled = {mark for marks in options if len(marks) == 1 for mark in marks}
     typed: list[Sequence[Any]] = []
     for name, column, marks in zip(names, columns, options, strict=True):
         place = f"{path}, column {name!r}"
-        if "date" in plain_words(name) and (dates := spelling.serial_dates(column)):
+        if "date" in plain_words(name) and (dates := cell_values.serial_dates(column)):
             typed.append(dates)
         elif not marks:
-            typed.append(spelling.iso_dates(column, place) or column)
-            if stray := spelling.stray_text(column):
-                _log.warning(f"{place} is read as text, because {stray[:40]!r} is not a number.")
+            typed.append(cell_values.iso_dates(column, place) or column)
+            if odd_one := cell_values.non_numeric_cell(column):
+                _log.warning(f"{place} is read as text, because {odd_one[:40]!r} is not a number.")
         else:
-            typed.append(spelling.numbers(column, _mark(column, marks, settled, delimiter, place)))
+            typed.append(cell_values.numbers(column, _decimal_mark(column, marks, settled, delimiter, place)))
     return typed
 
 
-def _mark(
+def _decimal_mark(
     column: list[str | None], marks: set[DecimalMark], settled: set[DecimalMark], delimiter: str, place: str
 ) -> DecimalMark:
-    """The column's own evidence decides, then the rest of the file's."""
+    """Chooses a column's decimal mark from its own cells, or else from the file's other columns."""
     for evidence in (marks, settled):
         if len(evidence) == 1:
             return min(evidence)
@@ -189,7 +180,7 @@ def _mark(
     if example is None or (delimiter == "," and "," not in example):
         return "."
     mark: DecimalMark = "," if delimiter == ";" else "."
-    value = spelling.numbers([example], mark)[0]
+    value = cell_values.numbers([example], mark)[0]
     _log.warning(
         f"{place}: {example} could be read in two ways, and was read as {value}. If that is "
         "wrong, save the numbers without thousands separators and with a decimal point."

@@ -20,7 +20,7 @@ _log = logging.getLogger(__name__)
 
 
 def locate(source: Path) -> Path:
-    """The source itself, or the one database in a folder that has no CSV files, as in BIRD's layout."""
+    """Finds the data: `source` itself, or the one database in a folder without CSV files (BIRD's layout)."""
     if not source.exists():
         raise VakraError(f"There is nothing at {source}.", "Give a SQLite file or a folder of CSV files.")
     if not source.is_dir() or _files(source, SUFFIXES):
@@ -52,7 +52,7 @@ def copy_database(source: Path, target: Path) -> None:
 
 
 def copy_with_indexes(source: Path, target: Path, columns: Iterable[tuple[str, str]]) -> None:
-    """A scratch copy for the thousands of queries that drafting makes. The suite's copy stays as it is."""
+    """Makes an indexed scratch copy for the thousands of queries of drafting. `source` stays as it is."""
     shutil.copyfile(source, target)
     with closing(sqlite3.connect(target)) as copy:
         copy.execute("PRAGMA synchronous = OFF")

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from vakra_engine.data.helpers.errors import VakraError, suggest
 from vakra_engine.data.helpers.json_array import iter_spans
-from vakra_engine.forge.sources.spelling import without_unseen
+from vakra_engine.forge.sources.cell_values import without_invisible
 
 MAX_SQL_CHARACTERS = 20_000
 _log = logging.getLogger(__name__)
@@ -18,7 +18,7 @@ class Pair(NamedTuple):
 
 
 def read_pairs(path: Path, domain: str) -> list[Pair]:
-    """The pairs about `domain`. A file about a single database may call it by another name."""
+    """Reads the pairs about `domain`. A file about a single database may call it by another name."""
     by_database: dict[str, list[Pair]] = {}
     for number, (record, span) in enumerate(iter_spans(path), start=1):
         fields = (
@@ -58,4 +58,4 @@ def _pair(fields: dict[str, Any], place: str) -> Pair:
         )
     if any("\ud800" <= character <= "\udfff" for character in question + sql):
         raise VakraError(f"{place} holds half a surrogate pair.", "Remove that \\u escape.")
-    return Pair(without_unseen(question), sql)
+    return Pair(without_invisible(question), sql)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from vakra_engine.data.documents import Document
 from vakra_engine.data.helpers.errors import VakraError
 from vakra_engine.data.helpers.json_array import iter_spans
-from vakra_engine.forge.sources.spelling import read_any_encoding, without_unseen
+from vakra_engine.forge.sources.cell_values import read_any_encoding, without_invisible
 
 MAX_PASSAGE_CHARACTERS = 900  # about what the default embedder reads
 MAX_PASSAGES = 200_000
@@ -45,14 +45,16 @@ def read_passages(source: Path) -> list[SourcePassage]:
     passages: list[SourcePassage] = []
     for path in files:
         name, suffix = path.relative_to(root).as_posix(), path.suffix.lower()
-        if suffix not in _PROSE + _RECORDS or "/." in f"/{name}":
-            if "/." not in f"/{name}":
-                _log.warning(f"{path} was left out: only text, Markdown and JSON Lines are read.")
+        if "/." in f"/{name}":
+            continue
+        if suffix not in _PROSE + _RECORDS:
+            _log.warning(f"{path} was left out: only text, Markdown and JSON Lines are read.")
             continue
         sections = _prose_sections(path) if suffix in _PROSE else _record_sections(path)
         pieces = ((headings, piece) for headings, body in sections for piece in _pieces(body))
         for number, (headings, piece) in enumerate(pieces, start=1):
-            passages.append(SourcePassage(f"{name}#{number}", _shortened(headings), piece))
+            shortened = tuple(heading[:_LONGEST_HEADING] for heading in headings)
+            passages.append(SourcePassage(f"{name}#{number}", shortened, piece))
             if len(passages) > MAX_PASSAGES:
                 raise VakraError(
                     f"{source} makes more than {MAX_PASSAGES:,} passages.", "Give fewer documents."
@@ -62,10 +64,6 @@ def read_passages(source: Path) -> list[SourcePassage]:
             f"{source} holds no text to read.", "Add .txt, .md or .jsonl files, or leave out --documents."
         )
     return passages
-
-
-def _shortened(headings: tuple[str, ...]) -> tuple[str, ...]:
-    return tuple(heading[:_LONGEST_HEADING] for heading in headings)
 
 
 def _prose_sections(path: Path) -> Iterator[tuple[tuple[str, ...], str]]:
@@ -95,7 +93,7 @@ def _record_sections(path: Path) -> Iterator[tuple[tuple[str, ...], str]]:
     for record, span in iter_spans(path):
         items = record.items() if isinstance(record, dict) else []
         texts = {
-            key.strip().lower(): without_unseen(value.encode(errors="replace").decode())
+            key.strip().lower(): without_invisible(value.encode(errors="replace").decode())
             for key, value in items
             if isinstance(value, str)
         }
@@ -113,18 +111,18 @@ def _record_sections(path: Path) -> Iterator[tuple[tuple[str, ...], str]]:
 
 
 def _pieces(body: str) -> Iterator[str]:
-    """Whole paragraphs where they fit, and otherwise whole sentences."""
+    """Cuts a text into passages: between paragraphs where they fit, and otherwise between sentences."""
     piece = ""
     for paragraph in filter(None, map(str.strip, re.split(r"\n\s*\n", body))):
         sentences = (
             re.split(r"(?<=[.!?。]) +", paragraph) if len(paragraph) > MAX_PASSAGE_CHARACTERS else [paragraph]
         )
-        glue = "\n\n"
+        separator = "\n\n"
         for sentence in sentences:
             for part in (found[0].rstrip() for found in _WHOLE_WORDS.finditer(sentence)):
                 if piece and len(piece) + len(part) > MAX_PASSAGE_CHARACTERS:
                     yield piece
                     piece = ""
-                piece, glue = f"{piece}{glue}{part}" if piece else part, " "
+                piece, separator = f"{piece}{separator}{part}" if piece else part, " "
     if piece:
         yield piece

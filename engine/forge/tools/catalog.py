@@ -24,7 +24,7 @@ class CatalogBuilder:
         return self._endpoints.get(meaning)
 
     def add(self, meaning: Hashable, endpoint: Endpoint) -> Endpoint:
-        """The endpoint that has this meaning: an earlier one, or this one under a free name."""
+        """Adds an endpoint under a free name and returns it, or returns an earlier one with that meaning."""
         if meaning not in self._endpoints:
             name = free_name(_shortened(endpoint.name), self._names)
             self._names.add(name)
@@ -44,9 +44,8 @@ def _shortened(name: str) -> str:
     room = MAX_NAME_LENGTH - len("_999")
     if len(name) > room:
         head = name[: room + 1]
-        name = (
-            head.rpartition("_and_")[0] if "_and_" in head.partition("_by_")[2] else ""
-        ) or head.rpartition("_")[0]
+        has_later_filter = "_and_" in head.partition("_by_")[2]
+        name = head.rpartition("_and_" if has_later_filter else "_")[0]
     return name.removesuffix("_and").removesuffix("_by").removesuffix("_of")
 
 

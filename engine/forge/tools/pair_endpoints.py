@@ -33,7 +33,7 @@ def endpoint_call(
             unique = free_name(name, [parameter.name for parameter in parameters.values()])
             parameters[name, value] = Parameter(unique, _TYPES[type(value)], description)
         node.replace(exp.Placeholder(this=PLACEHOLDER + parameters[name, value].name))
-    name, description, keys = wording.title(tree), wording.description(tree), wording.keys(tree, width)
+    name, description, keys = wording.title(tree), f"Get {wording.phrase(tree)}.", wording.keys(tree, width)
     marked = to_text(_with_plain_aliases(tree))
     endpoint = Endpoint(
         name=name,
@@ -66,9 +66,8 @@ def _parameter_wording(node: exp.Expr, wording: SqlWording) -> tuple[str, str]:
     if isinstance(test, exp.Limit):
         return "limit", "How many results to return"
     # In `5 IN (a, b)`, there is no single other side.
-    other = (test.expression if node is test.this else test.this) or next(
-        test.find_all(exp.Column, exp.AggFunc)
-    )
+    other = test.expression if node is test.this else test.this
+    other = other or next(test.find_all(exp.Column, exp.AggFunc))
     subject = wording.phrase(other)
     name = identifier_of(wording.short(other), "value")[:40].rstrip("_")
     if isinstance(test, exp.Like):

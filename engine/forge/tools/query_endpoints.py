@@ -1,4 +1,4 @@
-"""Endpoints for generated queries, and the near-misses that stand beside them."""
+"""Makes endpoints for generated queries, and near-misses: similar endpoints that no task needs."""
 
 from collections import defaultdict
 from collections.abc import Hashable, Iterator
@@ -11,9 +11,8 @@ from vakra_engine.data.catalog.records import ParameterType
 from vakra_engine.data.records import Call
 from vakra_engine.forge.questions.phrases import joined
 from vakra_engine.forge.questions.query import Ask, Condition, Query, Test, to_sql
-from vakra_engine.forge.questions.single import ENDPOINT_ASKS, possible
+from vakra_engine.forge.questions.single_queries import ENDPOINT_ASKS, possible_fields
 from vakra_engine.forge.schema.records import Attribute, Entity, Schema
-from vakra_engine.forge.schema.tables import ColumnProfile
 from vakra_engine.forge.schema.words import identifier_of, plain_words, plural
 from vakra_engine.forge.tools.catalog import CatalogBuilder, free_name
 
@@ -73,11 +72,10 @@ class QueryEndpoints:
             self._by_target[query.target].append(query)
         endpoint = self._catalog.get(query.shape) or self._catalog.add(query.shape, self._endpoint(query))
         values = (value for condition in query.conditions for value in condition.values)
-        return Call(
-            endpoint.name, {p.name: value for p, value in zip(endpoint.parameters, values, strict=True)}
-        )
+        arguments = {p.name: value for p, value in zip(endpoint.parameters, values, strict=True)}
+        return Call(endpoint.name, arguments)
 
-    def rivals(self, query: Query) -> list[Query]:
+    def with_same_target(self, query: Query) -> list[Query]:
         """An example query for each endpoint that computes the same thing, under any conditions."""
         return self._by_target[query.target]
 
@@ -100,7 +98,7 @@ class QueryEndpoints:
                 noun = _compared_noun(query.entity, condition.field)
                 name = free_name(identifier_of(noun, "value") + ending, [p.name for p in parameters.values()])
                 # Listing other values would let an agent skip the hop that finds one.
-                choices = self._column(condition.field).choices if noun in ("gender", "sex") else ""
+                choices = self._schema.column_of(condition.field).choices if noun in ("gender", "sex") else ""
                 parameters[condition.field, position] = Parameter(
                     name, self._type(condition.field), text.format(noun) + choices
                 )
@@ -122,13 +120,10 @@ class QueryEndpoints:
             reply=column_list(identifier_of(result, "value")),
         )
 
-    def _column(self, field: Attribute) -> ColumnProfile:
-        return self._schema.tables[field.table].columns[field.columns[0]]
-
     def _type(self, field: Attribute) -> ParameterType:
         if field.kind == "measure":
             return "number"
-        return "integer" if field.ordered or self._column(field).storage == "integer" else "string"
+        return "integer" if field.ordered or self._schema.column_of(field).storage == "integer" else "string"
 
 
 def _compared_noun(entity: Entity, field: Attribute) -> str:
@@ -167,11 +162,9 @@ def _neighbours(query: Query) -> Iterator[Query]:
     entity, conditions = query.entity, query.conditions
     tested = {condition.field for condition in conditions}
     is_lookup = query.ask == "value"
-    asks: list[Ask] = (
-        ["value"] if is_lookup else [ask for ask in ENDPOINT_ASKS if ask not in ("value", "share", "gap")]
-    )
-    for ask in asks:
-        for field in possible(entity, ask):
+    summaries = [ask for ask in ENDPOINT_ASKS if ask not in ("value", "share", "gap")]
+    for ask in [query.ask] if is_lookup else summaries:
+        for field in possible_fields(entity, ask):
             if field not in tested and (ask == query.ask or field in (query.field, None)):
                 yield replace(query, ask=ask, field=field)
     if is_lookup or not conditions:
@@ -180,9 +173,8 @@ def _neighbours(query: Query) -> Iterator[Query]:
     if rest:
         yield replace(query, conditions=rest)
     if first.test in ("above", "below"):
-        yield replace(
-            query, conditions=(replace(first, test="below" if first.test == "above" else "above"), *rest)
-        )
+        opposite = replace(first, test="below" if first.test == "above" else "above")
+        yield replace(query, conditions=(opposite, *rest))
     for field in entity.fields:
         if field.groups and first.field.groups and field not in (*tested, query.field):
             yield replace(query, conditions=(replace(first, field=field), *rest))

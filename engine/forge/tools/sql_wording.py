@@ -41,9 +41,6 @@ class SqlWording:
             parts += ["by", "_and_".join(filters[:3])]
         return identifier_of("_".join(parts), "get")
 
-    def description(self, tree: exp.Query) -> str:
-        return f"Get {self.phrase(tree)}."
-
     def keys(self, tree: exp.Query, width: int) -> list[str]:
         wanted = _first_select(tree).selects
         keys: list[str] = []
@@ -63,11 +60,8 @@ class SqlWording:
         if isinstance(node, exp.Select):
             return self.short(node.selects[0])
         if node.find(exp.Div):
-            return (
-                "percentage"
-                if any(n.name in ("100", "100.0") for n in node.find_all(exp.Literal))
-                else "ratio"
-            )
+            is_scaled = any(literal.name in ("100", "100.0") for literal in node.find_all(exp.Literal))
+            return "percentage" if is_scaled else "ratio"
         if isinstance(node, exp.Sub):
             return "difference"
         if isinstance(node, exp.Count) or (isinstance(node, exp.Sum) and node.find(exp.Case, exp.If)):
@@ -120,9 +114,7 @@ class SqlWording:
             if isinstance(node, exp.Sum) and argument.startswith("1 where "):
                 return f"count where {argument.removeprefix('1 where ')}"
             return f"{_BEFORE_ARGUMENT.get(type(node), '')} {argument}".strip()
-        return (
-            node.sql(dialect="sqlite").lower() if isinstance(node, exp.Null) else node.sql(dialect="sqlite")
-        )
+        return "null" if isinstance(node, exp.Null) else node.sql(dialect="sqlite")
 
     def _choice_phrase(self, node: exp.Expr) -> str:
         branches = node.args.get("ifs", [node])
@@ -130,8 +122,9 @@ class SqlWording:
         text = ", ".join(
             f"{self.phrase(branch.args['true'])} where {self.phrase(branch.this)}" for branch in branches
         )
-        adds_nothing = otherwise is None or isinstance(otherwise, exp.Null) or otherwise.name == "0"
-        return text if adds_nothing or otherwise is None else f"{text}, otherwise {self.phrase(otherwise)}"
+        if otherwise is None or isinstance(otherwise, exp.Null) or otherwise.name == "0":
+            return text
+        return f"{text}, otherwise {self.phrase(otherwise)}"
 
     def _select_phrase(self, select: exp.Select) -> str:
         clause = select.args.get
@@ -150,9 +143,8 @@ class SqlWording:
             ]
             text += f", ordered by {joined(keys)}"
         if limit := clause("limit"):
-            text += ", keeping the first" + (
-                "" if limit_of(select) == 1 else f" {self.phrase(limit.expression)}"
-            )
+            count = "" if limit_of(select) == 1 else f" {self.phrase(limit.expression)}"
+            text += f", keeping the first{count}"
         if offset := clause("offset"):
             text += f" after skipping {self.phrase(offset.expression)}"
         return text

@@ -12,51 +12,43 @@ from vakra_engine.forge.schema.tables import ColumnProfile, TableProfile
 from vakra_engine.forge.tools.statements import conjuncts, source_tables
 
 
-class Key(Struct, frozen=True):
+class StartingColumn(Struct, frozen=True):
     name: str
     column: ColumnProfile
     has_nulls: bool
 
 
-class Start:
-    """Made from the `SELECT` with the most tables. Subqueries must be over some of the same ones."""
+class StartingColumns:
+    """Maps a statement's columns to those of its starting table, which joins the main `SELECT`'s tables.
+
+    Without a `FROM` of its own, a statement uses its widest subquery's. Other subqueries must be over some of
+    the same tables.
+    """
 
     def __init__(self, tree: exp.Select, tables: Mapping[str, TableProfile]) -> None:
         self._tables = {name.lower(): table for name, table in tables.items()}
-        widest = (
-            tree
-            if source_tables(tree)
-            else max(tree.find_all(exp.Select), key=lambda s: len(source_tables(s)))
-        )
+        selects = [tree] if source_tables(tree) else tree.find_all(exp.Select)
+        widest = max(selects, key=lambda select: len(source_tables(select)))
         self._aliases = self._scope(widest)
         if not self._aliases:
             raise Rejected("not_translatable")
         self._sources: dict[str, SourceTable] = {}
         for number, (alias, table) in enumerate(self._aliases.items(), start=1):
             earlier = sum(source.table == table.name for source in self._sources.values())
-            prefix = _spelled(table.name) + (str(earlier + 1) if earlier else "")
-            self._sources[alias] = SourceTable(
-                f"T{number}" if len(self._aliases) > 1 else "", table.name, prefix
-            )
+            prefix = _key_name(table.name) + (str(earlier + 1) if earlier else "")
+            short_alias = f"T{number}" if len(self._aliases) > 1 else ""
+            self._sources[alias] = SourceTable(short_alias, table.name, prefix)
         self.tables = tuple(self._sources.values())
-        self.joins = tuple(
-            (self._qualified(t.this), self._qualified(t.expression)) for t in self._joining(widest)
-        )
+        joins = filter(_is_join, _tests(widest))
+        self.joins = tuple((self._qualified(join.this), self._qualified(join.expression)) for join in joins)
         if len(self.joins) != len(self.tables) - 1:
             raise Rejected("not_translatable")
 
-    def key(self, node: exp.Expr) -> Key:
+    def key(self, node: exp.Expr) -> StartingColumn:
         alias, column = self._resolve(node)
         source = self._sources[alias]
-        name = f"{source.prefix}_{_spelled(column.name)}" if source.alias else _spelled(column.name)
-        return Key(name, column, column.filled < self._aliases[alias].rows)
-
-    def filters(self, select: exp.Select) -> list[exp.Expr]:
-        """The tests of a statement that are not its joins."""
-        return [test for test in _tests(select) if not _is_join(test)]
-
-    def _joining(self, select: exp.Select) -> list[exp.Expr]:
-        return [test for test in _tests(select) if _is_join(test)]
+        name = f"{source.prefix}_{_key_name(column.name)}" if source.alias else _key_name(column.name)
+        return StartingColumn(name, column, column.filled < self._aliases[alias].rows)
 
     def _scope(self, select: exp.Select) -> dict[str, TableProfile]:
         scope = {}
@@ -83,6 +75,11 @@ class Start:
         return f"{self._sources[alias].alias}.{column.name}"
 
 
+def filter_tests(select: exp.Select) -> list[exp.Expr]:
+    """The tests of a statement that are not its joins."""
+    return [test for test in _tests(select) if not _is_join(test)]
+
+
 def _tests(select: exp.Select) -> list[exp.Expr]:
     where = select.args.get("where")
     clauses = [*(join.args.get("on") for join in select.args.get("joins", [])), where and where.this]
@@ -90,10 +87,9 @@ def _tests(select: exp.Select) -> list[exp.Expr]:
 
 
 def _is_join(test: exp.Expr) -> bool:
-    return isinstance(test, exp.EQ) and all(
-        isinstance(side, exp.Column) for side in (test.this, test.expression)
-    )
+    sides = (test.this, test.expression)
+    return isinstance(test, exp.EQ) and all(isinstance(side, exp.Column) for side in sides)
 
 
-def _spelled(name: str) -> str:
+def _key_name(name: str) -> str:
     return re.sub(r"[ /-]", "_", re.sub(r"[()]", "", name.strip()))

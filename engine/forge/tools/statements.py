@@ -1,4 +1,4 @@
-"""Parses SQL from pairs into one spelling, and finds out whether its answer hangs on a tie."""
+"""Parses and inspects SQL statements, and checks that an answer does not depend on a tie."""
 
 import math
 import re
@@ -79,8 +79,8 @@ def limit_of(select: exp.Query) -> int | None:
     return count if isinstance(count, int) and count >= 0 else None
 
 
-def check_untied(tree: exp.Query, rows: Rows, reference: DirectSql) -> None:
-    """Breaks every tie at a `LIMIT` one way and then the other: the answer must not notice."""
+def check_untied(tree: exp.Query, rows: Rows, database: DirectSql) -> None:
+    """Rejects a statement whose rows change when the ties at a `LIMIT` are broken one way or the other."""
     if not any(query.args.get("limit") for query in tree.find_all(exp.Query)):
         return
     for descending in (False, True):
@@ -90,5 +90,5 @@ def check_untied(tree: exp.Query, rows: Rows, reference: DirectSql) -> None:
                 width = len(rows[0]) if query is variant else len(query.selects)
                 keys = [f"{position + 1}{' DESC' * descending}" for position in range(width)]
                 query.order_by(*keys, dialect="sqlite", copy=False)
-        if not same_rows(reference.rows(to_text(variant)), rows):
+        if not same_rows(database.rows(to_text(variant)), rows):
             raise Rejected("tied")

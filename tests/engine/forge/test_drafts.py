@@ -6,8 +6,8 @@ from vakra_engine.forge.rejection import Rejected
 
 
 def draft(question, *answers, earlier=()):
-    moves = tuple(DraftCall(Call("get_plant_height_by_bed", {}), [[answer]]) for answer in answers)
-    return Draft(3, (*earlier, DraftTurn(question, moves[-1].rows, moves)))
+    calls = tuple(DraftCall(Call("get_plant_height_by_bed", {}), [[answer]]) for answer in answers)
+    return Draft(3, (*earlier, DraftTurn(question, calls[-1].rows, calls)))
 
 
 @pytest.mark.parametrize(

@@ -7,8 +7,7 @@ import pytest
 from tests.support.columns import seeds
 from tests.support.forging import score, write_garden, write_pairs
 from vakra_engine import Source, VakraError, forge_suite
-from vakra_engine.forge.questions.clues import find_clues
-from vakra_engine.forge.questions.facts import find_facts
+from vakra_engine.forge.questions.facts import find_descriptions, find_facts
 from vakra_engine.forge.schema.records import Entity
 from vakra_engine.forge.sources.database import copy_database
 from vakra_engine.forge.sources.passages import MAX_PASSAGE_CHARACTERS, read_passages
@@ -174,7 +173,7 @@ def text_becomes_short_passages_or_is_refused(rng, tmp_path):
         count += len(passages)
         assert all(0 < len(passage.body) <= MAX_PASSAGE_CHARACTERS + 2 for passage in passages)
         assert all(fact.wording.count("{}") == 1 for fact in find_facts(passages, names))
-        assert all(clue.subject == "Dill" for clue in find_clues(passages, names))
+        assert all(description.subject == "Dill" for description in find_descriptions(passages, names))
     assert count > 400
 
 

@@ -3,9 +3,11 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from vakra_engine.forge.questions.query import Ask, Condition, Query, Test, to_sql
-from vakra_engine.forge.questions.sampler import Sampler, fields_for, swapped
-from vakra_engine.forge.questions.usage import preposition
+from msgspec.structs import replace
+
+from vakra_engine.forge.questions.phrases import preposition
+from vakra_engine.forge.questions.query import Ask, Condition, Query, Test, lookup, to_sql
+from vakra_engine.forge.questions.sampler import Sampler, fields_for
 from vakra_engine.forge.rejection import Rejected
 from vakra_engine.forge.schema.records import Attribute, Entity
 
@@ -19,8 +21,8 @@ _WITHOUT_FIELD = ("names", "count", "share", "gap")
 _ONE_SIDED: tuple[Test, ...] = ("above", "below")
 
 
-def possible(entity: Entity, ask: Ask) -> list[Attribute | None]:
-    """The fields that can go with an ask. None stands for counting or listing the things themselves."""
+def possible_fields(entity: Entity, ask: Ask) -> list[Attribute | None]:
+    """The fields that this kind of question can be about. None means the things themselves."""
     fields: list[Attribute | None] = [*fields_for(entity, ask)]
     if not entity.noun:
         is_about_something = any(field.kind == "name" for field in entity.fields)
@@ -34,19 +36,19 @@ def possible(entity: Entity, ask: Ask) -> list[Attribute | None]:
 
 
 def draw_query(sampler: Sampler, asks: Mapping[Ask, int], sizes: Sequence[int]) -> Query:
-    """A random query, with as many conditions as one of `sizes`, or fewer if the data allows no more."""
+    """Draws a random query with as many conditions as one of `sizes`, or as many as the data allows."""
     rng = sampler.rng
-    choices = [(e, ask) for e in sampler.schema.entities.values() for ask in asks if possible(e, ask)]
+    choices = [(e, ask) for e in sampler.schema.entities.values() for ask in asks if possible_fields(e, ask)]
     if not choices:
         raise Rejected("empty")
     # Tables with more to say get more of the questions.
     weights = [asks[ask] * min(len(entity.fields), 6) * (2 if entity.noun else 1) for entity, ask in choices]
     ((entity, ask),) = rng.choices(choices, weights)
-    field = rng.choice(possible(entity, ask))
+    field = rng.choice(possible_fields(entity, ask))
     if not entity.noun:
-        return Query(entity, ask, field, _circumstances(sampler, entity, every=ask == "value"))
-    if ask == "value":
-        return Query(entity, ask, field, (sampler.naming(entity),))
+        return Query(entity, ask, field, _measurement_conditions(sampler, entity, every=ask == "value"))
+    if ask == "value" and field:
+        return lookup(entity, field, sampler.name(entity))
     count = max(rng.choice(sizes), ask in ("names", "share", "gap"))
     # Where two tables hold movies, "all movies" could mean either.
     if sum(other.noun == entity.noun for other in sampler.schema.entities.values()) > 1:
@@ -54,14 +56,16 @@ def draw_query(sampler: Sampler, asks: Mapping[Ask, int], sizes: Sequence[int]) 
         if ask == "share":
             raise Rejected("tied")
     query = Query(entity, ask, field, draw_conditions(sampler, entity, field, count, paired=ask == "gap"))
-    is_backwards = ask == "gap" and sampler.reference.answer(to_sql(query))[0][0] < 0
-    return swapped(query) if is_backwards else query
+    if ask == "gap" and sampler.database.answer(to_sql(query))[0][0] < 0:
+        *others, last = query.conditions
+        return replace(query, conditions=(*others, replace(last, values=last.values[::-1])))
+    return query
 
 
 def draw_conditions(
     sampler: Sampler, entity: Entity, asked: Attribute | None, count: int, *, paired: bool = False
 ) -> tuple[Condition, ...]:
-    """Up to `count` conditions, each of which narrows the rows. With `paired`, the last has two values."""
+    """Draws up to `count` conditions that each narrow the rows. With `paired`, the last has two values."""
     rng, row = sampler.rng, sampler.row(entity)
     free = [f for f in entity.fields if (f.groups or f.ordered) and f != asked and not _overlap(f, asked)]
     rng.shuffle(free)
@@ -70,10 +74,8 @@ def draw_conditions(
         field = next((field for field in free if field.groups), None)
         if field is None:
             raise Rejected("empty")
-        last, free = (
-            (sampler.condition(entity, field, row, "either"),),
-            [f for f in free if not _overlap(f, field)],
-        )
+        last = (sampler.condition(entity, field, row, "either"),)
+        free = [f for f in free if not _overlap(f, field)]
     conditions: tuple[Condition, ...] = ()
     for field in free:
         if len(conditions) + len(last) < count and not any(_overlap(field, c.field) for c in conditions):
@@ -102,18 +104,16 @@ def _with_alternative(
 
 
 def _overlap(one: Attribute, other: Attribute | None) -> bool:
-    """Nobody names both a city and its country, and two lists at once would multiply the rows."""
+    """Whether two fields clash in one question: a city and its country, or two lists, which multiply rows."""
     if other is None:
         return False
     return one == other or preposition(one) == preposition(other) != "" or (one.many and other.many)
 
 
-def _circumstances(sampler: Sampler, entity: Entity, *, every: bool) -> tuple[Condition, ...]:
+def _measurement_conditions(sampler: Sampler, entity: Entity, *, every: bool) -> tuple[Condition, ...]:
     row = sampler.row(entity)
     things = [field for field in entity.fields if field.groups]
     if not every:
         things = [sampler.rng.choice([field for field in things if field.kind == "name"])]
-    years = [
-        field for field in entity.fields if field.kind == "year" and (every or sampler.rng.random() < 0.5)
-    ]
+    years = [f for f in entity.fields if f.kind == "year" and (every or sampler.rng.random() < 0.5)]
     return tuple(sampler.condition(entity, field, row, "is") for field in (*things[:2], *years[:1]))

@@ -1,4 +1,4 @@
-"""Text, numbers and dates as spreadsheets write them."""
+"""Reads text, numbers and dates as spreadsheets write them."""
 
 import logging
 import re
@@ -14,7 +14,7 @@ from vakra_engine.data.helpers.text import MAX_TEXT_BYTES, detect_encoding, open
 DecimalMark = Literal[".", ","]
 
 _MISSING = {"na", "n/a", "nan", "-", "–", "—", "none"}
-_UNSEEN = dict.fromkeys("\xa0\u202f", " ") | dict.fromkeys("\0\x1a\u200b\ufeff", "")
+_INVISIBLE = dict.fromkeys("\xa0\u202f", " ") | dict.fromkeys("\0\x1a\u200b\ufeff", "")
 _SPREADSHEET_ERROR = re.compile(r"#[A-Z/0]+[!?]?")
 _LONGEST_NUMBER = 60  # characters
 _SERIAL_DAY_ZERO = date(1899, 12, 30)
@@ -34,13 +34,13 @@ _log = logging.getLogger(__name__)
 
 def read_any_encoding(path: Path) -> str:
     """Unicode text, or text in the legacy encoding that fits it best, which is reported."""
-    return without_unseen(_decoded(path))
+    return without_invisible(_decoded(path))
 
 
-def without_unseen(text: str) -> str:
-    """Text without the characters that look like a space, or like nothing."""
-    for unseen, plain in _UNSEEN.items():
-        text = text.replace(unseen, plain)
+def without_invisible(text: str) -> str:
+    """Replaces no-break spaces with plain ones, and removes characters that show as nothing."""
+    for invisible, plain in _INVISIBLE.items():
+        text = text.replace(invisible, plain)
     return text
 
 
@@ -70,41 +70,38 @@ def _is_utf8(raw: bytes) -> bool:
     return True
 
 
-def _bare(cell: str) -> str:
+def _undecorated(cell: str) -> str:
     cell = unicodedata.normalize("NFKC", cell)
     sign = "-" if cell[0] in "-−" or (cell[0], cell[-1]) == ("(", ")") else ""
     return sign + _DECORATION.sub("", cell[1:].removesuffix(")") if sign else cell)
 
 
 def _present(cells: Iterable[str | None]) -> set[str]:
+    filled = set(filter(None, cells))
     return {
-        cell
-        for cell in cells
-        if cell and cell.lower() not in _MISSING and not _SPREADSHEET_ERROR.fullmatch(cell)
+        cell for cell in filled if cell.lower() not in _MISSING and not _SPREADSHEET_ERROR.fullmatch(cell)
     }
 
 
 def possible_marks(cells: Sequence[str | None]) -> set[DecimalMark]:
     """The decimal marks under which every cell is a number. None fit a column of text."""
     present = _present(cells)
-    marks: tuple[DecimalMark, ...] = (
-        (".", ",") if max(map(len, present), default=0) <= _LONGEST_NUMBER else ()
-    )
-    return {
-        mark for mark in marks if present and all(_NUMBERS[mark].fullmatch(_bare(cell)) for cell in present)
-    }
+    if not present or max(map(len, present)) > _LONGEST_NUMBER:
+        return set()
+    marks: tuple[DecimalMark, ...] = (".", ",")
+    return {mark for mark in marks if all(_NUMBERS[mark].fullmatch(_undecorated(cell)) for cell in present)}
 
 
 def numbers(cells: Sequence[str | None], mark: DecimalMark) -> list[int | float | None]:
     values: dict[str | None, int | float] = {}
     for cell in _present(cells):
-        digits = re.sub(rf"[^-+\deE{mark}]", "", _bare(cell)).replace(",", ".")
+        digits = re.sub(rf"[^-+\deE{mark}]", "", _undecorated(cell)).replace(",", ".")
         values[cell] = int(digits) if re.fullmatch(r"[-+]?\d{1,18}", digits) else float(digits)
     return [values.get(cell) for cell in cells]
 
 
 def serial_dates(cells: Sequence[str | None]) -> list[str | None] | None:
-    """Dates that lost their format and show as day numbers, from the 1950s to the 2060s."""
+    """Converts a spreadsheet's day numbers (1950s to 2060s) to ISO dates. None if any cell is not one."""
     present = _present(cells)
     if not present or not all(re.fullmatch(r"[2-5][0-9]{4}", cell) for cell in present):
         return None
@@ -112,15 +109,15 @@ def serial_dates(cells: Sequence[str | None]) -> list[str | None] | None:
     return [days.get(cell or "") for cell in cells]
 
 
-def stray_text(cells: Sequence[str | None]) -> str | None:
+def non_numeric_cell(cells: Sequence[str | None]) -> str | None:
     """The cell that keeps a column of numbers from being read as one, if it is a rare exception."""
     present = sorted(_present(cells))[:1000]
-    strays = [cell for cell in present if not possible_marks([cell])]
-    return strays[0] if strays and len(strays) <= len(present) / 5 and not strays[0].isdecimal() else None
+    texts = [cell for cell in present if not possible_marks([cell])]
+    return texts[0] if texts and len(texts) <= len(present) / 5 and not texts[0].isdecimal() else None
 
 
 def iso_dates(cells: Sequence[str | None], place: str) -> list[str | None] | None:
-    """The cells as ISO dates, or None unless all are dates in one order that they themselves settle."""
+    """Converts the cells to ISO dates. None if any is no date, or if day and month could be swapped."""
     present = _present(cells)
     if not present or not all(_DATE.fullmatch(cell) or _WORDED_DATE.fullmatch(cell) for cell in present):
         return None
@@ -144,11 +141,9 @@ def _iso_date(cell: str, day_first: bool) -> str:
         month = _MONTHS.index((worded[2] or worded[3]).lower()) + 1
         return date(int(worded[5]), month, int(worded[1] or worded[4])).isoformat()
     first, _, second, third, time = _DATE.findall(cell)[0]
-    year, month, day = (
-        (first, second, third)
-        if len(first) == 4
-        else (third, *((second, first) if day_first else (first, second)))
-    )
+    year, month, day = first, second, third
+    if len(first) != 4:
+        year, month, day = (third, second, first) if day_first else (third, first, second)
     if len(year) != 4:
         raise ValueError(cell)
     return f"{date(int(year), int(month), int(day)).isoformat()}{time}"
