@@ -1,4 +1,4 @@
-"""`vakra compare`"""
+"""`vakra compare`: compares runs with a baseline."""
 
 from pathlib import Path
 from typing import Annotated

@@ -1,4 +1,4 @@
-"""`vakra demo`."""
+"""`vakra demo`: forges the sample suite and runs the built-in agents on it."""
 
 import shlex
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""`vakra export`"""
+"""`vakra export`: writes a run in upstream's formats."""
 
 from pathlib import Path
 from typing import Annotated

@@ -1,4 +1,4 @@
-"""`vakra forge`."""
+"""`vakra forge`: builds a suite from the user's own data."""
 
 import shlex
 from pathlib import Path

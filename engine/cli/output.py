@@ -1,4 +1,4 @@
-"""Results go to stdout; progress and notes go to stderr."""
+"""Prints for the commands: results to stdout, and progress and notes to stderr."""
 
 import json
 import sys
@@ -22,14 +22,14 @@ def stderr() -> "Console":
 
 
 def note(message: str) -> None:
-    """One line for the person at the terminal. It may hold untrusted text."""
+    """Prints one line to stderr, with any terminal controls in it spelled out."""
     from vakra_engine.data.helpers.text import printable
 
     print(printable(message), file=sys.stderr, flush=True)
 
 
 def print_json(document: Any) -> None:
-    """Strict ASCII JSON, so that no terminal control or encoding can get in the way."""
+    """Prints strict ASCII JSON, so that no terminal control or encoding can get in the way."""
     import msgspec
 
     plain = msgspec.to_builtins(document, enc_hook=str)

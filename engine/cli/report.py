@@ -1,4 +1,4 @@
-"""`vakra report`"""
+"""`vakra report`: prints or writes the report of a run."""
 
 import sys
 from pathlib import Path
@@ -56,9 +56,7 @@ def command(
         write_html(report, html)
         note(f"Wrote {html}.")
     elif markdown:
-        from vakra_engine.reports.markdown import report_markdown
-
-        sys.stdout.write(report_markdown(report))
+        sys.stdout.write(document.report_markdown(report))
     elif csv:
         document.write_breakdowns_csv(report, sys.stdout)
     elif tasks_csv:

@@ -1,4 +1,4 @@
-"""`vakra validate`"""
+"""`vakra validate`: checks prediction files."""
 
 from pathlib import Path
 from typing import Annotated
@@ -39,11 +39,8 @@ def command(
         print_json({"valid": not invalid, "files": files})
     else:
         for file in files:
-            print(
-                printable(
-                    f"{'FAIL' if file.problems else 'OK  '}  {file.file} ({counted(file.records, 'record')})"
-                )
-            )
+            status = "FAIL" if file.problems else "OK  "
+            print(printable(f"{status}  {file.file} ({counted(file.records, 'record')})"))
             for line in (*file.problems, *file.warnings):
                 print(printable(f"      {line}"))
         checked = counted(len(files), "file")

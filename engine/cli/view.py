@@ -1,4 +1,4 @@
-"""`vakra view`"""
+"""`vakra view`: serves the viewer and opens it in a browser."""
 
 from pathlib import Path
 from typing import Annotated
@@ -38,12 +38,13 @@ def command(
     import asyncio
     import contextlib
 
-    from vakra_engine.viewer.app import open_site, serve
+    from vakra_engine.viewer.app import serve
+    from vakra_engine.viewer.site import Site
 
     for folder in runs or ():
         if not folder.is_dir():
             raise VakraError(f"There is no folder {folder}.", "Give a run's folder, or a folder of runs.")
-    site = open_site(runs or [Path("runs")], suite, split, upstream)
+    site = Site(runs or [Path("runs")], suite, split, upstream)
 
     def ready(address: str) -> None:
         print(f"The viewer is at {address} (Ctrl-C stops it)", flush=True)
@@ -61,8 +62,7 @@ def _open_browser(address: str) -> None:
     import webbrowser
 
     # Without a screen, `webbrowser` would start a text browser over this terminal.
-    has_screen = sys.platform != "linux" or any(
-        map(os.environ.get, ("DISPLAY", "WAYLAND_DISPLAY", "BROWSER"))
-    )
+    screens = ("DISPLAY", "WAYLAND_DISPLAY", "BROWSER")
+    has_screen = sys.platform != "linux" or any(map(os.environ.get, screens))
     if has_screen and sys.stdout.isatty():
         threading.Thread(target=webbrowser.open, args=(address,), daemon=True).start()

@@ -26,7 +26,7 @@ class Demo(NamedTuple):
 
 
 def run_demo(folder: Path) -> Demo:
-    """Fill `folder`. Its suite and its two runs are made anew; nothing else in it is touched."""
+    """Forges the sample and runs both agents in `folder`, replacing only an earlier suite and those runs."""
     if folder.exists() and not (folder / _MARKER).exists() and (folder.is_file() or any(folder.iterdir())):
         raise VakraError(f"{folder} already holds something else.", "Choose another place with --output.")
     folder.mkdir(parents=True, exist_ok=True)
@@ -45,7 +45,7 @@ def run_demo(folder: Path) -> Demo:
 
 
 def _copy_sample(source: Path) -> None:
-    """Leaves the sample where it can be read, changed and forged again."""
+    """Copies the sample to where the user can read it, change it and forge it again."""
     for pattern, place in (("*.csv", "ferries"), ("*.md", "documents"), ("*.json", ".")):
         (source / place).mkdir(parents=True, exist_ok=True)
         for path in SAMPLE.glob(pattern):

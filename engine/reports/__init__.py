@@ -1,0 +1,1 @@
+"""Reports on stored runs: scores, comparisons, and exports in upstream's formats."""

@@ -9,10 +9,9 @@ from typing import NamedTuple
 from msgspec import structs
 
 from vakra_engine.data.helpers.errors import VakraError
-from vakra_engine.reports import identity
 from vakra_engine.reports.records import Change, Comparison, Difference
 from vakra_engine.reports.statistics import difference_interval, holm, sign_test
-from vakra_engine.reports.wording import counted
+from vakra_engine.reports.wording import counted, progress_warning, rules_of, title_of
 from vakra_engine.store import queries
 from vakra_engine.store.info import RunInfo
 from vakra_engine.store.reader import RunReader
@@ -20,12 +19,12 @@ from vakra_engine.store.reader import RunReader
 UNCLEAR = "no clear difference"
 
 
-class Side(NamedTuple):
-    """What a comparison needs of one run."""
+class ComparedRun(NamedTuple):
+    """The outcomes and settings of one run, which is all that a comparison needs of it."""
 
     folder: Path
     info: RunInfo
-    marks: dict[queries.TaskId, str]
+    marks: dict[queries.TaskId, str]  # a letter for each trial's outcome
 
 
 def compare_runs(runs: Sequence[Path | str], *, allow_mixed: bool = False, alpha: float = 0.05) -> Comparison:
@@ -43,11 +42,11 @@ def compare_runs(runs: Sequence[Path | str], *, allow_mixed: bool = False, alpha
     sides = []
     for run in runs:
         with RunReader(Path(run)) as reader:
-            sides.append(side_of(reader))
-    return compare_sides(sides, allow_mixed=allow_mixed, alpha=alpha)
+            sides.append(read_compared_run(reader))
+    return compare_with_first(sides, allow_mixed=allow_mixed, alpha=alpha)
 
 
-def side_of(reader: RunReader) -> Side:
+def read_compared_run(reader: RunReader) -> ComparedRun:
     marks = queries.trial_marks(reader)
     if marks and not queries.is_scored(reader):
         # Two such runs would show no difference, and so pass a gate.
@@ -55,26 +54,23 @@ def side_of(reader: RunReader) -> Side:
             f"The run in {reader.folder} has no verdicts to compare.",
             "Only a split with gold can be scored; there, `vakra score` does it.",
         )
-    return Side(reader.folder, reader.info, marks)
+    return ComparedRun(reader.folder, reader.info, marks)
 
 
-def compare_sides(sides: Sequence[Side], *, allow_mixed: bool, alpha: float = 0.05) -> Comparison:
+def compare_with_first(sides: Sequence[ComparedRun], *, allow_mixed: bool, alpha: float = 0.05) -> Comparison:
     baseline, *others = sides
     mixed = [problem for other in others for problem in mismatches(baseline.info, other.info, other.folder)]
     if mixed and not allow_mixed:
         raise VakraError(mixed[0], "Run or score them alike, or compare them anyway with --allow-mixed.")
     differences = [_difference(baseline, other) for other in others]
     adjusted = holm([found.p_value for found in differences])
+    caveats = (line for side in sides for line in _caveats(side))
     return Comparison(
         baseline=str(baseline.folder),
-        baseline_title=identity.title_of(baseline.info),
-        rules=identity.rules_of(baseline.info),
+        baseline_title=title_of(baseline.info),
+        rules=rules_of(baseline.info),
         alpha=alpha,
-        warnings=(
-            *mixed,
-            *_left_out(sides, differences),
-            *(line for side in sides for line in _caveats(side)),
-        ),
+        warnings=(*mixed, *_left_out(sides, differences), *caveats),
         differences=tuple(
             structs.replace(found, adjusted_p_value=p_value, finding=_finding(found, p_value <= alpha))
             for found, p_value in zip(differences, adjusted, strict=True)
@@ -83,7 +79,7 @@ def compare_sides(sides: Sequence[Side], *, allow_mixed: bool, alpha: float = 0.
 
 
 def regressions(comparison: Comparison) -> list[str]:
-    """Why a CI gate should fail. A run that lacks tasks fails it too, or a crash would pass."""
+    """Lists the reasons for a CI gate to fail. Missing tasks are one, or a run that crashed would pass."""
     reasons = []
     for found in comparison.differences:
         if found.finding == "worse":
@@ -96,15 +92,12 @@ def regressions(comparison: Comparison) -> list[str]:
 def mismatches(baseline: RunInfo, other: RunInfo, folder: Path | str) -> Iterator[str]:
     for verb, ours, theirs in (
         ("played", baseline.rules, other.rules),
-        ("scored", identity.rules_of(baseline), identity.rules_of(other)),
+        ("scored", rules_of(baseline), rules_of(other)),
     ):
         if ours != theirs:
             yield f"{folder} was {verb} under the {theirs} rules, and the baseline under the {ours} rules."
-    changed = [
-        part
-        for part, digest in other.suite_digests.items()
-        if baseline.suite_digests.get(part, digest) != digest
-    ]
+    before, after = baseline.suite_digests, other.suite_digests
+    changed = [part for part, digest in after.items() if before.get(part, digest) != digest]
     if baseline.split != other.split:
         yield f"{folder} is of the {other.split} split, and the baseline of the {baseline.split} split."
     elif changed:
@@ -115,7 +108,7 @@ def mismatches(baseline: RunInfo, other: RunInfo, folder: Path | str) -> Iterato
         )
 
 
-def _difference(baseline: Side, other: Side) -> Difference:
+def _difference(baseline: ComparedRun, other: ComparedRun) -> Difference:
     tasks_by_shares = _paired(baseline, other)
     befores, afters = zip(*tasks_by_shares, strict=True)
     counts = [len(tasks) for tasks in tasks_by_shares.values()]
@@ -127,8 +120,8 @@ def _difference(baseline: Side, other: Side) -> Difference:
     low, high = difference_interval(differences)
     return Difference(
         run=str(other.folder),
-        title=identity.title_of(other.info),
-        rules=identity.rules_of(other.info),
+        title=title_of(other.info),
+        rules=rules_of(other.info),
         paired_tasks=sum(counts),
         only_in_baseline=len(baseline.marks) - sum(counts),
         only_in_run=len(other.marks) - sum(counts),
@@ -146,8 +139,8 @@ def _difference(baseline: Side, other: Side) -> Difference:
     )
 
 
-def _paired(baseline: Side, other: Side) -> dict[tuple[float, float], list[queries.TaskId]]:
-    """The shared tasks, by the share of their trials that passed on either side."""
+def _paired(baseline: ComparedRun, other: ComparedRun) -> dict[tuple[float, float], list[queries.TaskId]]:
+    """Groups the shared tasks by the share of their trials that passed in each of the two runs."""
     tasks_by_marks = defaultdict(list)
     for task, before in baseline.marks.items():
         tasks_by_marks[before, other.marks.get(task)].append(task)
@@ -163,17 +156,17 @@ def _paired(baseline: Side, other: Side) -> dict[tuple[float, float], list[queri
 
 
 def _passing_shares(before: str, after: str) -> tuple[float, float]:
-    """Both sides use as many trials as the shorter has.
+    """The share of a task's trials that passed in each run, over as many trials as both have.
 
-    With unequal numbers, "better" and "worse" would not be equally likely between equal agents,
-    and the test would find differences in noise.
+    With unequal numbers, "better" and "worse" would not be equally likely between equal agents, and the test
+    would find differences in noise.
     """
     trials = min(len(before), len(after))
     return before.count("p", 0, trials) / trials, after.count("p", 0, trials) / trials
 
 
 def _changes(tasks_by_shares: dict[tuple[float, float], list[queries.TaskId]]) -> tuple[Change, ...]:
-    """The greatest losses come first."""
+    """Lists the tasks whose share of passes changed, with the greatest losses first."""
     return tuple(
         Change(capability_id, domain, uuid, before, after)
         for before, after in sorted(tasks_by_shares, key=lambda shares: (shares[1] - shares[0], shares))
@@ -189,7 +182,7 @@ def _finding(found: Difference, significant: bool) -> str:
     return "better" if found.difference > 0 else "worse"
 
 
-def _left_out(sides: Sequence[Side], differences: Sequence[Difference]) -> Iterator[str]:
+def _left_out(sides: Sequence[ComparedRun], differences: Sequence[Difference]) -> Iterator[str]:
     if len({side.info.trials for side in sides}) > 1:
         yield "The runs differ in their number of trials. Each pair uses only as many as both have."
     for found in differences:
@@ -200,9 +193,9 @@ def _left_out(sides: Sequence[Side], differences: Sequence[Difference]) -> Itera
             )
 
 
-def _caveats(side: Side) -> Iterator[str]:
+def _caveats(side: ComparedRun) -> Iterator[str]:
     marks = "".join(side.marks.values())
-    if progress := identity.progress_warning(side.info, len(marks)):
+    if progress := progress_warning(side.info, len(marks)):
         yield f"{side.folder}: {progress}"
     open_ended = {"error": marks.count("e"), "undecided task": marks.count("u")}
     if counts := [counted(count, noun) for noun, count in open_ended.items() if count]:

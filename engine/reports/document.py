@@ -1,6 +1,7 @@
-"""A report for programs: the `--json` document, and CSV."""
+"""Writes a report as JSON, CSV or Markdown."""
 
 import csv
+import re
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, TextIO
@@ -9,19 +10,23 @@ import msgspec
 from msgspec import structs
 
 from vakra_engine.data.helpers.text import printable
-from vakra_engine.reports.identity import rules_of
+from vakra_engine.reports import tables
 from vakra_engine.reports.records import Report
 from vakra_engine.reports.summary import report_of
+from vakra_engine.reports.wording import rules_of
 from vakra_engine.store.queries import outcome_of
 from vakra_engine.store.reader import RunReader
 from vakra_engine.store.records import Trajectory, Verdict
 
 DOCUMENT_FORMAT = 1
 _FORMULA_STARTS = ("=", "+", "-", "@")
+# An underscore inside a word is not emphasis, and cause names read better without backslashes.
+# A command in backticks is left as code: it can hold nothing that would end its span.
+_MARKUP = re.compile(r"(`vakra [\w -]+`)|[\\`*\[\]<>|&~#]|(?<![^\W_])_|_(?![^\W_])")
 
 
 def report_document(run: Path | str, *, fault_free: Path | None = None) -> dict[str, Any]:
-    """The report and every task's result, as plain values."""
+    """Builds what `--json` prints: the report and every task's result, as plain values."""
     with RunReader(Path(run)) as reader:
         report = msgspec.to_builtins(report_of(reader, fault_free), str_keys=True)
         results = [_result(trajectory, verdict) for trajectory, verdict in reader.records()]
@@ -29,22 +34,17 @@ def report_document(run: Path | str, *, fault_free: Path | None = None) -> dict[
 
 
 def write_breakdowns_csv(report: Report, stream: TextIO) -> None:
-    """One row for the whole run, then one for each group of each breakdown."""
+    """Writes one row for the whole run, then one for each group of each breakdown."""
     rows = [("overall", "", report.overall)]
     rows += [(found.name, group.value, group.score) for found in report.breakdowns for group in found.groups]
     run = {"run": report.title, "rules": report.rules, "complete": report.complete}
     blanks = {} if report.scored else dict.fromkeys(("accuracy", "low", "high", "upper_bound"))
-    _write_csv(
-        stream,
-        (
-            run | {"breakdown": name, "group": value} | structs.asdict(score) | blanks
-            for name, value, score in rows
-        ),
-    )
+    scores = ({"breakdown": name, "group": value} | structs.asdict(score) for name, value, score in rows)
+    _write_csv(stream, (run | score | blanks for score in scores))
 
 
 def write_results_csv(run: Path, stream: TextIO) -> None:
-    """One row for each trial of each task."""
+    """Writes one row for each trial of each task."""
     with RunReader(run) as reader:
         rules = rules_of(reader.info)
         rows = (
@@ -83,12 +83,33 @@ def _write_csv(stream: TextIO, rows: Iterable[dict[str, Any]]) -> None:
     for index, row in enumerate(rows):
         if index == 0:
             writer.writerow(row)
-        writer.writerow(map(_inert, row.values()))
+        writer.writerow(map(_csv_cell, row.values()))
 
 
-def _inert(cell: Any) -> Any:
-    """A spreadsheet would run text that starts like a formula; an apostrophe keeps it text."""
+def _csv_cell(cell: Any) -> Any:
+    """Makes text safe for a spreadsheet: an apostrophe stops it from running as a formula."""
     if not isinstance(cell, str):
         return cell
     text = printable(cell)
     return f"'{text}" if text.lstrip().startswith(_FORMULA_STARTS) else text
+
+
+def report_markdown(report: Report) -> str:
+    blocks = [f"# {_escaped(tables.heading(report))}", *map(_escaped, tables.score_lines(report))]
+    blocks += [f"> {_escaped(warning)}" for warning in report.warnings]
+    for table in tables.report_tables(report):
+        blocks += [f"## {_escaped(table.title)}", _markdown_table(table)]
+        if table.note:
+            blocks.append(_escaped(table.note))
+    blocks += map(_escaped, report.notes)
+    return "\n\n".join(blocks) + "\n"
+
+
+def _markdown_table(table: tables.TextTable) -> str:
+    rule = ["---" if index < table.text_columns else "--:" for index in range(len(table.headers))]
+    lines = [table.headers, rule, *([_escaped(cell) for cell in row] for row in table.rows)]
+    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+
+
+def _escaped(text: str) -> str:
+    return _MARKUP.sub(lambda found: found[1] or f"\\{found[0]}", " ".join(printable(text).split()))

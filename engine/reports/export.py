@@ -5,6 +5,7 @@ import tempfile
 import zipfile
 from collections.abc import Iterator, Sequence
 from itertools import groupby
+from operator import attrgetter
 from pathlib import Path
 
 import msgspec
@@ -15,9 +16,9 @@ from vakra_engine.data.helpers.files import safe_name
 from vakra_engine.data.records import CAPABILITIES
 from vakra_engine.reports.records import Standing
 from vakra_engine.reports.results_file import write_results
-from vakra_engine.reports.submission import CallSequence, Record, SubmittedCall, SubmittedTurn
 from vakra_engine.reports.summary import standing_of
 from vakra_engine.reports.tables import heading
+from vakra_engine.reports.validate import CallSequence, SubmittedCall, SubmittedRecord, SubmittedTurn
 from vakra_engine.store.queries import ERROR_ENDINGS, domains
 from vakra_engine.store.reader import RunReader
 from vakra_engine.store.records import Trajectory
@@ -51,9 +52,7 @@ def export_runs(runs: Path | str | Sequence[Path | str], output: Path | str, *, 
     try:
         with tempfile.TemporaryDirectory(dir=output, prefix=".partial-") as name:
             staged = Path(name)
-            count = sum(
-                _write_run(*run, trial, staged, output) for run in zip(folders, standings, strict=True)
-            )
+            count = sum(_write_run(standing, trial, staged, output) for standing in standings)
             if not count:
                 raise VakraError(
                     f"Trial {trial} of {folders[0]} holds no prediction.", "Resume the run first."
@@ -100,16 +99,12 @@ def _checked_standings(runs: Sequence[Path], trial: int) -> list[Standing]:
     return standings
 
 
-def _write_run(run: Path, standing: Standing, trial: int, staged: Path, output: Path) -> int:
-    count = 0
+def _write_run(standing: Standing, trial: int, staged: Path, output: Path) -> int:
+    run, count = Path(standing.run), 0
     capability_ids = set()
     with RunReader(run) as reader:
-        played = (
-            found for found, _ in reader.records() if found.trial == trial and found.ending != "missing"
-        )
-        for (number, domain), group in groupby(
-            played, lambda found: (found.key.capability_id, found.key.domain)
-        ):
+        stored = (each for each, _ in reader.records() if each.trial == trial and each.ending != "missing")
+        for (number, domain), group in groupby(stored, attrgetter("key.capability_id", "key.domain")):
             records = [_record(trajectory) for trajectory in group]
             path = staged / CAPABILITIES[number].folder / f"{safe_name(domain, 'domain')}.json"
             path.parent.mkdir(exist_ok=True)
@@ -129,11 +124,11 @@ def _write_run(run: Path, standing: Standing, trial: int, staged: Path, output: 
     return count
 
 
-def _record(trajectory: Trajectory) -> Record:
+def _record(trajectory: Trajectory) -> SubmittedRecord:
     failed = trajectory.ending in (*ERROR_ENDINGS, "step_limit")
     # A call whose arguments could not be read was never made, and has no form that upstream takes.
     calls = [SubmittedCall(step.name, step.arguments) for step in trajectory.steps if step.malformed is None]
-    return Record(
+    return SubmittedRecord(
         uuid=trajectory.key.uuid,
         domain=trajectory.key.domain,
         status="error" if failed else "success",

@@ -1,11 +1,11 @@
-"""How an agent coped with injected faults."""
+"""Measures how an agent coped with injected faults."""
 
 from collections.abc import Iterable, Iterator
 from operator import attrgetter
 from pathlib import Path
 
 from vakra_engine.data.helpers.errors import VakraError
-from vakra_engine.reports import identity
+from vakra_engine.reports import wording
 from vakra_engine.reports.compare import mismatches
 from vakra_engine.reports.records import FaultFree, FaultReport
 from vakra_engine.reports.scores import score_of
@@ -37,13 +37,19 @@ def fault_report(
         partial += answered and found.partial_data
         unapproved += answered and found.unapproved
     if fault_free:
-        beside = _beside(reader, fault_free)
-        if beside is None:
+        compared = _compare_accuracy(reader, fault_free)
+        if compared is None:
             raise VakraError(
                 f"{reader.folder} and {fault_free} share no scored task.", "Run both on the same tasks."
             )
     else:
-        beside = next(filter(None, (_beside(reader, twin) for twin in _twins(reader, among))), None)
+        compared = next(
+            filter(
+                None,
+                (_compare_accuracy(reader, plain_run) for plain_run in _fault_free_versions(reader, among)),
+            ),
+            None,
+        )
     return FaultReport(
         profile=reader.info.faults,
         struck=struck,
@@ -53,12 +59,12 @@ def fault_report(
         wasted_calls=wasted,
         answers_from_partial_data=partial,
         answers_without_approval=unapproved,
-        fault_free=beside,
+        fault_free=compared,
     )
 
 
-def _twins(reader: RunReader, among: Iterable[Path] | None) -> Iterator[Path]:
-    """The runs that differ only in having no faults, by default from the same parent folder."""
+def _fault_free_versions(reader: RunReader, among: Iterable[Path] | None) -> Iterator[Path]:
+    """Finds the runs that differ only in having no faults, by default in the same parent folder."""
     run, ours = reader.folder, reader.info
     if among is None:
         among = runs_in(run.parent if run.name not in ("", "..") else run.resolve().parent)
@@ -67,32 +73,30 @@ def _twins(reader: RunReader, among: Iterable[Path] | None) -> Iterator[Path]:
             with RunReader(folder) as other:
                 theirs = other.info
         except VakraError:
-            continue  # a damaged neighbour is no reason to withhold this run's report
-        if is_twin(ours, theirs):
+            continue  # another run's damage is no reason to withhold this run's report
+        if is_fault_free_version(ours, theirs):
             yield folder
 
 
-def is_twin(faulty: RunInfo, plain: RunInfo) -> bool:
+def is_fault_free_version(faulty: RunInfo, plain: RunInfo) -> bool:
     played_by = attrgetter("agent", "provider", "model", "settings")
     return (
         not plain.faults and played_by(plain) == played_by(faulty) and not any(mismatches(faulty, plain, ""))
     )
 
 
-def _beside(reader: RunReader, twin: Path) -> FaultFree | None:
-    """None where there is nothing to score, which would otherwise read as an accuracy of zero."""
-    with RunReader(twin) as plain:
+def _compare_accuracy(reader: RunReader, plain_run: Path) -> FaultFree | None:
+    """Scores both runs on the tasks that they share. None if there are none, which is no accuracy of 0."""
+    with RunReader(plain_run) as plain:
         if plain.info.faults:
-            raise VakraError(f"The run in {twin} had faults too.", "Give one made without --faults.")
-        if problem := next(mismatches(reader.info, plain.info, twin), None):
-            raise VakraError(
-                problem, f"Give a run of {identity.title_of(reader.info)} made without --faults."
-            )
+            raise VakraError(f"The run in {plain_run} had faults too.", "Give one made without --faults.")
+        if problem := next(mismatches(reader.info, plain.info, plain_run), None):
+            raise VakraError(problem, f"Give a run of {wording.title_of(reader.info)} made without --faults.")
         shared = queries.task_groups(plain, by=(), shared_with=reader)
         if not (shared and queries.is_scored(plain) and queries.is_scored(reader)):
             return None
         return FaultFree(
-            str(twin),
+            str(plain_run),
             without_faults=score_of(shared),
             with_faults=score_of(queries.task_groups(reader, by=(), shared_with=plain)),
         )

@@ -1,4 +1,4 @@
-"""What a report holds. Shares are between 0 and 1."""
+"""The records that reports and comparisons are made of. Shares are between 0 and 1."""
 
 from typing import Literal
 
@@ -63,7 +63,7 @@ class Reliability(Struct, frozen=True):
 
 
 class Latency(Struct, frozen=True):
-    """Seconds for a trajectory."""
+    """How many seconds the run's trajectories took."""
 
     mean: float
     median: float
@@ -83,7 +83,7 @@ class Spending(Struct, frozen=True):
 
 
 class FaultFree(Struct, frozen=True):
-    """The same tasks, run with and without faults."""
+    """The scores of the same tasks, run with and without faults."""
 
     run: str
     without_faults: Score

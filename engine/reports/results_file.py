@@ -8,7 +8,7 @@ from typing import Any
 
 from vakra_engine.data.helpers.files import replace_atomically
 from vakra_engine.data.records import CAPABILITIES
-from vakra_engine.reports.identity import rules_of
+from vakra_engine.reports.wording import rules_of
 from vakra_engine.store.reader import RunReader
 from vakra_engine.store.records import Trajectory, Verdict
 
@@ -26,7 +26,7 @@ def write_results(
     extra_uuids: Mapping[str, Sequence[str]] | None = None,
     trial: int = 0,
 ) -> None:
-    """`extra_uuids` names, for each domain, the predictions that have no gold."""
+    """Writes one capability's `results.json`. `extra_uuids` has each domain's predictions without gold."""
     dialogues: dict[str, list[dict[str, Any]]] = defaultdict(list)
     missing: dict[str, list[str]] = defaultdict(list)
     with RunReader(run) as reader:
@@ -109,7 +109,7 @@ def _domain(
         "summary": {
             "num_samples": len(dialogues) + len(missing),
             "num_correct": float(sum(scores)),
-            **_spread(scores, len(scores)),
+            **_score_range(scores, len(scores)),
         },
     }
 
@@ -124,11 +124,11 @@ def _summary(domains: list[dict[str, Any]]) -> dict[str, Any]:
         "n_extra_predictions": sum(len(domain["extra_prediction_uuids"]) for domain in domains),
         "n_samples": samples,
         "n_correct": float(sum(scores)),
-        **_spread(scores, samples),
+        **_score_range(scores, samples),
     }
 
 
-def _spread(scores: list[float], denominator: int) -> dict[str, float]:
+def _score_range(scores: list[float], denominator: int) -> dict[str, float]:
     return {
         "mean_dialogue_score": sum(scores) / denominator if scores else 0.0,
         "min_dialogue_score": min(scores, default=0.0),

@@ -1,4 +1,4 @@
-"""Accuracy, overall and broken down, from a run's groups of tasks."""
+"""Computes accuracy, overall and broken down, from a run's groups of tasks."""
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
@@ -19,7 +19,7 @@ MAX_LISTED_K = 10
 class Dimension(NamedTuple):
     title: str
     label: Callable[[Any], str] = wording.spaced
-    commonplace: Any = None  # a breakdown in which every task has this value says nothing
+    usual_value: Any = None  # a breakdown in which every task has this value says nothing
 
 
 # Each name is a field of `TaskGroup` and a filter of the store's listings.
@@ -52,11 +52,14 @@ def score_of(groups: Iterable[TaskGroup]) -> Score:
 
 
 def breakdowns(by_traits: Sequence[TaskGroup], by_domain: Sequence[TaskGroup]) -> tuple[Breakdown, ...]:
-    """The same tasks are given twice, since groups of both domain and traits are very many."""
+    """Scores each value of each dimension, such as each hop count.
+
+    The tasks are given twice, grouped by traits and by domain, since groups of both would be very many.
+    """
     found = []
     for name, dimension in DIMENSIONS.items():
         parts = _split(by_domain if name == "domain" else by_traits, name)
-        if parts.keys() - {dimension.commonplace}:
+        if parts.keys() - {dimension.usual_value}:
             scored = (
                 Group(str(value), dimension.label(value), score_of(part)) for value, part in parts.items()
             )
@@ -111,7 +114,7 @@ def reliability(groups: Sequence[TaskGroup]) -> Reliability | None:
 
 
 def _split(groups: Iterable[TaskGroup], *fields: str) -> dict[Any, list[TaskGroup]]:
-    """Groups by the value of their fields, in order, without those to which it does not apply."""
+    """Sorts groups of tasks by the value of these fields, leaving out those for which it is None."""
     parts: dict[Any, list[TaskGroup]] = defaultdict(list)
     value_of = attrgetter(*fields)
     for group in groups:

@@ -1,4 +1,4 @@
-"""Intervals and tests. The unit is the task: its trials are not independent of one another."""
+"""Confidence intervals and significance tests. The unit is the task, as its trials are not independent."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -13,10 +13,6 @@ class TrialCounts(NamedTuple):
 
     trials: int
     passed: int
-
-    @property
-    def share(self) -> float:
-        return self.passed / self.trials
 
 
 class Interval(NamedTuple):

@@ -7,7 +7,7 @@ from statistics import fmean
 
 from msgspec import structs
 
-from vakra_engine.reports import identity, scores
+from vakra_engine.reports import scores, wording
 from vakra_engine.reports.faults import fault_report
 from vakra_engine.reports.records import CauseCount, Latency, Report, Score, Spending, Standing
 from vakra_engine.reports.wording import CAUSES, counted
@@ -29,11 +29,11 @@ def build_report(run: Path | str, *, fault_free: Path | str | None = None) -> Re
 
 
 def report_of(reader: RunReader, fault_free: Path | None = None) -> Report:
-    return structs.replace(quick_report(reader), faults=fault_report(reader, fault_free))
+    return structs.replace(report_without_faults(reader), faults=fault_report(reader, fault_free))
 
 
-def quick_report(reader: RunReader) -> Report:
-    """All but the part on faults, for which every trajectory must be read."""
+def report_without_faults(reader: RunReader) -> Report:
+    """Builds a report without its part on faults, for which every trajectory must be read."""
     groups = queries.task_groups(reader)
     by_traits, by_domain = queries.merged(groups, queries.TRAITS), queries.merged(groups, ["domain"])
     standing = _standing(reader, by_traits)
@@ -56,7 +56,7 @@ def quick_report(reader: RunReader) -> Report:
 
 
 def standing_of(reader: RunReader) -> Standing:
-    """Much cheaper than a report, for listing many runs."""
+    """Reads only what ranks a run. It is much cheaper than a report, and so suits lists of many runs."""
     return _standing(reader, queries.task_groups(reader, by=["source_mix"]))
 
 
@@ -67,11 +67,11 @@ def _standing(reader: RunReader, groups: Sequence[queries.TaskGroup]) -> Standin
     scored = groups if queries.is_scored(reader) else []
     return Standing(
         run=str(reader.folder),
-        title=identity.title_of(info),
+        title=wording.title_of(info),
         agent=info.agent,
         model=info.model,
-        is_baseline=info.agent in identity.BASELINES,
-        rules=identity.rules_of(info),
+        is_baseline=info.agent in wording.BASELINES,
+        rules=wording.rules_of(info),
         suite=info.suite,
         split=info.split,
         state="finished" if finished else "stopped" if info.stopped else "unfinished",
@@ -86,7 +86,7 @@ def _standing(reader: RunReader, groups: Sequence[queries.TaskGroup]) -> Standin
 
 
 def _warnings(info: RunInfo, overall: Score, totals: queries.Totals) -> Iterator[str]:
-    if progress := identity.progress_warning(info, overall.tasks):
+    if progress := wording.progress_warning(info, overall.tasks):
         yield progress
     if overall.errors:
         not_run = f", {totals.not_run:,} of them not run for want of tools" if totals.not_run else ""
@@ -101,7 +101,7 @@ def _warnings(info: RunInfo, overall: Score, totals: queries.Totals) -> Iterator
             f"Undecided without a judge: {counted(overall.undecided, 'task')}. "
             "`vakra score RUN --judge-provider P --judge-model M` settles them."
         )
-    if identity.rules_of(info) != info.rules:
+    if wording.rules_of(info) != info.rules:
         yield f"Played under the {info.rules} rules, and scored under the {info.scored_under} rules."
 
 
@@ -121,6 +121,7 @@ def _causes(reader: RunReader) -> tuple[tuple[CauseCount, ...], dict[str, int]]:
 
 def _spending(totals: queries.Totals, durations: Sequence[float]) -> Spending:
     durations = durations or [0.0]
+    latency = Latency(fmean(durations), _quantile(durations, 0.5), _quantile(durations, 0.95), durations[-1])
     return Spending(
         input_tokens=totals.input_tokens,
         output_tokens=totals.output_tokens,
@@ -129,9 +130,7 @@ def _spending(totals: queries.Totals, durations: Sequence[float]) -> Spending:
         judge_output_tokens=totals.judge_output_tokens,
         judge_cost=totals.judge_cost,
         tool_calls=totals.calls,
-        latency=Latency(
-            fmean(durations), _quantile(durations, 0.5), _quantile(durations, 0.95), durations[-1]
-        ),
+        latency=latency,
     )
 
 

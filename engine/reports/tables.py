@@ -1,20 +1,9 @@
-"""A report as tables of text, which the terminal and Markdown both draw."""
+"""Lays a report out as tables of text, which the terminal, Markdown and the viewer draw."""
 
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from vakra_engine.reports import wording
-from vakra_engine.reports.records import (
-    Breakdown,
-    Comparison,
-    Difference,
-    FaultReport,
-    Reliability,
-    Report,
-    Score,
-    Spending,
-    Standing,
-)
+from vakra_engine.reports import records, wording
 from vakra_engine.reports.wording import percent
 
 
@@ -26,11 +15,11 @@ class TextTable(NamedTuple):
     note: str = ""
 
 
-def heading(report: Standing) -> str:
+def heading(report: records.Standing) -> str:
     return f"{report.title}, {report.rules} rules"
 
 
-def headline(report: Report) -> list[str]:
+def score_lines(report: records.Report) -> list[str]:
     if not report.scored:
         return [f"Not scored: {wording.counted(report.overall.tasks, 'result')} stored."]
     lines = [wording.accuracy_sentence(report.overall)]
@@ -39,7 +28,7 @@ def headline(report: Report) -> list[str]:
     return lines
 
 
-def report_tables(report: Report) -> Iterator[TextTable]:
+def report_tables(report: records.Report) -> Iterator[TextTable]:
     yield from map(breakdown_table, report.breakdowns)
     if report.causes:
         yield cause_table(report)
@@ -51,24 +40,19 @@ def report_tables(report: Report) -> Iterator[TextTable]:
         yield spending_table(report.usage)
 
 
-def breakdown_table(breakdown: Breakdown) -> TextTable:
+def breakdown_table(breakdown: records.Breakdown) -> TextTable:
     undecided = any(group.score.undecided for group in breakdown.groups)
     errors = any(group.score.errors for group in breakdown.groups)
-    headers = [breakdown.title, "Passed", "Accuracy", "95% interval"]
+    headers = [breakdown.title, *_score_headers(undecided)] + ["Errors"] * errors
     rows = [
-        [
-            group.label,
-            *_figures(group.score, with_upper_bound=undecided),
-            *[f"{group.score.errors:,}"] * errors,
-        ]
+        [group.label, *_figures(group.score, undecided)] + [f"{group.score.errors:,}"] * errors
         for group in breakdown.groups
     ]
-    headers += ["Up to"] * undecided + ["Errors"] * errors
     note = wording.UNOFFICIAL_POLICIES if breakdown.name == "policy_form" else ""
     return TextTable(f"By {breakdown.title.lower()}", headers, rows, 1, note)
 
 
-def cause_table(report: Report) -> TextTable:
+def cause_table(report: records.Report) -> TextTable:
     rows = [
         (found.cause, found.whose, wording.CAUSES[found.cause].text, f"{found.tasks:,}")
         for found in report.causes
@@ -77,10 +61,10 @@ def cause_table(report: Report) -> TextTable:
         f"{wording.TAGS[tag]} in {wording.counted(count, 'task')} ({tag})."
         for tag, count in report.tags.items()
     )
-    return TextTable("First point of failure", ("Cause", "Whose", "Meaning", "Tasks"), rows, 3, note)
+    return TextTable("First point of failure", ("Cause", "Whose", "CauseWording", "Tasks"), rows, 3, note)
 
 
-def reliability_table(reliability: Reliability) -> TextTable:
+def reliability_table(reliability: records.Reliability) -> TextTable:
     rows = [
         (str(k), percent(share), percent(reliability.pass_all_k[k]))
         for k, share in reliability.pass_at_k.items()
@@ -90,7 +74,7 @@ def reliability_table(reliability: Reliability) -> TextTable:
     return TextTable("Over trials", ("k", "pass@k (any)", "pass^k (all)"), rows, 1, note)
 
 
-def fault_table(faults: FaultReport) -> TextTable:
+def fault_table(faults: records.FaultReport) -> TextTable:
     rows = []
     note = (
         "No fault-free run of this agent lies beside this one. Repeat the run without --faults to see both."
@@ -113,7 +97,7 @@ def fault_table(faults: FaultReport) -> TextTable:
     )
 
 
-def spending_table(usage: Spending) -> TextTable:
+def spending_table(usage: records.Spending) -> TextTable:
     rows = [("Tool calls", f"{usage.tool_calls:,}")]
     if usage.input_tokens or usage.output_tokens:
         rows += [
@@ -134,28 +118,17 @@ def spending_table(usage: Spending) -> TextTable:
     return TextTable("Tokens, cost and latency", ("Measure", "Value"), rows)
 
 
-def leaderboard_table(reports: Sequence[Report]) -> TextTable:
-    ranked = sorted(reports, key=lambda report: -report.overall.accuracy)
+def leaderboard_table(reports: Sequence[records.Report]) -> TextTable:
     undecided = any(report.scored and report.overall.undecided for report in reports)
-    rows = [
-        [
-            report.title
-            + ("" if report.complete else " (incomplete)")
-            + ("" if report.scored else " (not scored)"),
-            report.rules,
-            *(
-                figure if report.scored else "-"
-                for figure in _figures(report.overall, with_upper_bound=undecided)
-            ),
-        ]
-        for report in ranked
-    ]
-    return TextTable(
-        "Runs", ["Run", "Rules", "Passed", "Accuracy", "95% interval"] + ["Up to"] * undecided, rows, 2
-    )
+    rows = []
+    for report in sorted(reports, key=lambda report: -report.overall.accuracy):
+        title = report.title + " (incomplete)" * (not report.complete) + " (not scored)" * (not report.scored)
+        figures = _figures(report.overall, undecided)
+        rows.append([title, report.rules, *(figures if report.scored else ["-"] * len(figures))])
+    return TextTable("Runs", ["Run", "Rules", *_score_headers(undecided)], rows, 2)
 
 
-def difference_sentence(found: Difference) -> str:
+def difference_sentence(found: records.Difference) -> str:
     return (
         f"{found.finding.capitalize()}: {percent(found.baseline_accuracy)} to {percent(found.accuracy)} on "
         f"{wording.counted(found.paired_tasks, 'shared task')}, {wording.points(found.difference)} points "
@@ -164,27 +137,21 @@ def difference_sentence(found: Difference) -> str:
     )
 
 
-def comparison_heading(comparison: Comparison) -> str:
-    return f"Against {comparison.baseline_title} in {comparison.baseline}, {comparison.rules} rules"
-
-
-def change_table(found: Difference, limit: int) -> TextTable:
+def change_table(found: records.Difference, limit: int) -> TextTable:
     rows = [
-        (
-            str(change.capability_id),
-            change.domain,
-            change.uuid,
-            _passing(change.before),
-            _passing(change.after),
-        )
-        for change in found.changes[:limit]
+        (str(task.capability_id), task.domain, task.uuid, _passing(task.before), _passing(task.after))
+        for task in found.changes[:limit]
     ]
     left = len(found.changes) - len(rows)
     note = f"And {left:,} more: --json lists them all, and `vakra view` shows them." if left else ""
     return TextTable("Tasks that changed", ("Cap.", "Domain", "Task", "Before", "After"), rows, 3, note)
 
 
-def _figures(score: Score, *, with_upper_bound: bool) -> list[str]:
+def _score_headers(with_upper_bound: bool) -> list[str]:
+    return ["Passed", "Accuracy", "95% interval"] + ["Up to"] * with_upper_bound
+
+
+def _figures(score: records.Score, with_upper_bound: bool) -> list[str]:
     figures = [f"{score.passed:,}/{score.tasks:,}", percent(score.accuracy), wording.interval(score)]
     return figures + [percent(score.upper_bound)] * with_upper_bound
 

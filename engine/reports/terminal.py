@@ -1,4 +1,4 @@
-"""Reports in the terminal."""
+"""Prints reports and comparisons in the terminal."""
 
 from collections.abc import Iterable, Sequence
 
@@ -17,8 +17,8 @@ FINDING_STYLES = {"better": "green", "worse": "red"}
 
 
 def print_summary(report: Report, console: Console) -> None:
-    """The few lines that end a run."""
-    _print_headline(report, console)
+    """Prints the few lines that end a run."""
+    _print_scores(report, console)
     for breakdown in report.breakdowns:
         if breakdown.name == "capability" and len(breakdown.groups) > 1:
             _print_table(tables.breakdown_table(breakdown), console)
@@ -26,23 +26,25 @@ def print_summary(report: Report, console: Console) -> None:
         _print_table(tables.fault_table(report.faults), console)
     if report.causes:
         commonest = ", ".join(f"{found.cause} {found.tasks:,}" for found in report.causes[:SUMMARY_CAUSES])
-        _say(console, f"Commonest causes of failure: {commonest}.")
+        _print_line(console, f"Commonest causes of failure: {commonest}.")
     if report.usage.input_tokens or report.usage.output_tokens:
         cost = "" if report.usage.cost is None else f", {wording.dollars(report.usage.cost)}"
-        _say(console, f"Tokens: {report.usage.input_tokens:,} in, {report.usage.output_tokens:,} out{cost}.")
+        _print_line(
+            console, f"Tokens: {report.usage.input_tokens:,} in, {report.usage.output_tokens:,} out{cost}."
+        )
     _print_warnings(report.warnings, console)
-    _say(console, f"Stored in {report.run}. `vakra report` and `vakra view` show more.", "dim")
+    _print_line(console, f"Stored in {report.run}. `vakra report` and `vakra view` show more.", "dim")
 
 
 def print_report(report: Report, console: Console) -> None:
-    _print_headline(report, console)
+    _print_scores(report, console)
     _print_warnings(report.warnings, console)
     for table in tables.report_tables(report):
         _print_table(table, console)
     console.print()
     for note in report.notes:
-        _say(console, note, "dim")
-    _say(console, f"Run {report.run}; suite {report.suite}, {report.split} split.", "dim")
+        _print_line(console, note, "dim")
+    _print_line(console, f"Run {report.run}; suite {report.suite}, {report.split} split.", "dim")
 
 
 def print_leaderboard(reports: Sequence[Report], console: Console) -> None:
@@ -50,36 +52,37 @@ def print_leaderboard(reports: Sequence[Report], console: Console) -> None:
 
 
 def print_comparison(comparison: Comparison, console: Console) -> None:
-    _say(console, tables.comparison_heading(comparison), "bold")
+    heading = f"Against {comparison.baseline_title} in {comparison.baseline}, {comparison.rules} rules"
+    _print_line(console, heading, "bold")
     _print_warnings(comparison.warnings, console)
     for found in comparison.differences:
         console.print()
-        _say(console, f"{found.title} in {found.run}, {found.rules} rules", "bold")
-        _say(console, tables.difference_sentence(found), FINDING_STYLES.get(found.finding, ""))
+        _print_line(console, f"{found.title} in {found.run}, {found.rules} rules", "bold")
+        _print_line(console, tables.difference_sentence(found), FINDING_STYLES.get(found.finding, ""))
         if found.changes:
             _print_table(tables.change_table(found, CHANGES_SHOWN), console)
     if len(comparison.differences) > 1:
         count = len(comparison.differences)
-        _say(console, f"\nThe p-values are corrected for {count} comparisons by Holm's method.", "dim")
+        _print_line(console, f"\nThe p-values are corrected for {count} comparisons by Holm's method.", "dim")
 
 
-def _print_headline(report: Report, console: Console) -> None:
-    _say(console, tables.heading(report), "bold")
-    for line in tables.headline(report):
-        _say(console, line)
+def _print_scores(report: Report, console: Console) -> None:
+    _print_line(console, tables.heading(report), "bold")
+    for line in tables.score_lines(report):
+        _print_line(console, line)
 
 
 def _print_warnings(warnings: Iterable[str], console: Console) -> None:
     for warning in warnings:
-        _say(console, warning, "yellow")
+        _print_line(console, warning, "yellow")
 
 
-def _say(console: Console, text: str, style: str = "") -> None:
+def _print_line(console: Console, text: str, style: str = "") -> None:
     console.print(_literal(text, style), soft_wrap=True)
 
 
 def _literal(text: str, style: str = "") -> Text:
-    """Names come from suites and models, so they must be read neither as Rich markup nor as controls."""
+    """Wraps text so that neither Rich markup nor terminal controls act: suites and models write it."""
     return Text(printable(text), style)
 
 
@@ -96,7 +99,7 @@ def rich_table(table: tables.TextTable) -> Table:
 
 def _print_table(table: tables.TextTable, console: Console) -> None:
     console.print()
-    _say(console, table.title, "bold")
+    _print_line(console, table.title, "bold")
     console.print(rich_table(table))
     if table.note:
-        _say(console, table.note, "dim")
+        _print_line(console, table.note, "dim")

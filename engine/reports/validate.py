@@ -1,4 +1,4 @@
-"""Checks prediction files as upstream's validator does, and for what its evaluator then trips on."""
+"""Defines upstream's prediction files, and checks them against both its validator's and evaluator's rules."""
 
 import codecs
 import json
@@ -7,7 +7,7 @@ import zlib
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from pathlib import Path, PurePosixPath
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import msgspec
 from msgspec import Struct
@@ -15,13 +15,38 @@ from msgspec import Struct
 from vakra_engine.data.helpers.errors import VakraError
 from vakra_engine.data.records import CAPABILITIES
 from vakra_engine.data.suite import Suite
-from vakra_engine.reports.submission import TOOL_LOG_SUFFIX, Record
 from vakra_engine.reports.wording import counted
 
 MAX_FILE_BYTES = 128 << 20
 MAX_ARCHIVE_BYTES = 1 << 30
 MAX_PROBLEMS = 100
 BYTE_ORDER_MARKS = (codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE, codecs.BOM_UTF32_BE)
+TOOL_LOG_SUFFIX = "_tools.json"
+
+
+class SubmittedCall(Struct):
+    name: str
+    arguments: dict[str, Any]
+
+
+class CallSequence(Struct):
+    tool_call: list[SubmittedCall]
+
+
+class SubmittedTurn(Struct):
+    turn_id: int
+    query: str
+    answer: str
+    sequence: CallSequence
+
+
+class SubmittedRecord(Struct):
+    uuid: str
+    domain: str
+    status: Literal["success", "error"]
+    error: str
+    duration_s: float
+    output: list[SubmittedTurn]
 
 
 class CheckedFile(Struct, frozen=True):
@@ -103,7 +128,7 @@ def _check(file: _File, suite: Suite | None) -> CheckedFile:
     problems = (
         [] if file.name.suffix == ".json" else ["Upstream reads only names that end in lower-case .json."]
     )
-    records: dict[str, Record] = {}
+    records: dict[str, SubmittedRecord] = {}
     for index, item in enumerate(items):
         if len(problems) >= MAX_PROBLEMS:
             break
@@ -140,10 +165,10 @@ def _items(file: _File) -> list[Any]:
     return items
 
 
-def _add_record(item: Any, domain: str, records: dict[str, Record]) -> Iterator[str]:
+def _add_record(item: Any, domain: str, records: dict[str, SubmittedRecord]) -> Iterator[str]:
     """Adds a record that has the right shape, and yields what is wrong with it."""
     try:
-        record = msgspec.convert(item, Record, strict=False)
+        record = msgspec.convert(item, SubmittedRecord, strict=False)
     except (msgspec.ValidationError, UnicodeError) as error:
         yield str(error)
         return
@@ -157,7 +182,7 @@ def _add_record(item: Any, domain: str, records: dict[str, Record]) -> Iterator[
 
 
 def _check_against(
-    suite: Suite, name: PurePosixPath, records: dict[str, Record]
+    suite: Suite, name: PurePosixPath, records: dict[str, SubmittedRecord]
 ) -> tuple[list[str], list[str]]:
     named = [number for number in CAPABILITIES if name.parent.name.startswith(f"capability_{number}")]
     holding = [

@@ -1,38 +1,42 @@
-"""How figures and causes are worded, the same in every format."""
+"""Words figures, causes and the names of runs, the same way in every format."""
 
+from pathlib import PureWindowsPath
 from typing import NamedTuple
 
 from vakra_engine.data.records import CAPABILITIES
 from vakra_engine.reports.records import LeaderboardScore, Score
+from vakra_engine.store.info import RunInfo
+
+BASELINES = {"oracle": "plays gold, not a model", "lexical": "matches words, not a model"}
 
 
-class Meaning(NamedTuple):
+class CauseWording(NamedTuple):
     whose: str
     text: str
 
 
 CAUSES = {
-    "policy": Meaning("agent", "Made a call that the policy forbids"),
-    "should_refuse": Meaning("agent", "Answered where it should have refused"),
-    "wrongly_refused": Meaning("agent", "Refused a question that has an answer"),
-    "malformed_call": Meaning("agent", "Wrote a call that could not be read"),
-    "tool_hallucination": Meaning("agent", "Called a tool that does not exist"),
-    "tool_selection": Meaning("agent", "Chose the wrong tool"),
-    "call_order": Meaning("agent", "Made the right calls in the wrong order"),
-    "argument_omission": Meaning("agent", "Left out an argument"),
-    "argument_value": Meaning("agent", "Passed a wrong value"),
-    "stopped_early": Meaning("agent", "Stopped before it had the result"),
-    "final_response": Meaning("agent", "Had the result, and answered wrongly"),
-    "step_limit": Meaning("agent", "Ran out of steps"),
-    "tool_not_offered": Meaning("set-up", "A tool that gold needs was not offered"),
-    "context_overflow": Meaning("set-up", "The prompt outgrew the model's context"),
-    "timeout": Meaning("set-up", "The deadline passed"),
-    "too_large": Meaning("set-up", "The task is past a limit of size or memory"),
-    "tool_timeout": Meaning("set-up", "A gold call ran out of time or memory"),
-    "server_error": Meaning("set-up", "The model server or the agent failed"),
-    "judge_error": Meaning("set-up", "The judge gave no verdict"),
-    "missing": Meaning("set-up", "There is no prediction"),
-    "broken_gold": Meaning("suite", "Gold itself does not replay"),
+    "policy": CauseWording("agent", "Made a call that the policy forbids"),
+    "should_refuse": CauseWording("agent", "Answered where it should have refused"),
+    "wrongly_refused": CauseWording("agent", "Refused a question that has an answer"),
+    "malformed_call": CauseWording("agent", "Wrote a call that could not be read"),
+    "tool_hallucination": CauseWording("agent", "Called a tool that does not exist"),
+    "tool_selection": CauseWording("agent", "Chose the wrong tool"),
+    "call_order": CauseWording("agent", "Made the right calls in the wrong order"),
+    "argument_omission": CauseWording("agent", "Left out an argument"),
+    "argument_value": CauseWording("agent", "Passed a wrong value"),
+    "stopped_early": CauseWording("agent", "Stopped before it had the result"),
+    "final_response": CauseWording("agent", "Had the result, and answered wrongly"),
+    "step_limit": CauseWording("agent", "Ran out of steps"),
+    "tool_not_offered": CauseWording("set-up", "A tool that gold needs was not offered"),
+    "context_overflow": CauseWording("set-up", "The prompt outgrew the model's context"),
+    "timeout": CauseWording("set-up", "The deadline passed"),
+    "too_large": CauseWording("set-up", "The task is past a limit of size or memory"),
+    "tool_timeout": CauseWording("set-up", "A gold call ran out of time or memory"),
+    "server_error": CauseWording("set-up", "The model server or the agent failed"),
+    "judge_error": CauseWording("set-up", "The judge gave no verdict"),
+    "missing": CauseWording("set-up", "There is no prediction"),
+    "broken_gold": CauseWording("suite", "Gold itself does not replay"),
 }
 TAGS = {
     "entity_disambiguation": "The wrong value is a near miss of a real entity",
@@ -50,12 +54,12 @@ UNOFFICIAL_POLICIES = (
 
 
 def percent(share: float) -> str:
-    """One decimal, but never rounded to all or nothing."""
+    """Formats a share with one decimal, but never rounds it to 0% or 100%."""
     return f"{min(max(share, 0.001), 0.999) if 0 < share < 1 else share:.1%}"
 
 
 def out_of_100(share: float) -> str:
-    """As the leaderboard prints a score: two decimals, with halves rounded up."""
+    """Formats a share as the leaderboard prints a score: two decimals, with halves rounded up."""
     return f"{share * 100 + 1e-9:.2f}"
 
 
@@ -115,3 +119,37 @@ def leaderboard_sentence(board: LeaderboardScore) -> str:
             f"{out_of_100(board.with_missing_as_zero)} with the others as zero"
         )
     return f"{sentence}."
+
+
+def title_of(info: RunInfo) -> str:
+    return " ".join(title_parts(info))
+
+
+def title_parts(info: RunInfo) -> list[str]:
+    """The parts of a run's title: its label, then notes that it is no model or had faults injected."""
+    parts = [info.label]
+    if what := BASELINES.get(info.agent):
+        parts.append(f"({what})" if info.agent in info.label else f"({info.agent}: {what})")
+    if info.faults and info.faults not in info.label:
+        parts.append(f"with faults: {info.faults.replace(',', ', ')}")
+    return parts
+
+
+def rules_of(info: RunInfo) -> str:
+    """The rules that gave the verdicts."""
+    return info.scored_under or info.rules
+
+
+def suite_name(root: str) -> str:
+    """A short name for a suite: its folder's, with the parent's if the folder is just called `suite`."""
+    parts = PureWindowsPath(root).parts  # which splits at either kind of slash
+    return "/".join(parts[-2:] if parts[-1:] == ("suite",) and len(parts) > 2 else parts[-1:])
+
+
+def progress_warning(info: RunInfo, stored: int) -> str | None:
+    if stored >= info.planned:
+        return None
+    progress = f"{stored:,} of {counted(info.planned, 'task')}"
+    if info.stopped:
+        return f"Stopped early ({info.stopped}), after {progress}. The figures cover only those."
+    return f"Unfinished: {progress} so far. If it is no longer running, repeat its command to resume."

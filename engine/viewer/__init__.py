@@ -1,0 +1,1 @@
+"""The web pages of `vakra view`, and the single page of `vakra report --html`."""

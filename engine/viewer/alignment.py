@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from difflib import SequenceMatcher
 from itertools import zip_longest
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from vakra_engine.store.records import Step
 from vakra_engine.viewer.results import MAX_CELL, as_json, shortened
@@ -14,13 +14,13 @@ MAX_ARGUMENTS = 40
 
 
 class AlignedCalls(NamedTuple):
-    """Indexes into the two sequences; None where one has no call to set beside the other's."""
+    """One row of two aligned sequences: an index into each, or None where that side has no call."""
 
     left: int | None
     right: int | None
 
 
-class Argument(NamedTuple):
+class ShownArgument(NamedTuple):
     name: str
     value: str | None  # None where only the other call passes it
     differs: bool
@@ -49,21 +49,18 @@ def _align(
         yield from map(AlignedCalls._make, zip_longest(lefts[left_from:left_to], rights[right_from:right_to]))
 
 
-def compared_arguments(step: Step, other: Step | None = None) -> list[Argument]:
-    """A call's arguments. They are compared only with those of a call to the same tool."""
+def compared_arguments(step: Step, other: Step | None = None) -> list[ShownArgument]:
+    """Lists a call's arguments, and marks those that differ from `other`'s if it calls the same tool."""
     mine = step.arguments
     theirs = other.arguments if other is not None and other.name == step.name else mine
+    names = sorted(mine | theirs, key=lambda name: (name not in HANDLE_ARGUMENTS, name))
     return [
-        Argument(
+        ShownArgument(
             shortened(name, MAX_CELL),
             shortened(as_json(mine[name]), MAX_CELL) if name in mine else None,
-            name not in mine or name not in theirs or not _agree(name, mine[name], theirs[name]),
+            name not in mine
+            or name not in theirs
+            or (name not in HANDLE_ARGUMENTS and mine[name] != theirs[name]),
         )
-        for name in sorted(mine | theirs, key=lambda name: (name not in HANDLE_ARGUMENTS, name))[
-            :MAX_ARGUMENTS
-        ]
+        for name in names[:MAX_ARGUMENTS]
     ]
-
-
-def _agree(name: str, mine: Any, theirs: Any) -> bool:
-    return name in HANDLE_ARGUMENTS or bool(mine == theirs)

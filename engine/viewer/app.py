@@ -1,4 +1,4 @@
-"""The viewer's routes, and its server."""
+"""The viewer's routes and server, which answers only requests from its own pages on this machine."""
 
 import asyncio
 import contextlib
@@ -13,16 +13,23 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from vakra_engine.data.helpers.errors import VakraError
-from vakra_engine.data.suite import Suite
-from vakra_engine.data.upstream import find_upstream
-from vakra_engine.viewer import compare_pages, explorer, guard, run_pages, trajectory_pages
-from vakra_engine.viewer.query import NotFound, Query, url
+from vakra_engine.viewer import compare_pages, explorer, run_pages, trajectory_pages
+from vakra_engine.viewer.query import NotFound, UrlQuery, url
 from vakra_engine.viewer.rendering import STATIC, compile_templates, render
-from vakra_engine.viewer.run_index import RunIndex
 from vakra_engine.viewer.site import Site
-from vakra_engine.viewer.suites import Suites
 
 DEFAULT_PORT = 8731
+LOOPBACK = "127.0.0.1"
+LOOPBACK_NAMES = {LOOPBACK, "localhost", "[::1]"}
+HEADERS = {
+    # Bars take their widths from style attributes. No script but the viewer's own file may run.
+    "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self' 'unsafe-inline'; "
+    "img-src 'self'; connect-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'",
+    "X-Content-Type-Options": "nosniff",
+    "Referrer-Policy": "same-origin",
+    "Cross-Origin-Resource-Policy": "same-origin",
+    "Cache-Control": "no-cache",
+}
 
 
 def _html(text: str, status: int = 200) -> web.Response:
@@ -41,7 +48,7 @@ def _download(text: str) -> web.Response:
     )
 
 
-Page = Callable[[Site, Query], str]
+Page = Callable[[Site, UrlQuery], str]
 Wrap = Callable[[str], web.Response]
 ROUTES: dict[str, tuple[Page, Wrap]] = {
     "/": (run_pages.leaderboard, _html),
@@ -57,22 +64,13 @@ ROUTES: dict[str, tuple[Page, Wrap]] = {
 }
 
 
-def open_site(runs: Sequence[Path], suite: Path | None, split: str, upstream: Path | None) -> Site:
-    """A mistyped suite or copy of upstream is refused here, before the browser opens."""
-    if suite:
-        Suite(suite, split).keys(max_per_domain=1)
-    find_upstream(upstream)
-    library = RunIndex(runs)
-    return Site(library, Suites(library, suite, split, upstream))
-
-
 def create_app(site: Site) -> web.Application:
     compile_templates()
-    app = web.Application(middlewares=[guard.refuse_foreign, _explain_errors])
-    app.on_response_prepare.append(guard.add_headers)
+    app = web.Application(middlewares=[_refuse_foreign, _explain_errors])
+    app.on_response_prepare.append(_add_headers)
     for path, (page, wrap) in ROUTES.items():
         app.router.add_get(path, partial(_answer, site, page, wrap))
-    app.router.add_get("/compare/ticked", _compare_ticked)
+    app.router.add_get("/compare/ticked", _compare_selected)
     for file in STATIC.iterdir():
         app.router.add_get(f"/static/{file.name}", partial(_send_file, file))
     return app
@@ -91,17 +89,17 @@ async def serve(site: Site, port: int | None, ready: Callable[[str], None]) -> N
         asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, stopped.set)
     try:
         await _listen(runner, [DEFAULT_PORT, 0] if port is None else [port])
-        ready(f"http://{guard.LOOPBACK}:{runner.addresses[0][1]}/")
+        ready(f"http://{LOOPBACK}:{runner.addresses[0][1]}/")
         await stopped.wait()
     finally:
         await runner.cleanup()
-        site.suites.close()
+        site.close()
 
 
 async def _listen(runner: web.AppRunner, ports: Sequence[int]) -> None:
     for port in ports:
         try:
-            await web.TCPSite(runner, guard.LOOPBACK, port).start()
+            await web.TCPSite(runner, LOOPBACK, port).start()
             return
         except OSError as error:
             if port == ports[-1]:
@@ -120,9 +118,9 @@ async def _send_file(file: Path, _request: web.Request) -> web.FileResponse:
     return web.FileResponse(file, headers={"Content-Type": kinds[file.suffix]})
 
 
-async def _compare_ticked(request: web.Request) -> web.Response:
-    ticked = request.query.getall("run", [])
-    return _redirect(url("/compare", dict(zip(("baseline", "run"), ticked, strict=False))))
+async def _compare_selected(request: web.Request) -> web.Response:
+    selected = request.query.getall("run", [])
+    return _redirect(url("/compare", dict(zip(("baseline", "run"), selected, strict=False))))
 
 
 @web.middleware
@@ -144,3 +142,29 @@ async def _explain_errors(request: web.Request, handler: Handler) -> web.StreamR
         )
         status = 500
     return _html(render("error", problem=problem), status)
+
+
+@web.middleware
+async def _refuse_foreign(request: web.Request, handler: Handler) -> web.StreamResponse:
+    if _is_foreign(request):
+        return web.Response(
+            status=403,
+            text="This request came from, or was addressed to, another site. "
+            "Type the address that `vakra view` printed into the address bar.\n",
+        )
+    return await handler(request)
+
+
+async def _add_headers(_request: web.Request, response: web.StreamResponse) -> None:
+    response.headers.update(HEADERS)
+
+
+def _is_foreign(request: web.Request) -> bool:
+    # Any port is allowed, for SSH forwarding. It is the name that gives DNS rebinding away.
+    host = request.headers.get("Host", "").lower()
+    name, _, port = host.rpartition(":")
+    return (
+        (name if port.isdecimal() else host) not in LOOPBACK_NAMES
+        or request.headers.get("Origin", f"http://{host}").lower() != f"http://{host}"
+        or request.headers.get("Sec-Fetch-Site", "none") not in ("none", "same-origin")
+    )

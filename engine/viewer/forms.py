@@ -9,6 +9,10 @@ from vakra_engine.viewer.alignment import HANDLE_ARGUMENTS
 from vakra_engine.viewer.results import as_json
 
 FIELD_PREFIX = "argument."
+_JSON_TYPES = {
+    str: {"string"}, bool: {"boolean"}, int: {"integer", "number"}, float: {"number"}, list: {"array"},
+    dict: {"object"}, type(None): {"null"},
+}  # fmt: skip
 
 
 class FormField(NamedTuple):
@@ -25,7 +29,7 @@ class FormField(NamedTuple):
 def form_fields(
     schema: Mapping[str, Any], arguments: Mapping[str, Any], handles: Sequence[str], columns: Sequence[str]
 ) -> list[FormField]:
-    """A field for each parameter, and for each of `arguments` that the tool does not have."""
+    """Makes a field for each of a tool's parameters, and for each of `arguments` that the tool lacks."""
     fields = []
     parameters = _parameters(schema)
     for name in dict.fromkeys([*parameters, *arguments]):
@@ -36,29 +40,28 @@ def form_fields(
         choices = [_written(choice, types) for choice in _choices(variants)]
         if name in HANDLE_ARGUMENTS and handles and not value:
             value = handles[-1]
-        fields.append(
-            FormField(
-                name=name,
-                types=types,
-                required=name in schema.get("required", ()),
-                description=str(
-                    parameter.get("description", "" if name in parameters else "Not a parameter.")
-                ),
-                default=as_json(parameter["default"]) if "default" in parameter else "",
-                choices=tuple(dict.fromkeys([*choices, value] if choices and value else choices)),
-                suggestions=tuple(
-                    handles if name in HANDLE_ARGUMENTS else columns if name == "key_name" else ()
-                ),
-                value=value,
-            )
+        suggestions = handles if name in HANDLE_ARGUMENTS else columns if name == "key_name" else ()
+        field = FormField(
+            name=name,
+            types=types,
+            required=name in schema.get("required", ()),
+            description=str(parameter.get("description", "" if name in parameters else "Not a parameter.")),
+            default=as_json(parameter["default"]) if "default" in parameter else "",
+            choices=tuple(dict.fromkeys([*choices, value] if choices and value else choices)),
+            suggestions=tuple(suggestions),
+            value=value,
         )
+        fields.append(field)
     return fields
 
 
 def read_arguments(
     schema: Mapping[str, Any], form: Mapping[str, str], before: Mapping[str, Any]
 ) -> dict[str, Any]:
-    """A blank field is left out. An untouched one keeps its value from `before`, even of a wrong type."""
+    """Reads a call's arguments from a filled form, leaving out blank fields.
+
+    An untouched field keeps its value from `before`, even if that is of the wrong type.
+    """
     parameters = _parameters(schema)
     arguments = {}
     for key, text in form.items():
@@ -71,23 +74,14 @@ def read_arguments(
 
 
 def _read(text: str, types: tuple[str, ...]) -> Any:
-    """Text is read as JSON where that gives a type the tool takes. Quotes always make it text."""
+    """Parses a field as JSON if that gives a type that the tool takes, or else keeps it as text."""
     try:
         value = json.loads(text)
     except ValueError:
         return text
     except RecursionError as error:
         raise VakraError("An argument is nested too deeply.", "Go back and simplify it.") from error
-    names = {
-        str: {"string"},
-        bool: {"boolean"},
-        int: {"integer", "number"},
-        float: {"number"},
-        list: {"array"},
-        dict: {"object"},
-        type(None): {"null"},
-    }[type(value)]
-    return value if "string" not in types or names.intersection(types) else text
+    return value if "string" not in types or _JSON_TYPES[type(value)].intersection(types) else text
 
 
 def _written(value: Any, types: tuple[str, ...]) -> str:

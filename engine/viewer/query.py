@@ -8,7 +8,8 @@ from urllib.parse import urlencode
 from vakra_engine.data.helpers.errors import VakraError
 from vakra_engine.data.records import TaskKey
 
-Query = Mapping[str, str]
+UrlQuery = Mapping[str, str]
+Query = UrlQuery  # ALIAS
 MAX_DIGITS = 9
 
 
@@ -31,7 +32,7 @@ class Pages(NamedTuple):
 
 
 def url(path: str, *states: Mapping[str, Any], **changes: Any) -> str:
-    """Later values replace earlier ones, and None or "" removes a name."""
+    """Builds an address from these values. Later ones replace earlier ones, and None or "" removes a name."""
     merged = {name: value for state in (*states, changes) for name, value in state.items()}
     query = urlencode(
         {name: value for name, value in merged.items() if value not in (None, "")}, errors="replace"
@@ -39,27 +40,27 @@ def url(path: str, *states: Mapping[str, Any], **changes: Any) -> str:
     return f"{path}?{query}" if query else path
 
 
-def number(query: Query, name: str, default: int = 0) -> int:
+def number(query: UrlQuery, name: str, default: int = 0) -> int:
     text = query.get(name) or str(default)
     if not text.isdecimal() or len(text) > MAX_DIGITS:
         raise VakraError(f"In this address, {name} is '{text[:40]}'.", "It must be a whole number.")
     return int(text)
 
 
-def choice(query: Query, name: str, choices: Collection[str]) -> str:
-    """The first of `choices` is the default."""
+def choice(query: UrlQuery, name: str, choices: Collection[str]) -> str:
+    """Reads a value that must be one of `choices`, of which the first is the default."""
     value = query.get(name) or next(iter(choices))
     if value not in choices:
         raise VakraError(f"In this address, {name} is '{value[:40]}'.", f"Choose from: {', '.join(choices)}.")
     return value
 
 
-def pages(query: Query, size: int, total: int, default: int = 1) -> Pages:
+def pages(query: UrlQuery, size: int, total: int, default: int = 1) -> Pages:
     asked = Pages(number(query, "page", default), size, total)
     return asked._replace(number=min(max(1, asked.number), asked.last))
 
 
-def task_key(query: Query) -> TaskKey:
+def task_key(query: UrlQuery) -> TaskKey:
     return TaskKey(number(query, "capability"), query.get("domain", ""), query.get("uuid", ""))
 
 

@@ -8,7 +8,7 @@ import jinja2
 
 from vakra_engine.data.helpers.text import printable
 from vakra_engine.data.records import CAPABILITIES
-from vakra_engine.reports import identity, tables, wording
+from vakra_engine.reports import tables, wording
 from vakra_engine.viewer import alignment, query, results
 
 STATIC = Path(__file__).parent / "static"
@@ -27,28 +27,17 @@ _templates = jinja2.Environment(
     lstrip_blocks=True,
     auto_reload=False,
 )
-_templates.filters |= {
-    "percent": wording.percent,
-    "out_of_100": wording.out_of_100,
-    "points": wording.points,
-    "interval": wording.interval,
-    "dollars": wording.dollars,
-    "seconds": wording.seconds,
-    "p_value": wording.p_value,
-    "counted": wording.counted,
-    "spaced": wording.spaced,
+_FILTERS = (
+    wording.percent, wording.out_of_100, wording.points, wording.interval, wording.dollars, wording.seconds,
+    wording.p_value, wording.counted, wording.spaced, wording.title_of, wording.title_parts, wording.rules_of,
+    wording.suite_name, results.shortened, results.as_text, results.one_line,
+)  # fmt: skip
+_templates.filters |= {function.__name__: function for function in _FILTERS} | {
     "capability": wording.capability_label,
-    "title_of": identity.title_of,
-    "rules_of": identity.rules_of,
     "labelled": _labelled,
     "thousands": "{:,}".format,
     "width": "{:.2%}".format,
-    "shortened": results.shortened,
-    "title_parts": identity.title_parts,
-    "as_text": results.as_text,
-    "one_line": results.one_line,
     "folder_name": lambda path: Path(path).name,
-    "suite_name": identity.suite_name,
 }
 _templates.globals |= {
     "CAPABILITIES": CAPABILITIES,

@@ -4,6 +4,8 @@ import json
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from vakra_engine.reports.wording import counted
+
 MAX_ROWS = 50
 MAX_COLUMNS = 60
 MAX_CELL = 400
@@ -33,7 +35,7 @@ def as_text(value: Any) -> str:
 
 
 def one_line(text: str) -> str:
-    """Answers often list a value on each line, which would otherwise run together."""
+    """Joins a text's lines with dots, since the values of a list would otherwise run together."""
     return " · ".join(filter(None, map(str.strip, text.splitlines())))
 
 
@@ -51,7 +53,7 @@ def show_result(response: str) -> ShownResult:
 
 
 def _preview(value: Any) -> ShownResult | None:
-    """A chaining tool's table, which it describes column by column."""
+    """Shows a chaining tool's reply, which describes a table column by column, as that table."""
     match value:
         case {"handle": str(handle), "num_records": int(size), "key_details": list(details)}:
             columns = {}
@@ -70,18 +72,16 @@ def _table(value: Any) -> ShownResult | None:
         if len(lists) == len(value) == 1:
             return _list(*lists[0])
         if len(lists) == 1:
-            return _list_with_facts(*lists[0], value)
+            return _list_with_fields(*lists[0], value)
         return _grid(list(value), [list(value.values())], 1)
     return _list("value", value) if isinstance(value, list) and value else None
 
 
-def _list_with_facts(name: str, items: list[Any], whole: dict[str, Any]) -> ShownResult:
-    """A list with other fields beside it, such as a page number, which go into the caption."""
+def _list_with_fields(name: str, items: list[Any], whole: dict[str, Any]) -> ShownResult:
+    """Shows a list as a table, with the fields beside it, such as a page number, in the caption."""
     shown = _list(name, items)
-    facts = shortened(
-        ", ".join(f"{key}: {_cell(item)}" for key, item in whole.items() if key != name), MAX_CELL
-    )
-    return shown._replace(caption=f"{shown.caption}; {facts}")
+    others = ", ".join(f"{key}: {_cell(item)}" for key, item in whole.items() if key != name)
+    return shown._replace(caption=f"{shown.caption}; {shortened(others, MAX_CELL)}")
 
 
 def _list(name: str, items: list[Any]) -> ShownResult:
@@ -100,7 +100,7 @@ def _list(name: str, items: list[Any]) -> ShownResult:
 
 def _grid(columns: list[str], rows: Sequence[Sequence[Any]], size: int) -> ShownResult:
     cells = [[_cell(value) for value in row[:MAX_COLUMNS]] for row in rows[:MAX_ROWS]]
-    caption = f"{size:,} row{'' if size == 1 else 's'}"
+    caption = counted(size, "row")
     if len(cells) < size:
         caption += f", the first {len(cells)} shown"
     if len(columns) > MAX_COLUMNS:

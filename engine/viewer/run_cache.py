@@ -1,13 +1,13 @@
-"""What is costly to read from a run, kept until the run changes."""
+"""Caches what is costly to read from a run, until the run changes."""
 
 from concurrent.futures import ThreadPoolExecutor
 from functools import lru_cache
 from pathlib import Path
 
-from vakra_engine.reports.compare import Side, compare_sides, side_of
+from vakra_engine.reports.compare import ComparedRun, compare_with_first, read_compared_run
 from vakra_engine.reports.faults import fault_report
 from vakra_engine.reports.records import Comparison, FaultReport, Report, Standing
-from vakra_engine.reports.summary import quick_report, standing_of
+from vakra_engine.reports.summary import report_without_faults, standing_of
 from vakra_engine.store.reader import RunReader
 from vakra_engine.viewer.run_index import Run
 
@@ -21,12 +21,12 @@ def standing(run: Run) -> Standing:
 @lru_cache(maxsize=32)
 def report(run: Run) -> Report:
     with RunReader(run.folder) as reader:
-        return quick_report(reader)
+        return report_without_faults(reader)
 
 
 @lru_cache(maxsize=32)
 def faults(run: Run, among: tuple[Run, ...]) -> FaultReport | None:
-    """`among` holds the runs that might be its fault-free twin."""
+    """Reports on a run's faults. `among` holds the runs that might be its fault-free version."""
     with RunReader(run.folder) as reader:
         return fault_report(reader, None, [other.folder for other in among])
 
@@ -34,9 +34,9 @@ def faults(run: Run, among: tuple[Run, ...]) -> FaultReport | None:
 @lru_cache(maxsize=4)
 def comparison(baseline: Run, other: Run) -> Comparison:
     with ThreadPoolExecutor() as threads:  # SQLite scans without the GIL
-        return compare_sides(list(threads.map(_side, (baseline, other))), allow_mixed=True)
+        return compare_with_first(list(threads.map(_side, (baseline, other))), allow_mixed=True)
 
 
-def _side(run: Run) -> Side:
+def _side(run: Run) -> ComparedRun:
     with RunReader(run.folder) as reader:
-        return side_of(reader)._replace(folder=Path(run.name))
+        return read_compared_run(reader)._replace(folder=Path(run.name))

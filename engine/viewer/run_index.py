@@ -1,4 +1,4 @@
-"""The runs that the viewer may show. A request names a run, and never gives a path."""
+"""Finds the runs that the viewer may show. A request names a run, and never gives a path."""
 
 import os
 from collections.abc import Callable, Iterator, Sequence
@@ -19,7 +19,7 @@ MAX_DEPTH = 3
 
 @dataclass(frozen=True)
 class Run:
-    """A run at one moment. It is the key under which what was read from it is remembered."""
+    """A stored run at one moment, which serves as the key for caching what was read from it."""
 
     name: str
     folder: Path
@@ -28,7 +28,7 @@ class Run:
 
 
 class RunIndex:
-    """`roots` are runs, or folders of them. They are searched on each request, so new runs appear."""
+    """Looks runs up by name in `roots`, which are searched on each request so that new runs appear."""
 
     def __init__(self, roots: Sequence[Path]) -> None:
         self.roots = roots
@@ -52,7 +52,7 @@ class RunIndex:
         return _open(name, folder)
 
     def each(self, read: Callable[[Run], T]) -> tuple[list[T], list[VakraError]]:
-        """What `read` gives for each run, and why the others could not be read."""
+        """Calls `read` on every run. Returns the results, and the errors of runs that could not be read."""
         results, problems = [], []
         for name, folder in self.folders().items():
             try:
@@ -63,7 +63,7 @@ class RunIndex:
 
 
 def _runs_below(folder: Path, depth: int) -> Iterator[Path]:
-    """Links are not followed: they could lead outside the chosen folders."""
+    """Finds the runs in a folder. Links are not followed, since they could lead outside it."""
     try:
         entries = sorted(os.scandir(folder), key=lambda entry: entry.name)
     except OSError:
@@ -77,14 +77,14 @@ def _runs_below(folder: Path, depth: int) -> Iterator[Path]:
 
 
 def _open(name: str, folder: Path) -> Run:
-    stamps = [_stamp(folder / f"{STORE_FILE}{suffix}") for suffix in ("", "-wal")]
+    stamps = [_time_and_size(folder / f"{STORE_FILE}{suffix}") for suffix in ("", "-wal")]
     with RunReader(folder) as reader:
         # A commit reaches the files a moment before readers can see it, so the stamps alone could go stale.
         [last_id] = reader.connection.execute("SELECT max(id) FROM results").fetchone()
         return Run(name, folder, content_key(repr((stamps, last_id, reader.info))), reader.info)
 
 
-def _stamp(path: Path) -> tuple[int, int] | None:
+def _time_and_size(path: Path) -> tuple[int, int] | None:
     try:
         status = path.stat()
     except FileNotFoundError:

@@ -1,4 +1,4 @@
-"""The leaderboard, a run's charts and its list of tasks."""
+"""The pages that show the leaderboard, a run's charts and its list of tasks."""
 
 from collections import defaultdict
 from collections.abc import Mapping
@@ -10,11 +10,11 @@ from msgspec import to_builtins
 from vakra_engine.data.helpers.cache import content_key
 from vakra_engine.data.helpers.errors import VakraError
 from vakra_engine.data.records import CAPABILITIES
-from vakra_engine.reports.faults import is_twin
+from vakra_engine.reports.faults import is_fault_free_version
 from vakra_engine.store import queries
 from vakra_engine.store.reader import RunReader
 from vakra_engine.viewer import run_cache
-from vakra_engine.viewer.query import Query, choice, number, pages
+from vakra_engine.viewer.query import UrlQuery, choice, number, pages
 from vakra_engine.viewer.rendering import render
 from vakra_engine.viewer.results import as_text
 from vakra_engine.viewer.site import Site
@@ -23,15 +23,15 @@ TASKS_ON_A_PAGE = 50
 MAX_SEARCH_CHARACTERS = 200
 
 
-class Published(NamedTuple):
+class PublishedScore(NamedTuple):
     model: str
     agent: str
     score: float
     by_capability: dict[int, float]
 
 
-def leaderboard(site: Site, query: Query) -> str:
-    entries, problems = site.library.each(lambda run: (run, run_cache.standing(run)))
+def leaderboard(site: Site, query: UrlQuery) -> str:
+    entries, problems = site.runs.each(lambda run: (run, run_cache.standing(run)))
     # Only runs of one suite, split and set of rules are ranked together.
     boards = defaultdict(list)
     for found, standing in sorted(entries, key=lambda entry: -entry[1].overall.accuracy):
@@ -46,28 +46,28 @@ def leaderboard(site: Site, query: Query) -> str:
         "leaderboard",
         query=query,
         revision=content_key(repr((problems, entries))),
-        roots=site.library.roots,
+        roots=site.runs.roots,
         boards=sorted(boards.items(), key=lambda board: (-len(board[1]), board[0])),
         problems=problems,
         published=published,
     )
 
 
-def run(site: Site, query: Query) -> str:
-    chosen = site.library.run(query.get("run", ""))
+def run(site: Site, query: UrlQuery) -> str:
+    chosen = site.runs.run(query.get("run", ""))
     faults = None
     if query.get("faults"):
-        others, _ = site.library.each(lambda other: other)
+        others, _ = site.runs.each(lambda other: other)
         faults = run_cache.faults(
-            chosen, tuple(other for other in others if is_twin(chosen.info, other.info))
+            chosen, tuple(other for other in others if is_fault_free_version(chosen.info, other.info))
         )
     settings = {"created": chosen.info.created, "suite": chosen.info.suite, **chosen.info.versions}
     settings |= _flattened(to_builtins(chosen.info.details)) | _flattened(to_builtins(chosen.info.settings))
     return render("run", run=chosen, report=run_cache.report(chosen), faults=faults, settings=settings)
 
 
-def tasks(site: Site, query: Query) -> str:
-    chosen = site.library.run(query.get("run", ""))
+def tasks(site: Site, query: UrlQuery) -> str:
+    chosen = site.runs.run(query.get("run", ""))
     filters = {name: query[name] for name in queries.FILTERS if query.get(name)}
     text = query.get("q", "")[:MAX_SEARCH_CHARACTERS]
     order = choice(query, "order", queries.ORDERS)
@@ -92,7 +92,7 @@ def tasks(site: Site, query: Query) -> str:
 
 
 def _flattened(settings: Mapping[str, Any], within: str = "") -> dict[str, str]:
-    """Nested settings under dotted names, without those that were not set."""
+    """Flattens nested settings to dotted names, leaving out those that were not set."""
     flat: dict[str, str] = {}
     for name, value in settings.items():
         if isinstance(value, dict):
@@ -102,12 +102,12 @@ def _flattened(settings: Mapping[str, Any], within: str = "") -> dict[str, str]:
     return flat
 
 
-def _published(site: Site) -> list[Published]:
+def _published(site: Site) -> list[PublishedScore]:
     entries = []
-    for entry in site.suites.upstream().leaderboard:
+    for entry in site.upstream().leaderboard:
         scores = {
             number: (entry.scores.get(kind.leaderboard_key) or 0) / 100
             for number, kind in CAPABILITIES.items()
         }
-        entries.append(Published(entry.model, entry.agent, fmean(scores.values()), scores))
+        entries.append(PublishedScore(entry.model, entry.agent, fmean(scores.values()), scores))
     return sorted(entries, key=lambda entry: -entry.score)

@@ -1,4 +1,4 @@
-"""A run's charts and failures as one HTML file, with no script and nothing to fetch."""
+"""Writes a run's charts and failures as one HTML file, with no script and nothing to fetch."""
 
 from pathlib import Path
 from typing import NamedTuple
@@ -15,39 +15,41 @@ MAX_FAILURES = 300  # shared evenly among the causes, to keep the file small eno
 MAX_CALLS = 12
 
 
-class Failure(NamedTuple):
-    played: TrajectoryView
+class FailureExample(NamedTuple):
+    view: TrajectoryView
     pairs: list[AlignedCalls]
     rows_left_out: int
 
 
 def write_html(report: Report, path: Path) -> None:
     with RunReader(Path(report.run)) as reader:
-        failures = [(cause, _failures(reader, cause, limit)) for cause, limit in _allowances(report)]
+        failures = [(cause, _failures(reader, cause, limit)) for cause, limit in _examples_per_cause(report)]
     style = "\n".join((STATIC / name).read_text("utf-8") for name in STYLE_SHEETS)
     page = render("standalone", report=report, failures=failures, style=style)
     with replace_atomically(path) as partial:
         partial.write_text(page, "utf-8")
 
 
-def _allowances(report: Report) -> list[tuple[CauseCount, int]]:
-    """What a rare cause does not use goes to the commoner ones."""
-    allowances: list[tuple[CauseCount, int]] = []
+def _examples_per_cause(report: Report) -> list[tuple[CauseCount, int]]:
+    """Divides `MAX_FAILURES` among the causes. What a rare cause does not use goes to the commoner ones."""
+    limits: list[tuple[CauseCount, int]] = []
     left = MAX_FAILURES
     for cause in reversed(report.causes):
-        limit = min(cause.tasks, left // (len(report.causes) - len(allowances)))
-        allowances.append((cause, limit))
+        limit = min(cause.tasks, left // (len(report.causes) - len(limits)))
+        limits.append((cause, limit))
         left -= limit
-    return allowances[::-1]
+    return limits[::-1]
 
 
-def _failures(reader: RunReader, cause: CauseCount, limit: int) -> list[Failure]:
+def _failures(reader: RunReader, cause: CauseCount, limit: int) -> list[FailureExample]:
     # Work is done in a shuffled order, so this draws on every domain, as the order of tasks would not.
     rows = queries.list_results(reader, {"cause": cause.cause}, order="newest", size=limit).rows
     failures = []
     for record in filter(None, (reader.record(row.key, row.trial) for row in sorted(rows))):
-        played = TrajectoryView(*record)
-        pairs = played.beside_gold()
-        first = max(0, min(played.row_of_failure(pairs) - MAX_CALLS // 2, len(pairs) - MAX_CALLS))
-        failures.append(Failure(played, pairs[first : first + MAX_CALLS], max(0, len(pairs) - MAX_CALLS)))
+        view = TrajectoryView(*record)
+        pairs = view.beside_gold()
+        first = max(0, min(view.row_of_failure(pairs) - MAX_CALLS // 2, len(pairs) - MAX_CALLS))
+        failures.append(
+            FailureExample(view, pairs[first : first + MAX_CALLS], max(0, len(pairs) - MAX_CALLS))
+        )
     return failures

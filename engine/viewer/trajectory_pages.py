@@ -1,4 +1,4 @@
-"""One trajectory beside gold."""
+"""The page that shows one trajectory beside gold's calls."""
 
 from typing import NamedTuple
 
@@ -8,7 +8,7 @@ from vakra_engine.store import queries
 from vakra_engine.store.reader import RunReader
 from vakra_engine.store.records import Outcome, Trajectory, Verdict
 from vakra_engine.viewer.alignment import AlignedCalls, align
-from vakra_engine.viewer.query import NotFound, Query, number, pages, task_key
+from vakra_engine.viewer.query import NotFound, UrlQuery, number, pages, task_key
 from vakra_engine.viewer.rendering import render
 from vakra_engine.viewer.run_index import Run
 from vakra_engine.viewer.site import Site
@@ -34,15 +34,12 @@ class TrajectoryView(NamedTuple):
         return align(self.trajectory.steps, self.verdict.gold_steps if self.verdict else (), self.failure)
 
     def row_of_failure(self, pairs: list[AlignedCalls]) -> int:
-        step, gold_step = self.failure
-        if step is not None:
-            return next((row for row, pair in enumerate(pairs) if pair.left == step), 0)
-        return next(
-            (row for row, pair in enumerate(pairs) if gold_step is not None and pair.right == gold_step), 0
-        )
+        side = 0 if self.failure.left is not None else 1
+        step = self.failure[side]
+        return next((row for row, pair in enumerate(pairs) if step is not None and pair[side] == step), 0)
 
 
-def read_played(run: Run, query: Query, trial: int | None = None) -> TrajectoryView:
+def read_trajectory(run: Run, query: UrlQuery, trial: int | None = None) -> TrajectoryView:
     with RunReader(run.folder) as reader:
         record = reader.record(task_key(query), number(query, "trial") if trial is None else trial)
     if record is None:
@@ -50,37 +47,40 @@ def read_played(run: Run, query: Query, trial: int | None = None) -> TrajectoryV
     return TrajectoryView(*record)
 
 
-def trajectory(site: Site, query: Query) -> str:
-    run = site.library.run(query.get("run", ""))
-    played = read_played(run, query)
+def trajectory(site: Site, query: UrlQuery) -> str:
+    run = site.runs.run(query.get("run", ""))
+    view = read_trajectory(run, query)
     with RunReader(run.folder) as reader:
-        trials = queries.trials_of(reader, played.trajectory.key)
-    pairs = played.beside_gold()
-    shown = pages(query, CALLS_ON_A_PAGE, len(pairs), played.row_of_failure(pairs) // CALLS_ON_A_PAGE + 1)
+        trials = queries.trials_of(reader, view.trajectory.key)
+    pairs = view.beside_gold()
+    shown = pages(query, CALLS_ON_A_PAGE, len(pairs), view.row_of_failure(pairs) // CALLS_ON_A_PAGE + 1)
     return render(
         "trajectory",
         run=run,
         query=query,
-        played=played,
+        view=view,
         trials=trials,
-        dialogue=_dialogue(site, run, played.trajectory) if query.get("dialogue") else None,
+        dialogue=_dialogue(site, run, view.trajectory) if query.get("dialogue") else None,
         pairs=pairs[shown.rows],
         pages=shown,
     )
 
 
 def _dialogue(site: Site, run: Run, trajectory: Trajectory) -> Task | str:
-    """The task with its history and policy, which only the suite holds; or why it cannot be had."""
+    """Reads the task's history and policy, which only the suite holds, or says why they cannot be read."""
     try:
-        task = site.suites.toolbox(site.suites.source_of(run.info)).suite.task(trajectory.key)
+        task = site.toolbox(site.location_of(run.info)).suite.task(trajectory.key)
     except VakraError as problem:
         return str(problem)
     return task if task.query == trajectory.query else "The suite's question has changed since this run."
 
 
-def whole_response(site: Site, query: Query) -> str:
-    steps = read_played(site.library.run(query.get("run", "")), query).trajectory.steps
+def whole_response(site: Site, query: UrlQuery) -> str:
+    steps = read_trajectory(site.runs.run(query.get("run", "")), query).trajectory.steps
     index = number(query, "step")
     if index >= len(steps):
         raise NotFound("This trajectory has no such step.", "Open the trajectory, and choose one.")
     return steps[index].response
+
+
+read_played = read_trajectory  # ALIAS

@@ -1,4 +1,4 @@
-"""What the wording of a question or a tool gives away. The patterns are for English."""
+"""Picks the words, values and aggregates out of a question or a tool's text. The patterns are for English."""
 
 import re
 from collections.abc import Container
@@ -13,7 +13,7 @@ _STOP_WORDS = """a all among an and any are as at be been being by can did do do
     who whom whose with you"""
 _IGNORED = frozenset(_STOP_WORDS.split())
 _WORD = re.compile(r"[^\W\d_]{2,}")
-_CAMEL_HUMP = re.compile(r"(?<=[a-z])(?=[A-Z])")
+_CAMEL_CASE_BREAK = re.compile(r"(?<=[a-z])(?=[A-Z])")
 _SENTENCE_END = re.compile(r"(?<=\.)\s")
 
 _QUOTED = r""""[^"]+"|(?<!\w)'[^']+'(?!\w)|“[^”]+”"""
@@ -54,7 +54,7 @@ def read_question(text: str, vocabulary: Container[str]) -> QuestionPhrasing:
 
 
 def content_words(text: str) -> list[str]:
-    words = _WORD.findall(_CAMEL_HUMP.sub(" ", text).lower())
+    words = _WORD.findall(_CAMEL_CASE_BREAK.sub(" ", text).lower())
     return [word for word in dict.fromkeys(words) if word not in _IGNORED]
 
 

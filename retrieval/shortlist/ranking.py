@@ -1,4 +1,4 @@
-"""What a ranking method is given, and upstream's method."""
+"""Ranks tools by the cosine between embeddings: upstream's method, and a part of the corrected one."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, Protocol
@@ -9,7 +9,7 @@ from vakra_engine.retrieval.embedders import Embedder, Vectors
 
 
 class DescribedTool(Protocol):
-    """What an agent may see of a tool."""
+    """The parts of a tool that an agent may see, and so the only ones that a ranking may use."""
 
     def __hash__(self) -> int: ...
 
@@ -23,11 +23,6 @@ class DescribedTool(Protocol):
     def input_schema(self) -> Mapping[str, Any]: ...
 
 
-class Ranking(Protocol):
-    def scores(self, queries: Sequence[str]) -> Vectors:
-        """A row for each query and a column for each tool. Higher is better."""
-
-
 class Cosines:
     """Compares texts with a fixed list of texts."""
 
@@ -36,6 +31,7 @@ class Cosines:
         self.vectors = self._unit_vectors(texts)
 
     def scores(self, queries: Sequence[str]) -> Vectors:
+        """The cosines, with a row for each query and a column for each of the fixed texts."""
         import faiss
 
         # One query at a time: FAISS sums in another order for a batch, which would let a task's
@@ -53,5 +49,5 @@ class Cosines:
         return vectors
 
 
-def upstream_ranking(tools: Sequence[DescribedTool], embedder: Embedder) -> Ranking:
+def upstream_ranking(tools: Sequence[DescribedTool], embedder: Embedder) -> Cosines:
     return Cosines([f"{tool.name}: {tool.description}" for tool in tools], embedder)

@@ -1,9 +1,9 @@
-"""Shortlists for one question or many."""
+"""Shortlists the tools for a question, batching the questions of concurrent tasks."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import lru_cache, partial
-from typing import Any, Generic, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -11,10 +11,10 @@ from vakra_engine.data.helpers.errors import VakraError
 from vakra_engine.data.rules import Rules
 from vakra_engine.retrieval.batching import MAX_BATCH, Batcher
 from vakra_engine.retrieval.embedders import Embedder
-from vakra_engine.retrieval.shortlist.ranking import DescribedTool, Ranking, upstream_ranking
+from vakra_engine.retrieval.shortlist.ranking import Cosines, DescribedTool, upstream_ranking
 from vakra_engine.retrieval.shortlist.signals import SignalRanking
 
-Tool = TypeVar("Tool", bound=DescribedTool)
+AnyTool = TypeVar("AnyTool", bound=DescribedTool)
 
 DEFAULT_TOP_K = 128
 RETRIEVER_PREFIX = "query_"
@@ -33,31 +33,34 @@ class Shortlister:
             raise VakraError(f"Cannot shortlist {top_k} tools.", "Give a positive number, or 0 for all.")
         self._top_k = top_k
         self._embedder = Embedder()
-        self._ranked = lru_cache(TOOL_LISTS_IN_MEMORY)(self._prepare)
+        self._split = lru_cache(TOOL_LISTS_IN_MEMORY)(_retrievers_and_others)
         # Capability 4 adds only retrievers to a domain's tools, and so shares their ranking.
+        method: Callable[..., Cosines | SignalRanking]
         method = upstream_ranking if rules.upstream_shortlist else SignalRanking
         self._ranking = lru_cache(TOOL_LISTS_IN_MEMORY)(partial(method, embedder=self._embedder))
         self._batcher: Batcher[tuple[tuple[Any, ...], str], tuple[Any, ...]] = Batcher(self._answer_all)
 
-    async def shortlist(self, tools: tuple[Tool, ...], query: str) -> tuple[Tool, ...]:
-        """The tools to offer: `tools` itself if they all fit. Concurrent calls are batched off the loop."""
+    async def shortlist(self, tools: tuple[AnyTool, ...], query: str) -> tuple[AnyTool, ...]:
+        """Chooses the tools to offer: `tools` itself if all fit. Concurrent calls are batched on a thread."""
         if not self._top_k or len(tools) <= self._top_k:
             return tools
         return await self._batcher.ask((tools, query))
 
-    def rank(self, tools: tuple[Tool, ...], queries: Sequence[str]) -> list[tuple[Tool, ...]]:
-        """For each query, the best tools in order, even if they all fit. Blocks."""
-        ranked: _RankedTools[Tool] = self._ranked(tools)
-        batches = (queries[start : start + MAX_BATCH] for start in range(0, len(queries), MAX_BATCH))
-        return [best for batch in batches for best in ranked.best(batch, self._top_k or len(tools))]
+    def rank(self, tools: tuple[AnyTool, ...], queries: Sequence[str]) -> list[tuple[AnyTool, ...]]:
+        """Ranks the best tools for each query, even if they all fit. It blocks until it is done."""
+        retrievers, others = self._split(tools)
+        room = (self._top_k or len(tools)) - len(retrievers)
+        if room <= 0 or not others:
+            return [retrievers] * len(queries)
+        ranking, shortlists = self._ranking(others), []
+        for start in range(0, len(queries), MAX_BATCH):
+            scores = ranking.scores(queries[start : start + MAX_BATCH])
+            orders = np.argsort(-scores, axis=1, kind="stable")[:, :room]
+            shortlists += [(*retrievers, *map(others.__getitem__, order)) for order in orders.tolist()]
+        return shortlists
 
     def close(self) -> None:
         self._embedder.close()
-
-    def _prepare(self, tools: tuple[Any, ...]) -> "_RankedTools[Any]":
-        retrievers = tuple(tool for tool in tools if tool.name.startswith(RETRIEVER_PREFIX))
-        others = tuple(tool for tool in tools if not tool.name.startswith(RETRIEVER_PREFIX))
-        return _RankedTools(retrievers, others, self._ranking(others) if others else None)
 
     def _answer_all(self, requests: Sequence[tuple[tuple[Any, ...], str]]) -> list[tuple[Any, ...]]:
         queries = defaultdict(list)
@@ -67,15 +70,6 @@ class Shortlister:
         return [next(answers[tools]) for tools, _ in requests]
 
 
-class _RankedTools(Generic[Tool]):
-    def __init__(self, kept: tuple[Tool, ...], others: tuple[Tool, ...], ranking: Ranking | None) -> None:
-        self._kept = kept
-        self._others = others
-        self._ranking = ranking
-
-    def best(self, queries: Sequence[str], top_k: int) -> list[tuple[Tool, ...]]:
-        room = top_k - len(self._kept)
-        if room <= 0 or self._ranking is None:
-            return [self._kept] * len(queries)
-        orders = np.argsort(-self._ranking.scores(queries), axis=1, kind="stable")[:, :room]
-        return [(*self._kept, *map(self._others.__getitem__, order)) for order in orders.tolist()]
+def _retrievers_and_others(tools: tuple[Any, ...]) -> tuple[tuple[Any, ...], tuple[Any, ...]]:
+    retrievers = tuple(tool for tool in tools if tool.name.startswith(RETRIEVER_PREFIX))
+    return retrievers, tuple(tool for tool in tools if not tool.name.startswith(RETRIEVER_PREFIX))

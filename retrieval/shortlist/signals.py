@@ -44,15 +44,15 @@ class SignalRanking:
         self._summaries = Cosines(summaries, embedder)
         self._commonness = self._summaries.vectors @ self._summaries.vectors.mean(axis=0)
         self._aggregates = np.array(list(map(phrasing.aggregates, summaries, (tool.name for tool in tools))))
-        self._words = _Words(tools, embedder)
-        self._parameters = _Parameters(tools, embedder)
+        self._words = _WordSignals(tools, embedder)
+        self._parameters = _ParameterSignals(tools, embedder)
 
     def scores(self, queries: Sequence[str]) -> Vectors:
         weights = np.array(list(WEIGHTS.values()), np.float32)[:, None]
         return np.array([(signals * weights).sum(axis=0) for signals in self.signals(queries)])
 
     def signals(self, queries: Sequence[str]) -> Iterable[Vectors]:
-        """For each query, a row for each of `WEIGHTS` and a column for each tool."""
+        """Yields a matrix for each query, with a row for each of `WEIGHTS` and a column for each tool."""
         questions = [phrasing.read_question(query, self._words.vocabulary) for query in queries]
         summaries = self._summaries.scores([question.template for question in questions])
         words = _compare(self._words.cosines, [question.words for question in questions])
@@ -68,8 +68,8 @@ class SignalRanking:
             yield np.array([signals[name] for name in WEIGHTS], np.float32)
 
 
-class _Members:
-    """Which of a list of texts each tool holds. Text 0 is empty, and pads every tool."""
+class _TextsByTool:
+    """Combines values for texts into values for the tools that hold them. Text 0 is empty, and in all."""
 
     def __init__(self, held: Iterable[Iterable[str]], positions: Mapping[str, int]) -> None:
         groups = [[0, *(positions[text] for text in texts)] for texts in held]
@@ -83,7 +83,7 @@ class _Members:
         return np.add.reduceat(values[self._members], self._starts)
 
 
-class _Words:
+class _WordSignals:
     def __init__(self, tools: Sequence[DescribedTool], embedder: Embedder) -> None:
         names = [phrasing.content_words(tool.name) for tool in tools]
         inputs = [phrasing.content_words(" ".join(_parameter_texts(tool))) for tool in tools]
@@ -95,7 +95,7 @@ class _Words:
         self.vocabulary = {word: position for position, word in enumerate(tools_with_word)}
         self.cosines = Cosines(list(self.vocabulary), embedder)
         self._names, self._inputs, self._texts = (
-            _Members(field, self.vocabulary) for field in (names, inputs, texts)
+            _TextsByTool(field, self.vocabulary) for field in (names, inputs, texts)
         )
         self._tool_count = len(tools)
         self._rarity = self._rarity_of(np.array(list(tools_with_word.values())))
@@ -103,7 +103,7 @@ class _Words:
         self._input_rarity = self._inputs.total(self._rarity)
 
     def signals(self, cosines: Vectors) -> dict[str, Signal]:
-        """`cosines` has a row for each word of the question."""
+        """Computes the signals of matching words. `cosines` has a row for each word of the question."""
         likeness = np.maximum(cosines - UNRELATED_WORDS, 0) / (1 - UNRELATED_WORDS)
         likeness[:, 0] = 0
         in_text = self._texts.best(likeness) ** 2
@@ -121,19 +121,19 @@ class _Words:
         return rarity
 
 
-class _Parameters:
+class _ParameterSignals:
     def __init__(self, tools: Sequence[DescribedTool], embedder: Embedder) -> None:
         texts = [_parameter_texts(tool) for tool in tools]
         positions = {text: position for position, text in enumerate(dict.fromkeys(chain([""], *texts)))}
         self.cosines = Cosines(list(positions), embedder)
-        self._members = _Members(texts, positions)
+        self._members = _TextsByTool(texts, positions)
         self._count = np.array([len(given) for given in texts])
         numeric = np.array([_numeric_parameters(tool) for tool in tools])
         self._takes_number = numeric > 0
         self._takes_text = self._count > numeric
 
     def signals(self, question: QuestionPhrasing, cosines: Vectors) -> dict[str, Signal]:
-        """`cosines` has a row for each value in the question."""
+        """Computes the signals of fitting values. `cosines` has a row for each value in the question."""
         above_usual = cosines - cosines.mean(axis=1, keepdims=True)
         above_usual[:, 0] = 0
         values = len(question.literals)
@@ -147,14 +147,14 @@ class _Parameters:
 
 
 def _compare(cosines: Cosines, groups: Sequence[Sequence[str]]) -> Iterable[Vectors]:
-    """The rows of each group's texts, with all the distinct texts embedded in one batch."""
+    """Yields the cosines of each group's texts. All the distinct texts are embedded in one batch."""
     rows = {text: row for row, text in enumerate(dict.fromkeys(chain([""], *groups)))}
     scores = cosines.scores(list(rows))
     return (scores[[rows[text] for text in group]] for group in groups)
 
 
 def _properties(tool: DescribedTool) -> dict[str, dict[str, Any]]:
-    """An attached server's schema may hold anything, such as `true` for a property."""
+    """A tool's parameters, with `{}` for any schema that is no object, as an attached server may send."""
     declared = tool.input_schema.get("properties")
     pairs = declared.items() if isinstance(declared, dict) else ()
     return {name: schema if isinstance(schema, dict) else {} for name, schema in pairs}

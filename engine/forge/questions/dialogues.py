@@ -127,7 +127,7 @@ class DialogueDrafter:
     def _earlier_turns(
         self, subject: _Subject, plan: DialoguePlan, reserved: Fact | None = None, *, hop: bool = True
     ) -> tuple[list[DraftTurn], str]:
-        """Drafts up to three earlier turns that obey the policy, and the next turn's words for the subject."""
+        """Drafts up to three earlier turns that obey the policy, and the next one's words for the subject."""
         turns: list[DraftTurn] = []
         entity, phrase = subject.entity, subject.named
         if hop and entity and plan.forbidden != "endpoints" and self._rng.random() < 0.6:

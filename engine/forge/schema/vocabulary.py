@@ -30,11 +30,11 @@ ABBREVIATIONS = _pairs("""
     rain=rainfall temp=temperature
 """)
 ACRONYMS = _words("abv ean eur gbp gdp gnp gpa ibu id isbn iso mpaa msrp sku url usd vat")
-# How the last word of a column's name is said, where it is a unit.
 _UNITS_AS_WRITTEN = _words("""
     cm km kg mg mm ml ms m g lb lbs oz ft mph kph cents pence dollars euros bytes grams miles metres
     meters seconds minutes hours days weeks months years
 """)
+# How the last word of a column's name is said, where it is a unit.
 UNITS = {unit: unit for unit in _UNITS_AS_WRITTEN} | _pairs("""
     c=°C f=°F eur=EUR gbp=GBP usd=USD gb=GB kb=KB mb=MB kmh=km/h kw=kW kwh=kWh hrs=hours mins=minutes
     sec=seconds secs=seconds sqft=ft² sqm=m²

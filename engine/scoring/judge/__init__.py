@@ -1,1 +1,1 @@
-"""The model that decides what a program cannot."""
+"""Asks a model to decide the checks that the scoring rules leave undecided."""

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from vakra_engine.scoring.gold import excerpt
 from vakra_engine.scoring.judge.prompts import JudgePrompt
-from vakra_engine.scoring.judge.verdicts import Ruling, read_verdict
+from vakra_engine.scoring.judge.verdicts import JudgeVerdict, read_verdict
 from vakra_engine.scoring.settings import ScoringSettings
 from vakra_engine.store.records import Usage
 
@@ -30,13 +30,15 @@ class Judge:
 
 
 class JudgeSession:
-    """The questions about one trajectory, and what they cost."""
+    """Asks the judge about one trajectory, and adds up the tokens that this costs."""
 
     def __init__(self, judge: Judge) -> None:
         self._judge = judge
         self.usage = Usage()
 
-    async def ask(self, prompt: JudgePrompt, read: Callable[[str], Ruling | None] = read_verdict) -> Ruling:
+    async def ask(
+        self, prompt: JudgePrompt, read: Callable[[str], JudgeVerdict | None] = read_verdict
+    ) -> JudgeVerdict:
         from vakra_engine.models import ModelFailure, ModelUnavailable
 
         # Each attempt is its own trial, or the cache would give the unreadable reply back.
@@ -48,8 +50,8 @@ class JudgeSession:
                     self.usage += failure.turn.usage
                 raise self._error(f"The judge failed: {failure}") from failure
             self.usage += reply.turn.usage
-            if ruling := read(reply.text):
-                return ruling
+            if verdict := read(reply.text):
+                return verdict
         raise self._error(f"The judge's reply holds no verdict: {excerpt(reply.text)!r}")
 
     def _error(self, problem: str) -> JudgeError:

@@ -1,13 +1,12 @@
-"""Puts to the judge what the corrected rules left undecided."""
+"""Asks the judge about the checks that the corrected rules left undecided."""
 
 from collections.abc import Sequence
 from typing import Any, Literal
 
 from vakra_engine.scoring.case import Case
-from vakra_engine.scoring.corrected import shown_rows
 from vakra_engine.scoring.gold import excerpt
 from vakra_engine.scoring.judge.model import JudgeSession
-from vakra_engine.scoring.judge.prompts import own_prompt, quoted
+from vakra_engine.scoring.judge.prompts import own_prompt, sanitized
 from vakra_engine.scoring.results import Cell
 from vakra_engine.store.records import Check, Outcome
 
@@ -19,7 +18,7 @@ _OUTCOMES: dict[str, Outcome] = {"yes": "pass", "no": "fail", "unsure": "undecid
 
 
 def is_too_long(case: Case) -> bool:
-    """A judge that saw only part of an answer could pass a wrong one."""
+    """Whether either answer is too long to judge. A judge that saw only a part could pass a wrong one."""
     return max(len(case.answer), len(case.reference.answer_json)) > MAX_JUDGED_CHARS
 
 
@@ -35,7 +34,7 @@ async def judge_answer(case: Case, judge_session: JudgeSession, tied: Sequence[C
     )
     ties = list(dict.fromkeys(tied))[:_MAX_TIED] or None
     return await _ask(
-        "answer", case, judge_session, gold=gold, tied_with_gold=ties, rows_shown=shown_rows(case)
+        "answer", case, judge_session, gold=gold, tied_with_gold=ties, rows_shown=case.shown_rows
     )
 
 
@@ -43,7 +42,7 @@ async def judge_grounding(case: Case, judge_session: JudgeSession) -> Check:
     steps = [source.played for source in case.sources[-_MAX_RESULTS:]]
     share = MAX_JUDGED_CHARS // max(1, len(steps))
     results = [
-        {"tool": step.call.name, "arguments": quoted(excerpt(str(step.call.arguments), 500))}
+        {"tool": step.call.name, "arguments": sanitized(excerpt(str(step.call.arguments), 500))}
         | {"result": excerpt(step.reply.text, share)}
         for step in steps
     ]
@@ -60,6 +59,6 @@ async def judge_grounding(case: Case, judge_session: JudgeSession) -> Check:
 async def _ask(
     name: Literal["refusal", "answer", "grounding"], case: Case, judge_session: JudgeSession, **material: Any
 ) -> Check:
-    question, answer = case.reference.task.query, quoted(case.answer)
+    question, answer = case.reference.task.query, sanitized(case.answer)
     label, reason = await judge_session.ask(own_prompt(name, question=question, **material, answer=answer))
     return Check(name, _OUTCOMES[label], reason, judged=True)

@@ -1,4 +1,4 @@
-"""Reads a judge's verdict through reasoning tags, code fences and prose."""
+"""Reads a judge's verdict from its reply, which may hold reasoning tags, code fences and prose."""
 
 import json
 import re
@@ -30,32 +30,32 @@ _LEADING = re.compile(
 _FIRST_LABEL = re.compile(r"\b(yes|partial|no|unsure)\b", re.IGNORECASE)
 
 
-class Ruling(NamedTuple):
+class JudgeVerdict(NamedTuple):
     label: Label
     reason: str
 
 
-def read_verdict(reply: str) -> Ruling | None:
-    """The one verdict that the reply gives. None if it gives none, or several that differ."""
+def read_verdict(reply: str) -> JudgeVerdict | None:
+    """Reads the one verdict that a reply gives. None if it gives none, or several that differ."""
     text = without_reasoning(reply[-MAX_REPLY_CHARS:])
     lines = [line for line in text.splitlines() if line.strip() and not line.lstrip().startswith("```")]
     readings = (
         list(_in_objects(text)),
         [
-            Ruling(_LABELS[word.casefold()], text)
+            JudgeVerdict(_LABELS[word.casefold()], text)
             for word in _KEYED.findall(text)
             if word.casefold() in _LABELS
         ],
-        [ruling for line in lines[:1] + lines[-1:] if (ruling := _leading(line, text))],
+        [verdict for line in lines[:1] + lines[-1:] if (verdict := _leading(line, text))],
     )
-    rulings = next(filter(None, readings), [])
-    if len({ruling.label for ruling in rulings}) != 1:
+    verdicts = next(filter(None, readings), [])
+    if len({verdict.label for verdict in verdicts}) != 1:
         return None
-    return Ruling(rulings[-1].label, _tidy(rulings[-1].reason))
+    return JudgeVerdict(verdicts[-1].label, _tidy(verdicts[-1].reason))
 
 
-def read_first_label(reply: str) -> Ruling | None:
-    """Upstream's reading of groundedness: the first label, inside `<conclusion>` if there is one."""
+def read_first_label(reply: str) -> JudgeVerdict | None:
+    """Reads a grounding verdict as upstream does: the first label, inside `<conclusion>` if there is one."""
     text = without_reasoning(reply[-MAX_REPLY_CHARS:])
     opening = re.search("<conclusion>", text, re.IGNORECASE)
     if opening and (closing := re.search("</conclusion>", text[opening.end() :], re.IGNORECASE)):
@@ -63,10 +63,11 @@ def read_first_label(reply: str) -> Ruling | None:
     found = _FIRST_LABEL.search(text)
     if found is None:
         return read_verdict(text)
-    return Ruling("yes" if found[1].lower() == "yes" else "no", _tidy(text[found.end() :].lstrip(" \n:.-–—")))
+    reason = _tidy(text[found.end() :].lstrip(" \n:.-–—"))
+    return JudgeVerdict("yes" if found[1].lower() == "yes" else "no", reason)
 
 
-def _in_objects(text: str) -> Iterator[Ruling]:
+def _in_objects(text: str) -> Iterator[JudgeVerdict]:
     decoder, start = json.JSONDecoder(strict=False), text.find("{")
     for _ in range(_MAX_OBJECTS):
         if start < 0:
@@ -79,7 +80,7 @@ def _in_objects(text: str) -> Iterator[Ruling]:
         reason = fields.get("reason") or fields.get("explanation") or ""
         for key in _KEYS:
             if label := _label_of(fields.get(key)):
-                yield Ruling(label, reason if isinstance(reason, str) else "")
+                yield JudgeVerdict(label, reason if isinstance(reason, str) else "")
         start = text.find("{", end)
 
 
@@ -89,10 +90,10 @@ def _label_of(value: Any) -> Label | None:
     return _LABELS.get(value.strip().lower()) if isinstance(value, str) else None
 
 
-def _leading(line: str, text: str) -> Ruling | None:
+def _leading(line: str, text: str) -> JudgeVerdict | None:
     found = _LEADING.match(line.rstrip())
     label = _LABELS.get(found[1].casefold()) if found else None
-    return Ruling(label, text) if label else None
+    return JudgeVerdict(label, text) if label else None
 
 
 def _tidy(reason: str) -> str:

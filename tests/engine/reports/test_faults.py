@@ -2,7 +2,7 @@ import pytest
 
 from tests.support.stored_runs import result, store_run
 from vakra_engine.data.helpers.errors import VakraError
-from vakra_engine.reports.markdown import report_markdown
+from vakra_engine.reports.document import report_markdown
 from vakra_engine.reports.summary import build_report
 from vakra_engine.store.records import Step
 from vakra_engine.tool_runtime.faults.blocking import Approval

@@ -12,8 +12,7 @@ from msgspec.structs import astuple
 from tests.support.command import vakra
 from tests.support.stored_runs import result, store_run, varied_results
 from vakra_engine.data.helpers.errors import VakraError
-from vakra_engine.reports.document import report_document, write_breakdowns_csv
-from vakra_engine.reports.markdown import report_markdown
+from vakra_engine.reports.document import report_document, report_markdown, write_breakdowns_csv
 from vakra_engine.reports.summary import build_report, standing_of
 from vakra_engine.reports.wording import percent
 from vakra_engine.store.reader import RunReader
