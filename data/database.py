@@ -1,11 +1,11 @@
 """Read-only access to a suite's SQLite files."""
 
 import sqlite3
-from contextlib import suppress
 from pathlib import Path, PurePath
 
-from vakra_engine.data.helpers.cache import content_key, file_digest, file_stamps
-from vakra_engine.data.helpers.errors import InputChanged, VakraError
+from vakra_engine.data.helpers.cache import content_key, file_digest
+from vakra_engine.data.helpers.errors import VakraError
+from vakra_engine.data.helpers.file_watch import FileWatch
 from vakra_engine.data.helpers.text import open_binary
 
 _MAGIC = b"SQLite format 3\0"
@@ -56,47 +56,14 @@ def database_digest(path: Path) -> str:
     return content_key(file_digest(path), file_digest(log)) if log else file_digest(path)
 
 
-class DatabaseWatch:
-    """Notices that a database, or its write-ahead log, has changed since this object was made."""
+class DatabaseWatch(FileWatch):
+    """Notices that a database, or its write-ahead log, has changed. Its digest is the `database_digest`."""
 
     def __init__(self, path: Path) -> None:
-        self.path = path
-        self._log = Path(f"{path.resolve()}-wal")
-        self._stamps = self._read_stamps()
-        self._digest: str | None = None
-        self._changed = False
+        super().__init__(path, Path(f"{path.resolve()}-wal"))
 
-    def digest(self) -> str:
-        """The `database_digest` of the content as it first was. The first call may read the whole file."""
-        if self._digest is None:
-            digest = database_digest(self.path)
-            self.check()
-            self._digest = digest
-        return self._digest
-
-    def touched(self) -> bool:
-        """Whether `check` has anything to look into. It takes microseconds."""
-        return self._changed or self._read_stamps() != self._stamps
-
-    def check(self) -> None:
-        """Raise `InputChanged` if the content has changed. Only a file that was touched is read again."""
-        stamps = self._read_stamps()
-        if stamps != self._stamps and not self._changed:
-            # A backup or `chmod` changes the stamps alone, which a digest taken earlier can show.
-            if self._digest and self.path.is_file() and database_digest(self.path) == self._digest:
-                self._stamps = stamps
-            else:
-                self._changed = True
-        if self._changed:
-            raise InputChanged.of(self.path)
-
-    def _read_stamps(self) -> list[tuple[int, ...]]:
-        stamps = []
-        for file in (self.path, self._log):
-            with suppress(OSError):
-                if (status := file.stat()).st_size:  # a reader may leave an empty log
-                    stamps.append(file_stamps(status))
-        return stamps
+    def _current_digest(self) -> str:
+        return database_digest(self.path)
 
 
 def _pending_log(path: Path) -> Path | None:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from vakra_engine.data.helpers.errors import VakraError
+from vakra_engine.data.helpers.errors import TaskTooLarge, VakraError
 from vakra_engine.data.helpers.files import json_files
 from vakra_engine.data.published import parse_prediction
 from vakra_engine.data.record_file import RecordFile
@@ -35,4 +35,8 @@ def read_predictions(path: Path, capability_id: int) -> Iterator[Prediction]:
                     "Remove one of the two.",
                 )
             places[key] = records.place(key)
-            yield records.read(key)
+            try:
+                prediction = records.read(key)
+            except TaskTooLarge as error:
+                prediction = Prediction(key, 0, "", "", (), failed=True, error=str(error))
+            yield prediction

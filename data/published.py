@@ -8,11 +8,15 @@ import msgspec
 from msgspec import Struct
 
 from vakra_engine.data.helpers.errors import VakraError
+from vakra_engine.data.helpers.json_array import MAX_PARSED_BYTES, LargeValue, loaded
 from vakra_engine.data.records import Call, Exchange, Gold, GoldTurn, Prediction, Task, TaskKey
 
 T = TypeVar("T")
 
 MAX_CALLS = 10_000
+# The fields that lead to the turns' answers and responses, and those that are of no use unless read whole.
+_ENCLOSING_FIELDS = {"output", "ground_truth", "sequence", "gold_sequence"}
+_WHOLE_FIELDS = {"query", "tool_call", "additional_instructions", "error"}
 _SEE_SHAPE = "Mend the record; docs/formats.md has its shape."
 
 
@@ -73,7 +77,7 @@ def convert(record: Any, shape: type[T], place: str, next_step: str = _SEE_SHAPE
 
 def parse_task(record: Any, key: TaskKey, place: str) -> Task:
     """Read an input record as a task, without a starting table: that comes from other files."""
-    parsed = convert(record, _Input, place)
+    parsed = convert(loaded(record), _Input, place)
     turns = (parsed.dialogue.turns if parsed.dialogue else []) or parsed.ground_truth[:1]
     if not turns or not turns[-1].query.strip():
         raise VakraError(f"{place}: the record has no question.", "Give it one in `dialogue.turns`.")
@@ -82,7 +86,7 @@ def parse_task(record: Any, key: TaskKey, place: str) -> Task:
 
 
 def parse_gold(record: Any, key: TaskKey, place: str) -> Gold:
-    parsed = convert(record, _Output, place)
+    parsed = convert(_with_turns_read(record), _Output, place)
     turns = parsed.output or parsed.ground_truth
     if not turns:
         raise VakraError(f"{place}: the gold record has no turns.", "Give it at least one in `output`.")
@@ -92,12 +96,12 @@ def parse_gold(record: Any, key: TaskKey, place: str) -> Gold:
 def parse_task_from_gold(record: Any, key: TaskKey, place: str) -> Task:
     """Read the task that a gold record answers, for scoring where there is no input file."""
     gold = parse_gold(record, key, place)
-    history = tuple(Exchange(turn.query, turn.answer) for turn in gold.turns[:-1])
+    history = tuple(Exchange(turn.query, loaded(turn.answer)) for turn in gold.turns[:-1])
     return Task(key, gold.last.query, gold.last.turn_id, history, gold.policy)
 
 
 def parse_prediction(record: Any, key: TaskKey, place: str) -> Prediction:
-    parsed = convert(record, _Output, place)
+    parsed = convert(_with_turns_read(record), _Output, place)
     failed = parsed.status.lower() == "error"
     if not failed and parsed.status.lower() != "success":
         raise VakraError(f"{place}: unknown status {parsed.status[:40]!r}.", "Use 'success' or 'error'.")
@@ -105,13 +109,29 @@ def parse_prediction(record: Any, key: TaskKey, place: str) -> Prediction:
     if not turns and not failed:
         raise VakraError(f"{place}: the prediction has no turn.", "Give it one in `output`.")
     last = _gold_turn(turns[-1], place) if turns else GoldTurn(0, "", "", ())
-    answer = "" if last.answer is None else last.answer
+    answer = "" if last.answer is None else loaded(last.answer)
     if not isinstance(answer, str):
         answer = json.dumps(answer, ensure_ascii=False)
     error, duration_s = parsed.error or "", parsed.duration_s or 0.0
     if not math.isfinite(duration_s):
         raise VakraError(f"{place}: `duration_s` is {duration_s}.", "Give it in seconds, or leave it out.")
     return Prediction(key, last.turn_id, last.query, answer, last.calls, failed, error, duration_s)
+
+
+def _with_turns_read(value: Any, field: str = "output") -> Any:
+    """Parse a large record as far as its answers and responses. Large ones of those stay on disk."""
+    if not isinstance(value, LargeValue):
+        return value
+    if field in _WHOLE_FIELDS:
+        return value.load()
+    if field == "tool_response" and value.kind == "array":
+        # Millions of items are the rows of one response, saved without a list around it.
+        return value.members() if value.own_size() <= MAX_PARSED_BYTES else [value]
+    if field not in _ENCLOSING_FIELDS or value.kind == "scalar":
+        return value
+    if value.kind == "array":
+        return [_with_turns_read(item) for item in value.members()]
+    return {name: _with_turns_read(member, name) for name, member in value.members().items()}
 
 
 def _gold_turn(turn: _TurnWithCalls, place: str) -> GoldTurn:

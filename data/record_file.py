@@ -7,17 +7,17 @@ from typing import Any, Generic, TypeVar
 
 from msgspec import Struct
 
-from vakra_engine.data.helpers.cache import cached_value, content_key, file_digest
+from vakra_engine.data.helpers.cache import cached_value, content_key
 from vakra_engine.data.helpers.errors import VakraError
 from vakra_engine.data.helpers.files import safe_name
-from vakra_engine.data.helpers.json_array import Span, as_utf8, iter_spans, read_span
+from vakra_engine.data.helpers.json_array import LARGE_BYTES, JsonFile, LargeValue, Span
 from vakra_engine.data.published import Identity, convert
 from vakra_engine.data.records import TaskKey
 
 T = TypeVar("T")
 
 MAX_RECORDS = 1_000_000
-_INDEX_VERSION = 1
+_INDEX_VERSION = 2
 _log = logging.getLogger(__name__)
 
 
@@ -27,14 +27,17 @@ class _Index(Struct, array_like=True):
 
 
 class RecordFile(Generic[T]):
-    """Reads a file's records by uuid. It checks them on opening, and then holds only their places."""
+    """Reads a file's records by uuid, and holds only their places.
+
+    A short record is checked on opening. Of a long one only the uuid is read until its task is played.
+    """
 
     def __init__(self, path: Path, capability_id: int, parse: Callable[[Any, TaskKey, str], T]) -> None:
         self.path = path
-        self.digest = file_digest(path)
+        self._file = JsonFile(path, allow_surrogates=True)
+        self.digest = self._file.watch.digest()
         self._capability_id = capability_id
         self._parse = parse
-        self._utf8 = as_utf8(path)
         key = content_key(_INDEX_VERSION, self.digest, path.stem, parse.__name__)
         index = cached_value("records", key, _Index, self._build_index)
         self._records = index.records
@@ -49,7 +52,8 @@ class RecordFile(Generic[T]):
         return [TaskKey(self._capability_id, domain, uuid) for uuid, (domain, _) in self._records.items()]
 
     def read(self, key: TaskKey) -> T:
-        return self._parse(read_span(self._utf8, self._records[key.uuid][1]), key, self.place(key))
+        """Parse one record. Raises `TaskTooLarge` if what is needed of it is past a limit."""
+        return self._parse(self._file.record_at(self._records[key.uuid][1]), key, self.place(key))
 
     def size(self, key: TaskKey) -> int:
         return self._records[key.uuid][1].length if key.uuid in self._records else 0
@@ -59,15 +63,16 @@ class RecordFile(Generic[T]):
 
     def _build_index(self) -> _Index:
         index = _Index({}, [])
-        for number, (record, span) in enumerate(iter_spans(self.path, allow_surrogates=True), 1):
+        for number, (record, span) in enumerate(self._file.records(), 1):
             if number > MAX_RECORDS:
                 raise VakraError(f"{self.path} has more than {MAX_RECORDS:,} records.", "Split the domain.")
             place = f"{self.path}, line {span.line}, record {number}"
             key = self._key(record, place)
-            self._parse(record, key, place)
+            if not span.outline:
+                self._parse(record, key, place)
             if key.uuid not in index.records:
                 index.records[key.uuid] = (key.domain, span)
-            elif read_span(self._utf8, first := index.records[key.uuid][1]) == record:
+            elif self._are_equal(first := index.records[key.uuid][1], span):
                 index.repeats.append((key.uuid, span.line))
             else:
                 raise VakraError(
@@ -76,7 +81,16 @@ class RecordFile(Generic[T]):
                 )
         return index
 
+    def _are_equal(self, one: Span, other: Span) -> bool:
+        if max(one.length, other.length) <= LARGE_BYTES:
+            return bool(self._file.record_at(one) == self._file.record_at(other))
+        parts = ((at, min(LARGE_BYTES, one.length - at)) for at in range(0, one.length, LARGE_BYTES))
+        read = self._file.read
+        return all(read(one.offset + at, size) == read(other.offset + at, size) for at, size in parts)
+
     def _key(self, record: Any, place: str) -> TaskKey:
+        if isinstance(record, LargeValue):
+            record = record.members(large_bytes=0) if record.kind == "object" else []
         identity = convert(record, Identity, place)
         domain = (identity.domain or "").strip()
         if domain.casefold() in ("", self.path.stem.casefold()):

@@ -6,6 +6,7 @@ from typing import Any, Literal
 from msgspec import Struct
 
 from vakra_engine.data.helpers.errors import VakraError
+from vakra_engine.data.helpers.json_array import LargeValue as LargeValue
 
 Family = Literal["slot_filling", "selection"]
 OPENING_CALL = "initialize_active_data"
@@ -86,6 +87,8 @@ class Task(Struct, frozen=True):
 
 
 class GoldTurn(Struct, frozen=True):
+    """One turn of gold. An answer or a response of over 4 MB is a `LargeValue`, which stays on disk."""
+
     turn_id: int
     query: str
     answer: Any

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from msgspec import Struct, structs
 
 from vakra_engine.data.database import DatabaseWatch
-from vakra_engine.data.helpers.cache import content_key
+from vakra_engine.data.helpers.cache import content_key, hash_in_background
 from vakra_engine.data.helpers.errors import VakraError, suggest
 from vakra_engine.data.helpers.files import find_path, json_files, safe_name
 from vakra_engine.data.helpers.text import read_json
@@ -76,11 +76,12 @@ class Suite:
         self.root = default_suite_root() if root is None else Path(root)
         self.split = safe_name(split, "split")
         self._upstream_dir = None if upstream is None else Path(upstream)
-        self._gold_folders = dict(gold_folders or {})
+        self.gold_folders = dict(gold_folders or {})
+        self._gold_folders = self.gold_folders
         self._inputs: dict[int, dict[str, Path]] = {}
         self._files: dict[tuple[int, str], _DomainFiles] = {}
         self._watches: dict[str, DatabaseWatch] = {}
-        self._lock = threading.Lock()
+        self._indexing: dict[tuple[int, str], threading.Lock] = {}
         if not self.root.is_dir():
             raise VakraError(
                 f"There is no suite at {self.root}.",
@@ -132,7 +133,7 @@ class Suite:
         domains: Iterable[str] = (),
         max_per_domain: int | None = None,
     ) -> list[TaskKey]:
-        """The chosen tasks, all by default, in file order. Their files are checked whole on the way."""
+        """List the chosen tasks, all by default, in file order. Their files are indexed on the way."""
         chosen = self._chosen_capabilities(sorted(set(capability_ids)))
         known = {domain for capability_id in chosen for domain in self.domains(capability_id)}
         wanted = {self._known_domain(domain, known, chosen) for domain in domains} or known
@@ -198,8 +199,10 @@ class Suite:
 
     def digests(self, keys: Iterable[TaskKey]) -> dict[str, str]:
         """A hash of the tasks, gold and database of each `<capability>/<domain>` among `keys`."""
+        one_of_each = {(key.capability_id, key.domain): key for key in keys}
+        hash_in_background(filter(None, map(self._find_database, dict.fromkeys(d for _, d in one_of_each))))
         digests = {}
-        for (capability_id, domain), key in {(key.capability_id, key.domain): key for key in keys}.items():
+        for (capability_id, domain), key in one_of_each.items():
             inputs, gold = self._files_of(key)
             database = self._watch(domain)
             parts = (
@@ -239,7 +242,7 @@ class Suite:
     def _input_files(self, capability_id: int) -> dict[str, Path]:
         if capability_id not in self._inputs:
             check_capabilities([capability_id])
-            folder = self._gold_folders.get(capability_id) or find_path(
+            folder = self.gold_folders.get(capability_id) or find_path(
                 self.root, self.split, CAPABILITIES[capability_id].folder, "input"
             )
             self._inputs[capability_id] = {path.stem: path for path in json_files(folder)} if folder else {}
@@ -274,14 +277,14 @@ class Suite:
     def _open(self, capability_id: int, file_stem: str) -> _DomainFiles:
         if opened := self._files.get((capability_id, file_stem)):
             return opened
-        with self._lock:
+        with self._indexing.setdefault((capability_id, file_stem), threading.Lock()):
             if (capability_id, file_stem) not in self._files:
                 self._files[capability_id, file_stem] = self._index(capability_id, file_stem)
             return self._files[capability_id, file_stem]
 
     def _index(self, capability_id: int, file_stem: str) -> _DomainFiles:
         path = self._input_files(capability_id)[file_stem]
-        if capability_id in self._gold_folders:
+        if capability_id in self.gold_folders:
             tasks = RecordFile(path, capability_id, parse_task_from_gold)
             return _DomainFiles(tasks, RecordFile(path, capability_id, parse_gold))
         inputs = RecordFile(path, capability_id, parse_task)

@@ -12,7 +12,8 @@ import stat
 import threading
 import time
 import zlib
-from collections.abc import Callable
+from collections import deque
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
@@ -28,11 +29,14 @@ T = TypeVar("T")
 
 _MAP_FROM_BYTES = 4 * 2**20  # each map holds a file descriptor
 _HASH_EVERY_TIME_BYTES = 256 * 1024
-# File systems stamp times coarsely: a file this new could change again under the same stamp.
-_SETTLED_NS = 2 * 10**9
+_HASH_IN_BACKGROUND_BYTES = 64 * 2**20
+_HASHING_THREADS = 4
+# File systems stamp times coarsely, some in whole seconds: a new file could change again under its stamp.
+_SETTLED_NS, _SETTLED_WHOLE_SECONDS_NS = 10**8, 2 * 10**9
 _log = logging.getLogger(__name__)
 _warned_of: set[Path] = set()
 _warning_lock = threading.Lock()
+_hashing: dict[Path, threading.Lock] = {}
 
 
 def cache_root() -> Path:
@@ -159,11 +163,36 @@ def file_digest(path: Path) -> str:
         if not stat.S_ISREG(status.st_mode):
             raise VakraError(f"{path} is not an ordinary file.", "Replace it with one, or remove it.")
         changed_ns = max(status.st_mtime_ns, status.st_ctime_ns)
-        if status.st_size <= _HASH_EVERY_TIME_BYTES or 0 <= time.time_ns() - changed_ns < _SETTLED_NS:
+        settled_ns = _SETTLED_NS if changed_ns % 10**9 else _SETTLED_WHOLE_SECONDS_NS
+        if status.st_size <= _HASH_EVERY_TIME_BYTES or 0 <= time.time_ns() - changed_ns < settled_ns:
             return _hash_file(path)
-        return _remembered_digest(path, content_key(str(path.absolute()), *file_stamps(status)))
+        with _hashing.setdefault(path, threading.Lock()):  # a second thread waits for the first one's result
+            return _remembered_digest(path, _stamp_key(path, status))
     except OSError as error:
         raise VakraError(f"Cannot read {path}: {error.strerror}.", "Check the path.") from error
+
+
+def remember_digest(path: Path, sha256: str) -> None:
+    """Record the SHA-256 of a file that was just verified, so that `file_digest` need not read it."""
+    if (status := path.stat()).st_size > _HASH_EVERY_TIME_BYTES:
+        store_value("digests", _stamp_key(path, status), sha256[:32])
+
+
+def hash_in_background(paths: Iterable[Path]) -> None:
+    """Start on the `file_digest` of the large files, several at once. The threads never delay an exit."""
+    waiting = deque(path for path in paths if path.stat().st_size >= _HASH_IN_BACKGROUND_BYTES)
+
+    def work() -> None:
+        with suppress(IndexError, VakraError):  # whoever needs the digest meets the error again
+            while True:
+                file_digest(waiting.pop())
+
+    for _ in range(min(_HASHING_THREADS, len(waiting)) - 1):
+        threading.Thread(target=work, name="hashing", daemon=True).start()
+
+
+def _stamp_key(path: Path, status: os.stat_result) -> str:
+    return content_key(str(path.absolute()), *file_stamps(status))
 
 
 @lru_cache(maxsize=4096)

@@ -96,21 +96,26 @@ def read_json(path: Path, *, max_bytes: int = MAX_TEXT_BYTES) -> Any:
     if not text.strip():
         raise VakraError(f"{path} is empty.", "Restore it, or remove it.")
     value = parse_json(text, path)
-    refuse_lone_surrogates(text, path)
+    if (at := find_lone_surrogate(text)) is not None:
+        raise lone_surrogate(path, text.count("\n", 0, at) + 1, text[at : at + 6])
     return value
 
 
-def refuse_lone_surrogates(json_text: str, path: Path, first_line: int = 1) -> None:
-    """Refuse an escape that spells half of a surrogate pair: JSON allows it, but UTF-8 cannot hold it."""
-    if lone := next((found for found in _LONE_SURROGATE.finditer(json_text) if found[1]), None):
-        line = first_line + json_text.count("\n", 0, lone.start())
-        escape = json_text[lone.start() : lone.start() + 6]
-        raise VakraError(f"{path}, line {line}: {escape} is half a surrogate pair.", "Remove that escape.")
+def find_lone_surrogate(json_text: str) -> int | None:
+    """Find an escape that spells half of a surrogate pair: JSON allows it, but UTF-8 cannot hold it."""
+    return next((found.start() for found in _LONE_SURROGATE.finditer(json_text) if found[1]), None)
+
+
+def lone_surrogate(path: Path, line: int, escape: str) -> VakraError:
+    return VakraError(f"{path}, line {line}: {escape} is half a surrogate pair.", "Remove that escape.")
 
 
 def parse_json(text: str, path: Path, *, first_line: int = 1) -> Any:
     """Parse as Python writes JSON, `NaN` included. `text` starts on `first_line` of `path`."""
-    check_brackets(text, path, first_line)
+    if has_too_many_brackets(text):
+        raise VakraError(
+            f"{path}, line {first_line}: more than {MAX_BRACKETS:,} opening brackets.", "Split it."
+        )
     try:
         value = json.loads(text)
     except json.JSONDecodeError as error:
@@ -142,10 +147,9 @@ def mistake_at(text: str, at: int) -> str | None:
     return next((name for opening, name in _MISTAKES.items() if text.startswith(opening, at)), None)
 
 
-def check_brackets(text: str, path: Path, line: int) -> None:
-    """Refuse too many arrays and objects: empty ones take twenty times their size in memory."""
-    if len(text) > MAX_BRACKETS and text.count("[") + text.count("{") > MAX_BRACKETS:
-        raise VakraError(f"{path}, line {line}: more than {MAX_BRACKETS:,} opening brackets.", "Split it.")
+def has_too_many_brackets(text: str) -> bool:
+    """Whether there are too many arrays and objects: empty ones take twenty times their size in memory."""
+    return len(text) > MAX_BRACKETS and not text.startswith('"') and sum(map(text.count, "[{")) > MAX_BRACKETS
 
 
 def broken_json(path: Path, line: int, column: int, problem: str) -> VakraError:

@@ -53,8 +53,8 @@ def self_multiplying_yaml(path):
 @pytest.mark.parametrize(
     ("name", "damage", "message"),
     [
-        (TASKS, lambda path: path.write_text('[{"uuid": "' + "x" * 130 * 2**20), "larger than 128 MB"),
-        (TASKS, lambda path: path.write_text("[[" + "{}," * 40_000_000), "opening brackets"),
+        (TASKS, lambda path: path.write_text('[{"uuid": "' + "x" * 130 * 2**20), "never ends"),
+        (TASKS, lambda path: path.write_text("[[" + "{}," * 12_000_000 + "0]]"), "Expected `object`"),
         (TASKS, lambda path: path.write_text("[" * 5_000_000), "nested more than 100"),
         (TASKS, lambda path: path.write_text(json.dumps([input_record("../../x")])), "not a plain name"),
         (TASKS, lambda path: path.write_text(json.dumps([input_record("a", domain="/etc")])), "not a plain"),

@@ -1,4 +1,7 @@
 import json
+import sqlite3
+import tracemalloc
+from contextlib import closing
 
 import pytest
 
@@ -11,10 +14,11 @@ from tests.support.suites import (
     write_chaining_suite,
     write_records,
 )
-from vakra_engine.data.helpers.errors import VakraError
+from vakra_engine.data.helpers import json_array, text
+from vakra_engine.data.helpers.errors import InputChanged, TaskTooLarge, VakraError
 from vakra_engine.data.predictions import read_predictions
 from vakra_engine.data.published import parse_gold
-from vakra_engine.data.records import Exchange, SourceTable, TaskKey
+from vakra_engine.data.records import Exchange, LargeValue, SourceTable, TaskKey
 from vakra_engine.data.starting_tables import MAPPING_FILE, starting_table_of
 from vakra_engine.data.suite import Suite
 
@@ -144,6 +148,58 @@ def test_the_digest_follows_the_gold(root):
     write_records(root, 1, "output", [gold_record("sloops", count_chain(), 4)])
     assert Suite(root).digests([SLOOPS]).keys() == before.keys() == {"1/harbour"}
     assert Suite(root).digests([SLOOPS]) != before
+
+
+def test_a_database_that_changes_is_noticed(root):
+    suite = Suite(root)
+    suite.digests([SLOOPS])
+    suite.database(DOMAIN).chmod(0o600)
+    suite.check_unchanged(SLOOPS)
+    with closing(sqlite3.connect(suite.database(DOMAIN), isolation_level=None)) as writer:
+        writer.execute("DELETE FROM boat")
+    with pytest.raises(InputChanged, match=r"harbour\.sqlite changed"):
+        suite.check_unchanged(SLOOPS)
+
+
+def test_a_large_answer_and_response_stay_on_disk(root):
+    rows = [["x" * 1000, float("inf")]] * 20_000
+    record = gold_record("sloops", count_chain(), rows)
+    record["output"][0]["sequence"]["tool_response"] = [7, {"rows": rows}]
+    write_records(root, 1, "output", [record, gold_record("ketches", count_chain(), 2)])
+    Suite(root).keys()  # so that imports are not measured
+    tracemalloc.start()
+    suite = Suite(root, gold_folders={1: root / "train" / "capability_1_bi_apis" / "output"})
+    turn = suite.gold(SLOOPS).last
+    assert sum(batch.count(rows[0]) for batch in turn.answer.batches()) == len(rows)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < turn.answer.size / 4
+    assert "".join(turn.answer.head(30).split()).startswith('[["xxx')
+    assert (len(turn.calls), turn.responses[0]) == (len(count_chain()), 7)
+    assert isinstance(turn.responses[1].members()["rows"], LargeValue)
+    assert suite.task(SLOOPS).start
+
+
+@pytest.mark.parametrize(("module", "limit"), [(json_array, "MAX_PARSED_BYTES"), (text, "MAX_BRACKETS")])
+def test_a_record_past_a_limit_costs_its_own_task_alone(root, monkeypatch, module, limit):
+    monkeypatch.setattr(module, limit, 10_000)
+    turns = [{"query": "First?", "answer": [["x" * 200]] * 30_000}, {"query": "Second?"}]
+    write_records(root, 4, "input", [{"uuid": "long", "dialogue": {"turns": turns}}, input_record("short")])
+    suite = Suite(root)
+    long, short = suite.keys([4])
+    assert suite.task(short).query
+    with pytest.raises(TaskTooLarge, match=r"harbour\.json, line"):
+        suite.task(long)
+    monkeypatch.undo()
+    assert suite.task(long).history == (Exchange("First?", turns[0]["answer"]),)
+
+
+def test_a_prediction_past_a_limit_fails_alone(tmp_path, monkeypatch):
+    monkeypatch.setattr(json_array, "MAX_STRING_BYTES", 2**20)
+    records = [gold_record("a", [], "x" * 5 * 2**20), gold_record("b", [], "half \ud83d")]
+    (tmp_path / "harbour.json").write_text(json.dumps(records))
+    large, small = read_predictions(tmp_path, 2)
+    assert (large.failed, "larger than 1 MB" in large.error, small.answer) == (True, True, "half \ud83d")
 
 
 def test_gold_alone_gives_tasks(root):
