@@ -1,6 +1,5 @@
 """Opens a model for agents, the judge and the forge."""
 
-import asyncio
 import logging
 import os
 from collections.abc import AsyncIterator, Sequence
@@ -9,8 +8,8 @@ from contextlib import asynccontextmanager, suppress
 import anyio
 from msgspec import structs
 
-from vakra_engine.data.helpers.cache import cache_path, content_key
-from vakra_engine.data.helpers.deadline import Deadline
+from vakra_engine.data.helpers.cache import cache_root, content_key
+from vakra_engine.data.helpers.deadline import Deadline, time_limit
 from vakra_engine.data.helpers.errors import VakraError
 from vakra_engine.data.helpers.open_files import sockets_allowed
 from vakra_engine.models import cache, failures
@@ -88,7 +87,7 @@ class Model:
         for server in self._dispatcher.pool.servers:
             server.warm = False
             try:
-                async with asyncio.timeout(_CONTROL_TIMEOUT_S):
+                with time_limit(_CONTROL_TIMEOUT_S):
                     await self._dispatcher.backend.unload(server.url)
             except _CONNECTION_ERRORS:
                 _log.warning("Could not unload %s from %s.", self.settings.model, server.url)
@@ -116,7 +115,7 @@ async def open_model(settings: ModelSettings) -> AsyncIterator[Model]:
             # The name alone is ambiguous: new weights can be pulled, and servers can reuse a name.
             urls = () if settings.is_local and info.digest else sorted(settings.urls)
             name = content_key(str(cache.FORMAT), settings.label, info.digest or "", *urls)
-            dispatcher.cache = cache.ReplyCache(cache_path("replies", name, ".sqlite"))
+            dispatcher.cache = cache.ReplyCache(cache_root() / "replies" / f"{name}.sqlite")
         yield Model(dispatcher, info)
     finally:
         with anyio.CancelScope(shield=True):
@@ -181,7 +180,7 @@ async def _describe(dispatcher: Dispatcher) -> ModelInfo:
     down: dict[str, str] = {}
     for server in dispatcher.pool.servers:
         try:
-            async with asyncio.timeout(_CONTROL_TIMEOUT_S):
+            with time_limit(_CONTROL_TIMEOUT_S):
                 found.append(await dispatcher.backend.describe(server.url))
         except _CONNECTION_ERRORS as error:
             down[server.url] = dispatcher.scrubber.error(str(error)) or "no usable reply"

@@ -16,6 +16,7 @@ import aiohttp
 from aiohttp.abc import AbstractStreamWriter
 from yarl import URL
 
+from vakra_engine.data.helpers.deadline import loop_clock, time_limit
 from vakra_engine.models.backends.base import MAX_REPLY_BYTES, Parts, Response
 from vakra_engine.models.credentials import basic_token, restore_credentials
 from vakra_engine.models.failures import Interrupted, Oversized, Unreachable
@@ -44,6 +45,7 @@ class HttpClient:
         """POST `parts`, or GET without them. Raises `Unreachable`, `Interrupted` or `Oversized`."""
         if (route := self._routes.get((base_url, path))) is None:
             route = self._routes[base_url, path] = _Route(base_url, path, self._headers)
+        began = time.monotonic()
         try:
             async with self._session.request(
                 "GET" if parts is None else "POST",
@@ -63,6 +65,8 @@ class HttpClient:
             )
             raise Unreachable("connection refused" if refused else str(error.os_error)) from None
         except aiohttp.ConnectionTimeoutError:
+            if loop_clock().stalled_since(began):  # aiohttp counts wall time, so the server may be fine
+                raise Interrupted("the process was held up while it connected") from None
             raise Unreachable(f"no connection in {CONNECT_TIMEOUT_S} s") from None
         except (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError) as error:
             raise Interrupted(f"the connection broke: {type(error).__name__}") from None
@@ -71,7 +75,7 @@ class HttpClient:
         """Send a request that should be answered at once, and retry it if it fails or hangs."""
         for attempt in range(1, _LOOK_UP_ATTEMPTS):
             with suppress(Interrupted, TimeoutError):
-                async with asyncio.timeout(2 * attempt):
+                with time_limit(2 * attempt):
                     response = await self.request(base_url, path, parts)
                 if response.status not in (429, 500, 502, 503, 504):
                     return response

@@ -4,6 +4,7 @@ import asyncio
 from typing import Any
 from weakref import WeakKeyDictionary
 
+from vakra_engine.data.helpers.deadline import time_limit
 from vakra_engine.data.helpers.errors import nearest
 from vakra_engine.models.backends.base import Backend, Parts, Response
 from vakra_engine.models.backends.http import HttpClient
@@ -72,7 +73,7 @@ class OllamaBackend(Backend):
             await self.describe(url)
         async with _loading.setdefault(asyncio.get_running_loop(), {}).setdefault(url, asyncio.Lock()):
             try:
-                async with asyncio.timeout(LOAD_TIMEOUT_S):
+                with time_limit(LOAD_TIMEOUT_S):
                     # With other settings, the first real request would load it again.
                     await self._generate(url, shift=False, options={"num_ctx": self._settings.context_size})
             except TimeoutError:

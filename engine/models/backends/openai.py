@@ -1,8 +1,8 @@
 """The backend for OpenAI and for the servers that use its protocol."""
 
-import asyncio
 from urllib.parse import urlsplit
 
+from vakra_engine.data.helpers.deadline import time_limit
 from vakra_engine.models.backends.base import Backend, Parts, Response
 from vakra_engine.models.backends.http import HttpClient
 from vakra_engine.models.credentials import Scrubber
@@ -29,7 +29,7 @@ class OpenAIBackend(Backend):
     async def describe(self, url: str) -> ModelInfo:
         """Look the model up in the server's list. Many servers have none, or hide it, which is no error."""
         try:
-            async with asyncio.timeout(_LISTING_TIMEOUT_S):
+            with time_limit(_LISTING_TIMEOUT_S):
                 response = await self._http.look_up(url, f"{self._prefixes[url]}/models")
             data = mapping(wire.decode(self._scrubber.reply(response.body))).get("data")
         except (Interrupted, Oversized, TimeoutError, ValueError):

@@ -8,6 +8,7 @@ from typing import Literal
 
 from msgspec import Struct
 
+from vakra_engine.data.helpers.deadline import loop_clock
 from vakra_engine.models.scheduling.pool import Server, ServerPool
 from vakra_engine.models.settings import ModelSettings
 
@@ -28,17 +29,21 @@ class AttemptTimeout:
     which adapts to the server's other replies; then `hung` is set, and the request can be retried. The other
     is `budget_s`, the time that the task has left. Before either, an unusually slow request is marked
     overdue, which lets another request take its slot.
+
+    Times are by the `LoopClock`, so a reply that came while the process was suspended is read as usual.
     """
 
     def __init__(
         self, pool: ServerPool, server: Server, settings: ModelSettings, budget_s: float, hangs: int
     ) -> None:
         request_timeout_s = settings.request_timeout_s
-        self.sent = 0.0
+        self.sent = self.ended = 0.0
+        self.sent_wall = self.ended_wall = 0.0  # by `time.monotonic`, which the adaptive limit uses
         self.in_flight = server.active  # at the time of sending
         self.queued_s = 0.0
         self.hung = False
         self._overdue = False
+        self._clock = loop_clock()
         self._pool = pool
         self._server = server
         self._request_timeout_s = request_timeout_s
@@ -50,22 +55,35 @@ class AttemptTimeout:
 
     async def __aenter__(self) -> None:
         await self._timeout.__aenter__()
-        self.sent = time.monotonic()
+        self._clock.acquire()
+        self.sent, self.sent_wall = self._clock.now(), time.monotonic()
         self._entry = self._queue.join(self.sent) if self._queue else None
         self._check()
 
     async def __aexit__(
         self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
     ) -> None:
+        self.ended, self.ended_wall = self._clock.now(), time.monotonic()
+        self._clock.release()
         self._timer.cancel()
         self._server.overdue -= self._overdue
         if self._queue and self._entry:
-            self._queue.leave(self._entry, time.monotonic(), answered=kind is None)
+            self._queue.leave(self._entry, self.ended, answered=kind is None)
         await self._timeout.__aexit__(kind, error, traceback)
+
+    @property
+    def elapsed_s(self) -> float:
+        return self.ended - self.sent
+
+    @property
+    def stalled(self) -> bool:
+        """Whether the loop stood still for so much of the attempt that the server's latency is unknown."""
+        wall_s = self.ended_wall - self.sent_wall
+        return self.elapsed_s < 0.9 * wall_s and self._clock.stalled_since(self.sent_wall)
 
     def _check(self) -> None:
         loop = asyncio.get_running_loop()
-        now, unusual = time.monotonic(), self._server.unusual_wait_s
+        now, unusual = self._clock.now(), self._server.unusual_wait_s
         waited = now - self.sent
         # Waiting behind another task's long reply must not use up this task's time.
         self.queued_s = (self._entry.began or now) - self.sent if self._entry else 0.0

@@ -172,29 +172,30 @@ class Dispatcher:
         self._check_usable()
 
     def _timed_out(self, request: Request, server: Server, timeout: AttemptTimeout) -> RetryableFailure:
-        sent, now = timeout.sent, time.monotonic()
         self._add_usage(request)
-        detail = f"no reply in {now - sent:.1f} s"
-        if server.was_queued(sent, now):
-            server.limit.timed_out_in_queue(sent, now)
+        detail = f"no reply in {timeout.elapsed_s:.1f} s"
+        if server.was_queued(timeout.sent, timeout.ended):
+            server.limit.timed_out_in_queue(timeout.sent_wall, timeout.ended_wall)
             return RetryableFailure("hung", detail)
         self.pool.failed(server)
         if timeout.hung:
             return RetryableFailure("hung", detail)
-        request.charge_s = now - sent - timeout.queued_s
+        request.charge_s = timeout.elapsed_s - timeout.queued_s
         raise self._failure(request, "timeout", f"The task ran out of time waiting for the model: {detail}.")
 
     def _read_response(
         self, request: Request, server: Server, response: Response, timeout: AttemptTimeout
     ) -> Answer | RetryableFailure:
-        sent, now = timeout.sent, time.monotonic()
+        sent, now = timeout.sent_wall, timeout.ended_wall
         body = self.scrubber.reply(response.body)
         raw = body.decode(errors="replace")
         completion = self._completion(body) if response.status == 200 else None
         self._add_usage(request, completion)
         if completion and completion.message is not None:
-            server.replied(sent, now, completion.work_s)
-            request.charge_s = min(now - sent, completion.work_s or math.inf)
+            server.replied(timeout.sent, timeout.ended)
+            if not timeout.stalled:
+                server.limit.succeeded(sent, now, server.active, completion.work_s)
+            request.charge_s = min(timeout.elapsed_s, completion.work_s or math.inf)
             self._record_answer(request, CachedReply(200, raw, request.charge_s))
             return Answer(completion, raw, request.charge_s)
         raw = self.scrubber.error(raw)
@@ -202,8 +203,8 @@ class Dispatcher:
         if fatal := failures.fatal_error(self.settings, server.url, kind, detail):
             raise fatal
         if kind == "malformed_call":
-            self._record_answer(request, CachedReply(response.status, raw, now - sent))
-            raise _unparsed_call(detail, ModelTurn(raw=raw, usage=request.usage, latency_s=now - sent))
+            self._record_answer(request, CachedReply(response.status, raw, timeout.elapsed_s))
+            raise _unparsed_call(detail, ModelTurn(raw=raw, usage=request.usage, latency_s=timeout.elapsed_s))
         if kind == "context_overflow":
             problem = f"The prompt does not fit the model's context ({detail})."
             raise ModelFailure(kind, problem, ModelTurn(raw=raw, usage=request.usage))

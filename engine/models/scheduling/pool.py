@@ -68,12 +68,12 @@ class Server:
         self._slowest_s = 0.0
         self._last_reply = (math.inf, 0.0)  # when the latest reply was asked for, and when it came
 
-    def replied(self, sent: float, now: float, work_s: float | None) -> None:
+    def replied(self, sent: float, now: float) -> None:
+        """Record a reply. Times here and in `was_queued` are by the `LoopClock`."""
         self.failures = 0
         self._replies += 1
         self._slowest_s = max(self._slowest_s, now - sent)
         self._last_reply = (sent, now)
-        self.limit.succeeded(sent, now, self.active, work_s)
 
     @property
     def active(self) -> int:

@@ -56,16 +56,6 @@ async def test_a_slow_model_runs_a_task_out_of_time_and_is_not_asked_again(provi
     assert deadline.elapsed_s >= 0.299
 
 
-async def test_a_deadline_counts_the_tasks_own_time_but_not_its_pauses():
-    with Deadline(0.2) as deadline:
-        with deadline.paused():
-            await anyio.sleep(0.3)
-        survived = True
-        await anyio.sleep(60)
-        survived = False
-    assert survived
-
-
 @pytest.mark.parametrize(
     ("headers", "seconds"),
     [
