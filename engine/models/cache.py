@@ -2,11 +2,12 @@
 
 import asyncio
 import logging
+import os
 import sqlite3
 import zlib
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from itertools import chain
 from pathlib import Path
 from typing import TypeVar
@@ -18,6 +19,7 @@ from msgspec import Struct
 FORMAT = 1  # part of the file's name, so each version has its own files
 _BATCH = 400
 _FLUSH_AFTER_S = 0.05
+_BUSY_TIMEOUT_S = 30
 _log = logging.getLogger(__name__)
 T = TypeVar("T")
 
@@ -89,6 +91,7 @@ class _CacheFile:
     def __init__(self, path: Path) -> None:
         self._path = path
         self._database: sqlite3.Connection | None = None
+        self._inode = 0  # of the file that is open
         self._warned = False
 
     def read(self, keys: list[str]) -> dict[str, CachedReply]:
@@ -106,6 +109,7 @@ class _CacheFile:
         }
 
     def write(self, replies: list[tuple[str, CachedReply]]) -> None:
+        self._close_if_deleted()
         encoded = ((key, msgspec.json.encode(reply)) for key, reply in replies)
         values = list(
             chain.from_iterable((key, _checksum(key.encode(), text) + text) for key, text in encoded)
@@ -132,24 +136,45 @@ class _CacheFile:
                         Path(f"{self._path}{suffix}").unlink()
                 return work(self._connect())
         except (sqlite3.Error, OSError) as error:
-            if not self._warned:
-                self._warned = True
-                _log.warning(
-                    "The reply cache %s cannot be used (%s), so a rerun will ask again.", self._path, error
-                )
+            self._warn(f"cannot be used ({error})")
             return None
+
+    def _warn(self, problem: str) -> None:
+        if not self._warned:
+            self._warned = True
+            _log.warning("The reply cache %s %s, so a rerun will ask the model again.", self._path, problem)
+
+    def _close_if_deleted(self) -> None:
+        """Let go of a deleted file. SQLite would go on writing to it, and lose every later reply too."""
+        with suppress(OSError):
+            if self._path.stat().st_ino == self._inode:
+                return
+        if self._database:
+            self._warn("was deleted during the run")
+            self.close()
 
     def _connect(self) -> sqlite3.Connection:
         if self._database is None:
-            self._path.parent.mkdir(parents=True, exist_ok=True)
-            # SQLite's busy timeout does not cover switching a new file to WAL, so processes take a lock.
-            with FileLock(f"{self._path}.lock"):
-                self._database = sqlite3.connect(self._path, timeout=30, isolation_level=None)
-                self._database.executescript(
-                    "PRAGMA journal_mode=WAL; PRAGMA synchronous=NORMAL;"
-                    "CREATE TABLE IF NOT EXISTS replies (key TEXT PRIMARY KEY, reply BLOB NOT NULL)"
-                )
+            self._database = self._open()
+            self._inode = self._path.stat().st_ino
         return self._database
+
+    def _open(self) -> sqlite3.Connection:
+        path = self._path
+        if path.is_file() and not (os.access(path, os.W_OK) and os.access(path.parent, os.W_OK)):
+            # Without `immutable`, reading needs to create files. The checksums catch a torn read.
+            return sqlite3.connect(f"{path.absolute().as_uri()}?immutable=1", uri=True)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        # SQLite's busy timeout does not cover switching a new file to WAL, so processes take a lock.
+        with FileLock(f"{path}.lock", timeout=_BUSY_TIMEOUT_S), ExitStack() as on_error:
+            database = sqlite3.connect(path, timeout=_BUSY_TIMEOUT_S, isolation_level=None)
+            on_error.callback(database.close)
+            database.executescript(
+                "PRAGMA journal_mode=WAL; PRAGMA synchronous=NORMAL;"
+                "CREATE TABLE IF NOT EXISTS replies (key TEXT PRIMARY KEY, reply BLOB NOT NULL)"
+            )
+            on_error.pop_all()
+        return database
 
 
 def _checksum(key: bytes, text: bytes) -> bytes:

@@ -1,4 +1,5 @@
 import os
+import shutil
 import signal
 import sqlite3
 import subprocess
@@ -12,7 +13,7 @@ from msgspec import structs
 
 from tests.support.asking import exchange, first_reply
 from tests.support.model_server import ModelServer, Script, call, raw, say
-from vakra_engine.models import ModelFailure
+from vakra_engine.models import ModelFailure, open_model
 from vakra_engine.models.cache import CachedReply, ReplyCache
 
 pytestmark = pytest.mark.anyio
@@ -99,6 +100,33 @@ async def test_a_cache_that_cannot_be_written_costs_one_warning(server, caplog):
     path.mkdir()
     assert not (await exchange(server.settings(cache=True)))[0].turn.cached
     assert caplog.text.count("cannot be used") == 1
+
+
+async def test_a_cache_folder_that_cannot_be_made_costs_one_warning(server, caplog):
+    Path(os.environ["VAKRA_CACHE"]).write_text("a file")
+    assert all(reply.calls for reply in await exchange(server.settings(cache=True)))
+    assert len(caplog.messages) == caplog.text.count("cannot be used") == 1
+
+
+async def test_a_read_only_cache_is_still_read(server, caplog, monkeypatch):
+    settings = server.settings(cache=True)
+    await first_reply(settings)
+    before = {path: path.read_bytes() for path in cache_file().parent.iterdir()}
+    monkeypatch.setattr(os, "access", lambda *_: False)  # permissions do not bind root
+    assert [reply.turn.cached for reply in await exchange(settings)] == [True, False]
+    assert {path: path.read_bytes() for path in cache_file().parent.iterdir()} == before
+    assert len(caplog.messages) == caplog.text.count("readonly") == 1
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="Windows deletes no open file")
+async def test_a_cache_that_is_deleted_during_a_run_is_begun_again(server, caplog):
+    async with open_model(server.settings(cache=True)) as model:
+        await model.ask("before")
+        shutil.rmtree(os.environ["VAKRA_CACHE"])
+        await model.ask("after")
+    async with open_model(server.settings(cache=True)) as model:
+        assert (await model.ask("after")).turn.cached
+    assert len(caplog.messages) == caplog.text.count("was deleted") == 1
 
 
 WRITER = """
