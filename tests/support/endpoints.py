@@ -2,6 +2,8 @@
 
 from contextlib import closing, contextmanager
 
+from msgspec import structs
+
 from tests.support.suites import DOMAIN, write_database
 from vakra_engine.data.catalog import Catalog, Endpoint, Parameter, column_list, first_row, write_catalog
 from vakra_engine.data.rules import CORRECTED
@@ -35,9 +37,9 @@ def write_endpoints(root, *endpoints, domain=DOMAIN):
 def endpoint_caller(path):
     """Gives `call(endpoint, arguments)`, which needs no catalog, on the database at `path`."""
     database = Database(path)
-    with closing(Runner(deadline_s=5, max_reply_characters=10**6)) as runner:
+    with closing(Runner(max_steps=10**8, max_reply_characters=10**6)) as runner:
         yield lambda endpoint, arguments: runner.call(Route(endpoint, database), arguments)
 
 
-def endpoint_tools(root, upstream=None, **limits):
-    return EndpointTools(Suite(root), CORRECTED, upstream, **limits)
+def endpoint_tools(root, upstream=None, steps=CORRECTED.query_steps, **limits):
+    return EndpointTools(Suite(root), structs.replace(CORRECTED, query_steps=steps), upstream, **limits)

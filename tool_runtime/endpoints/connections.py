@@ -1,171 +1,195 @@
-"""Read-only SQLite connections, bounded in number, whose queries have a deadline and a size limit."""
+"""Runs queries on a bounded pool of read-only SQLite connections, each query within a budget of steps."""
 
 import sqlite3
 import threading
 import time
+from collections.abc import Callable, Iterator
 from itertools import chain
 from operator import length_hint
 from pathlib import Path
-from typing import Any
 
 from vakra_engine.data.catalog.records import Scalar
-from vakra_engine.data.database import connect_read_only
+from vakra_engine.data.database import DatabaseWatch, connect_read_only
+from vakra_engine.tool_runtime.endpoints.spilled_rows import ReplyTooLarge, Rows, SpilledRows
 from vakra_engine.tool_runtime.machine_faults import raise_if_machine_fault
 
 MAX_IDLE_CONNECTIONS = 128  # about two for each published domain
-MAX_CELL_BYTES = 32 << 20
+SPILL_FROM_BYTES = 2 << 20
+# Each check takes the GIL, so they are some 20 ms apart. A power of two survives the counter's wrapping.
+STEPS_PER_CHECK = 1 << 19
+_BATCH_BYTES = 1 << 20
 _PREPARED_STATEMENTS = 512  # the largest published module has 328
-_SAMPLED_ROWS = 10_000
 _RECHECK_FILE_S = 1.0
-_REPEAT_INTERRUPT_S = 0.05  # SQLite ignores an interrupt that comes between preparing and stepping
-
-# A path and what `stat` said of it. A changed file is another key, for connections and memoised replies.
-FileState = tuple[Path, int, int, int]
-Rows = list[tuple[Any, ...]]
 
 
-class TimedOut(Exception):
-    pass
+class OverBudget(Exception):
+    """The query took more steps than it may."""
 
 
-class ReplyTooLarge(Exception):
-    pass
+class Stopped(Exception):
+    """The query was cancelled or put off, or its connections were closed."""
 
 
 class Database:
+    """A database file, which may change while it is in use."""
+
     def __init__(self, path: Path) -> None:
         self.path = path
-        self._state: FileState = (path, 0, 0, 0)
+        self._version = DatabaseWatch(path)
         self._recheck_at = 0.0
 
-    def state(self) -> FileState:
+    def version(self) -> DatabaseWatch:
+        """An object that stands for the file's content, and is replaced within a second of a change."""
         now = time.monotonic()
         if now >= self._recheck_at:
-            try:
-                status = self.path.stat()
-                self._state = (self.path, status.st_ino, status.st_size, status.st_mtime_ns)
-            except OSError:
-                self._state = (self.path, 0, 0, 0)
+            if self._version.touched():
+                self._version = DatabaseWatch(self.path)
             self._recheck_at = now + _RECHECK_FILE_S
-        return self._state
+        return self._version
+
+
+class Statement:
+    """SQL with its values, and the state of its execution."""
+
+    cancelled = False
+    checks = 0
+    connection: sqlite3.Connection | None = None
+
+    def __init__(self, version: DatabaseWatch, sql: str, values: tuple[Scalar, ...], all_rows: bool) -> None:
+        self.version = version
+        self.sql = sql
+        self.values = values
+        self.all_rows = all_rows
+
+    def may_go_on(self) -> bool:
+        """Asked every few milliseconds while the statement runs."""
+        return not self.cancelled
 
 
 class Connections:
-    """Lends a connection to each query. Open ones number at most the idle limit plus the calling threads.
+    """Lends a connection to each query. Open ones number at most the idle limit plus the calling threads."""
 
-    One watchdog thread interrupts overdue queries: a progress handler would take the GIL as they run.
-    """
-
-    def __init__(self, deadline_s: float, max_characters: int) -> None:
-        self._deadline_s = deadline_s
+    def __init__(self, max_steps: int, max_characters: int) -> None:
+        self._max_checks = max_steps // STEPS_PER_CHECK
         self._max_characters = max_characters
         self._lock = threading.Lock()
-        self._idle: dict[sqlite3.Connection, FileState] = {}  # least recently used first
-        self._busy: dict[sqlite3.Connection, float] = {}  # each with its deadline
-        self._closed = threading.Event()
-        self._watchdog: threading.Thread | None = None
+        self._idle: dict[sqlite3.Connection, DatabaseWatch] = {}  # least recently used first
+        self._running: set[Statement] = set()
+        self.closed = False
 
-    def query(self, file: FileState, sql: str, values: tuple[Scalar, ...], *, all_rows: bool) -> Rows:
-        connection = self._borrow(file)
-        cursor = connection.cursor()
-        try:
-            cursor.execute(sql, values)
-            return self._fetch_all(cursor) if all_rows else cursor.fetchmany(1)
-        except sqlite3.Error as error:
-            code = getattr(error, "sqlite_errorcode", None)
-            if code == sqlite3.SQLITE_INTERRUPT:
-                raise TimedOut from None
-            if code == sqlite3.SQLITE_TOOBIG:
-                raise ReplyTooLarge from None
-            raise_if_machine_fault(error, file[0])
-            raise
-        finally:
-            cursor.close()
-            self._give_back(file, connection)
+    def query(self, statement: Statement) -> Rows:
+        """The statement's rows: a list, or if they are many, a sequence kept in a file."""
+        rows = self._execute(statement, reuse=True)
+        # SQLite counts on from a prepared statement's last use, which can add one check. So that earlier
+        # calls never decide the outcome, a query on the very edge is counted again from zero.
+        if statement.checks > self._max_checks:
+            rows = self._execute(statement, reuse=False)
+            if statement.checks > self._max_checks:
+                raise OverBudget
+        return rows
+
+    def cancel(self, statement: Statement) -> None:
+        """Stop the statement at once if it is running, and otherwise keep it from starting."""
+        with self._lock:
+            statement.cancelled = True
+            if statement.connection is not None:
+                statement.connection.interrupt()
 
     def close(self) -> None:
         with self._lock:
-            self._closed.set()
+            self.closed = True
+            running = list(self._running)
             while self._idle:
-                self._close_oldest()
+                self._idle.popitem()[0].close()
+        for statement in running:
+            self.cancel(statement)
 
-    def _fetch_all(self, cursor: sqlite3.Cursor) -> Rows:
-        """Fetches in growing batches, so that a runaway join is stopped before it fills memory."""
-        batch_size = 16
-        rows = batch = cursor.fetchmany(batch_size)
-        estimate = weighed_rows = weight = 0
-        waited = None
-        while len(batch) == batch_size:
-            waited = self._excuse_waiting(cursor.connection, waited)
-            # Weighing every cell would slow each call, so a reply of ordinary length is only sampled.
-            estimate += batch_size * _weight(batch[-1:])
-            if estimate > self._max_characters or len(rows) > _SAMPLED_ROWS:
-                estimate = weight = weight + _weight(rows[weighed_rows:])
-                weighed_rows = len(rows)
-                if weight > self._max_characters:
-                    raise ReplyTooLarge
-            batch_size = min(batch_size * 8, 2048)
-            batch = cursor.fetchmany(batch_size)
-            rows += batch
-        return rows
+    def _execute(self, statement: Statement, *, reuse: bool) -> Rows:
+        stopped = False
 
-    def _excuse_waiting(self, connection: sqlite3.Connection, waited_before: float | None) -> float:
-        """Each row retakes the GIL, so a busy event loop could time a long reply out. That wait is free."""
-        waited = time.monotonic() - time.thread_time()
-        if waited_before is not None:
-            with self._lock:
-                self._busy[connection] += waited - waited_before
-        return waited
+        def must_stop() -> bool:
+            nonlocal stopped
+            statement.checks += 1
+            stopped = not statement.may_go_on()
+            return stopped or statement.checks > self._max_checks + 1
 
-    def _borrow(self, file: FileState) -> sqlite3.Connection:
+        connection = self._borrow(statement, reuse)
+        connection.set_progress_handler(must_stop, STEPS_PER_CHECK)
+        cursor = connection.cursor()
+        try:
+            if self.closed or statement.cancelled:
+                raise Stopped
+            statement.checks = 0
+            cursor.execute(statement.sql, statement.values)
+            return self._fetch_all(cursor, statement.may_go_on) if statement.all_rows else cursor.fetchmany(1)
+        except sqlite3.Error as error:
+            code = getattr(error, "sqlite_errorcode", None)
+            if code == sqlite3.SQLITE_TOOBIG:
+                raise ReplyTooLarge from None
+            if code != sqlite3.SQLITE_INTERRUPT:
+                raise_if_machine_fault(error, statement.version.path)
+                raise
+            if stopped or statement.cancelled:
+                raise Stopped from None
+            if statement.checks > self._max_checks + 1:
+                raise OverBudget from None
+            # sqlite3 drops what is raised in a progress handler, which can only have been one of these.
+            on_main_thread = threading.current_thread() is threading.main_thread()
+            raise (KeyboardInterrupt if on_main_thread else MemoryError) from None
+        finally:
+            cursor.close()
+            connection.set_progress_handler(None, 0)
+            self._give_back(statement, connection)
+
+    def _fetch_all(self, cursor: sqlite3.Cursor, may_go_on: Callable[[], bool]) -> Rows:
+        rows = cursor.fetchmany(16)
+        if len(rows) < 16:
+            return rows
+        batches, held, size = _batches(cursor, rows, may_go_on), [], 0
+        for batch, batch_size in batches:
+            held.append(batch)
+            size += batch_size
+            if size > SPILL_FROM_BYTES:
+                return SpilledRows.write(chain(held, (each for each, _ in batches)), self._max_characters)
+        return list(chain.from_iterable(held))
+
+    def _borrow(self, statement: Statement, reuse: bool) -> sqlite3.Connection:
         with self._lock:
-            connection = next((each for each, its in reversed(self._idle.items()) if its == file), None)
-            if connection:
-                del self._idle[connection]
-        connection = connection or _connect(file[0])
+            for connection, version in reversed(self._idle.items()):
+                if reuse and version is statement.version:
+                    del self._idle[connection]
+                    statement.connection = connection
+                    self._running.add(statement)
+                    return connection
+        connection = _connect(statement.version.path)
         with self._lock:
-            self._busy[connection] = time.monotonic() + self._deadline_s
-            if self._watchdog is None:
-                self._watchdog = threading.Thread(target=self._watch, name="endpoint-deadlines", daemon=True)
-                self._watchdog.start()
+            statement.connection = connection
+            self._running.add(statement)
         return connection
 
-    def _give_back(self, file: FileState, connection: sqlite3.Connection) -> None:
+    def _give_back(self, statement: Statement, connection: sqlite3.Connection) -> None:
         with self._lock:
-            del self._busy[connection]
-            self._idle[connection] = file
-            if len(self._idle) > MAX_IDLE_CONNECTIONS or self._closed.is_set():
-                self._close_oldest()
-
-    def _close_oldest(self) -> None:
-        oldest = next(iter(self._idle))
-        del self._idle[oldest]
-        oldest.close()
-
-    def _watch(self) -> None:
-        """Every query gets the same time, so a new one is never due before this next wakes."""
-        while True:
-            with self._lock:
-                now, closed = time.monotonic(), self._closed.is_set()
-                if closed and not self._busy:
-                    self._watchdog = None
-                    return
-                for connection, deadline in self._busy.items():
-                    if closed or deadline <= now:
-                        connection.interrupt()
-                wake_at = min(self._busy.values(), default=now + self._deadline_s)
-            if closed:
-                time.sleep(_REPEAT_INTERRUPT_S)
-            else:
-                self._closed.wait(wake_at - now if wake_at > now else _REPEAT_INTERRUPT_S)
+            statement.connection = None
+            self._running.remove(statement)
+            self._idle[connection] = statement.version
+            if len(self._idle) > MAX_IDLE_CONNECTIONS or self.closed:
+                oldest = next(iter(self._idle))
+                del self._idle[oldest]
+                oldest.close()
 
 
 def _connect(path: Path) -> sqlite3.Connection:
-    connection = connect_read_only(path, cached_statements=_PREPARED_STATEMENTS)
-    connection.setlimit(sqlite3.SQLITE_LIMIT_LENGTH, MAX_CELL_BYTES)
-    return connection
+    return connect_read_only(path, cached_statements=_PREPARED_STATEMENTS)
 
 
-def _weight(rows: Rows) -> int:
-    """Roughly the rows' share of a reply, or of memory where that is more."""
-    return len(rows) * (32 + 16 * len(rows[0])) + sum(map(length_hint, chain.from_iterable(rows)))
+def _batches(
+    cursor: sqlite3.Cursor, batch: Rows, may_go_on: Callable[[], bool]
+) -> Iterator[tuple[Rows, int]]:
+    """The first batch of rows and all that follow, each with roughly its size in memory."""
+    while batch:
+        sample = batch[::32]  # measuring every cell would slow each call
+        row_size = 32 + 16 * len(batch[0]) + sum(map(length_hint, chain.from_iterable(sample))) // len(sample)
+        yield batch, row_size * len(batch)
+        if not may_go_on():
+            raise Stopped
+        batch = cursor.fetchmany(min(len(batch) * 8, _BATCH_BYTES // row_size + 1))

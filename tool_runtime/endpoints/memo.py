@@ -5,9 +5,10 @@ import threading
 from collections.abc import Hashable
 
 from cachetools import LRUCache
+from msgspec import structs
 
 from vakra_engine.data.catalog.records import Endpoint, Fixed, Scalar
-from vakra_engine.tool_runtime.protocol import Reply
+from vakra_engine.tool_runtime.protocol import LazyReply, Reply
 
 MEMO_CHARACTERS = 16 << 20  # of text; the values beside it take a few times as much
 _ENTRY_OVERHEAD = 1_000  # about what the key, the reply and its value take when all are short
@@ -41,10 +42,18 @@ class Memo:
 
     def get(self, key: Hashable) -> Reply | None:
         with self._lock:
-            return self._entries[key][0] if key in self._entries else None
+            return _unread(self._entries[key][0]) if key in self._entries else None
 
     def put(self, key: Hashable, reply: Reply, values: tuple[Scalar, ...]) -> None:
-        size = _ENTRY_OVERHEAD + len(reply.text) + sum(len(v) for v in values if isinstance(v, str))
-        if size <= self._entries.maxsize // 8:
+        largest = int(self._entries.maxsize) // 8
+        size = _ENTRY_OVERHEAD + reply.length() + sum(len(v) for v in values if isinstance(v, str))
+        if isinstance(reply, LazyReply):
+            size = largest  # it holds a file rather than memory, and only a few are kept
+        if size <= largest:
             with self._lock:
-                self._entries[key] = (reply, size)
+                self._entries[key] = (_unread(reply), size)
+
+
+def _unread(reply: Reply) -> Reply:
+    """The reply, or a copy of a lazy one: that keeps its text once read, which the memo must not hold."""
+    return structs.replace(reply) if isinstance(reply, LazyReply) else reply

@@ -2,7 +2,7 @@
 
 import codecs
 import json
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from itertools import chain
 from json.encoder import encode_basestring_ascii
 from operator import itemgetter
@@ -26,6 +26,7 @@ from vakra_engine.data.catalog.shapes import (
     Row,
     Shape,
 )
+from vakra_engine.tool_runtime.endpoints.spilled_rows import Rows
 from vakra_engine.tool_runtime.protocol import Reply
 
 _compact = json.JSONEncoder(allow_nan=False, check_circular=False, separators=(",", ":")).encode
@@ -60,8 +61,6 @@ def _escape(error: UnicodeError) -> tuple[str, int]:
 codecs.register_error(__name__, _escape)
 
 
-Rows = Sequence[tuple[Any, ...]]
-
 _STATUS_TITLES = {
     422: "Client error '422 Unprocessable Entity'",
     500: "Server error '500 Internal Server Error'",
@@ -70,9 +69,14 @@ _STATUS_TITLES = {
 
 def reply_to(endpoint: Endpoint, rows: Rows, constants: tuple[Any, ...]) -> Reply:
     """Shapes rows into a reply. Raises `ValueError`, `TypeError` or `IndexError` if they do not fit."""
-    value = _values(endpoint.reply, rows[:1], rows)[0] if rows else endpoint.empty_reply
+    value = values_of(endpoint.reply, rows[:1], rows)[0] if rows else endpoint.empty_reply
+    return json_reply(value, chain(rows, (constants,)))
+
+
+def json_reply(value: Any, scalars: Iterable[Iterable[Any]] | None) -> Reply:
+    """The reply that holds a JSON value. Given `scalars`, as `json_text` takes them, it is written faster."""
     try:
-        return Reply(json_text(value, chain(rows, (constants,))), value=value)
+        return Reply(_exact_json_text(value) if scalars is None else json_text(value, scalars), value=value)
     except TypeError:  # FastAPI sends a blob as text, if it is UTF-8
         text = json.dumps(value, indent=2, allow_nan=False, default=bytes.decode)
         return Reply(text, value=json.loads(text))
@@ -86,19 +90,22 @@ def constants_of(endpoint: Endpoint) -> tuple[float, ...]:
     return tuple(found)
 
 
-def _values(shape: Shape, current: Rows, rows: Rows) -> list[Any]:
-    """The shape's value for each of the current rows. Working by column keeps Python out of inner loops."""
+def values_of(shape: Shape, current: Rows, rows: Rows, before: int = 0) -> list[Any]:
+    """The shape's value for each of the current rows, which follow `before` others in their list.
+
+    Working by column keeps Python out of inner loops.
+    """
     match shape:
         case Object():
             objects: list[dict[str, Any]] = [{} for _ in current]
             for key, inner in shape.fields.items():
-                for each, value in zip(objects, _values(inner, current, rows), strict=True):
+                for each, value in zip(objects, values_of(inner, current, rows, before), strict=True):
                     each[key] = value
             return objects
         case Cell() if shape.if_null is None:
             return list(map(itemgetter(shape.column), current))
         case Each():
-            return [_values(shape.item, rows[shape.start : shape.stop], rows)] * len(current)
+            return [values_of(shape.item, rows[shape.start : shape.stop], rows)] * len(current)
         case Row():
             return list(map(list, current))
         case Cell(column, if_null):
@@ -106,19 +113,19 @@ def _values(shape: Shape, current: Rows, rows: Rows) -> list[Any]:
         case Constant(constant):
             return [constant] * len(current)
         case At(number, item):
-            return _values(item, [rows[number]], rows) * len(current) if current else []
+            return values_of(item, [rows[number]], rows) * len(current) if current else []
         case Position(first):
-            return list(range(first, first + len(current)))
+            return list(range(first + before, first + before + len(current)))
         case Array(items):
-            return _side_by_side(items, current, rows)
+            return _side_by_side(items, current, rows, before)
         case Concat(parts):
-            return list(map("".join, _side_by_side(parts, current, rows)))
+            return list(map("".join, _side_by_side(parts, current, rows, before)))
         case Pairs():
             return list(map(dict, current))
 
 
-def _side_by_side(shapes: tuple[Shape, ...], current: Rows, rows: Rows) -> list[list[Any]]:
-    columns = [_values(shape, current, rows) for shape in shapes]
+def _side_by_side(shapes: tuple[Shape, ...], current: Rows, rows: Rows, before: int) -> list[list[Any]]:
+    columns = [values_of(shape, current, rows, before) for shape in shapes]
     return [[column[place] for column in columns] for place in range(len(current))]
 
 

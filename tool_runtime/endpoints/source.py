@@ -7,7 +7,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-from vakra_engine.data.catalog import read_catalog
+from msgspec import structs
+
+from vakra_engine.data.catalog import read_catalog, row_arrays
 from vakra_engine.data.database import connect_read_only
 from vakra_engine.data.helpers.errors import VakraError, suggest
 from vakra_engine.data.records import StartingTable
@@ -21,8 +23,8 @@ from vakra_engine.tool_runtime.protocol import Reply, Tool
 if TYPE_CHECKING:
     from vakra_engine.data.upstream import Upstream
 
-DEADLINE_S = 30.0  # upstream's
-MAX_REPLY_CHARACTERS = 128_000_000
+MAX_REPLY_CHARACTERS = 2_000_000_000  # the largest published reply has 898 million
+_MAX_CHARACTERS_AS_LISTS = 128_000_000
 
 _log = logging.getLogger(__name__)
 
@@ -66,12 +68,11 @@ class EndpointTools:
         rules: Rules,
         upstream: "Upstream | None" = None,
         *,
-        deadline_s: float = DEADLINE_S,
         max_reply_characters: int = MAX_REPLY_CHARACTERS,
     ) -> None:
         self._suite = suite
         self._upstream = upstream
-        self._runner = Runner(deadline_s, max_reply_characters)
+        self._runner = Runner(rules.query_steps, max_reply_characters)
         self._sessions: dict[str, EndpointSession] = {}
         self._loading = threading.Lock()
 
@@ -118,8 +119,15 @@ class EndpointTools:
         `sql` replaces the endpoint's statement, and is given the same values.
         """
         route = self.session(domain).routes.get(name)
-        rows = self._runner.rows(route, arguments, sql) if route else None
-        return None if rows is None else list(map(list, rows))
+        if route is None:
+            return None
+        endpoint = structs.replace(
+            route.endpoint, sql=sql or route.endpoint.sql, reply=row_arrays("rows"), empty=None
+        )
+        as_rows = Route(endpoint, route.database)
+        as_rows.checked_against = ()  # gold's arguments may be numbers written as text
+        reply = self._runner.call(as_rows, arguments)
+        return None if reply.failed or reply.length() > _MAX_CHARACTERS_AS_LISTS else reply.value["rows"]
 
     def _routes(self, domain: str) -> list[Route]:
         if catalog_file := self._suite.catalog_file(domain):

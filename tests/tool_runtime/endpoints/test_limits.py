@@ -1,8 +1,10 @@
 import asyncio
+import itertools
 import sqlite3
 import threading
 import time
 from contextlib import closing
+from unittest.mock import Mock
 
 import psutil
 import pytest
@@ -10,8 +12,8 @@ import pytest
 from tests.support.endpoints import NAMES_BY_RIG, endpoint, write_endpoints
 from tests.support.suites import DOMAIN
 from vakra_engine.data.catalog import Parameter, column_list
-from vakra_engine.data.helpers.errors import VakraError
-from vakra_engine.tool_runtime.endpoints import connections
+from vakra_engine.data.helpers.errors import TaskTooLarge, VakraError
+from vakra_engine.tool_runtime.endpoints import connections, runner, workers
 from vakra_engine.tool_runtime.endpoints.memo import Memo
 from vakra_engine.tool_runtime.protocol import Reply
 
@@ -20,11 +22,46 @@ ENDLESS = endpoint(FOREVER + "SELECT count(*) FROM n", name="endless")
 SLOOP = {"rig": "sloop"}
 
 
-def test_the_deadline_interrupts_a_query_and_spares_the_next(tools_of):
-    session = tools_of(ENDLESS, NAMES_BY_RIG, deadline_s=0.2).session(DOMAIN)
-    for _ in range(2):
-        assert session.call("endless", {}).text == "Error calling API: the query ran for more than 0.2 s"
+def counting(name="count"):
+    return endpoint(
+        FOREVER + "SELECT count(*) FROM (SELECT i FROM n LIMIT ?)", Parameter("to", "integer"), name=name
+    )
+
+
+async def until(condition):
+    async with asyncio.timeout(20):
+        while not condition():
+            await asyncio.sleep(0.005)
+
+
+def running(tools):
+    return tools._runner._connections._running
+
+
+def test_the_budget_stops_a_query_without_blame_and_spares_the_next(tools_of):
+    session = tools_of(ENDLESS, NAMES_BY_RIG, steps=10**6).session(DOMAIN)
+    reply = session.call("endless", {})
+    assert reply.text == "Error calling API: the query took more than 1,000,000 steps"
+    assert (reply.failed, reply.over_budget) == (True, True)
     assert not session.call("get_names", SLOOP).failed
+
+
+def test_earlier_calls_do_not_move_the_edge_of_the_budget(tools_of, monkeypatch):
+    monkeypatch.setattr(connections, "STEPS_PER_CHECK", 512)
+    sizes = range(40, 200)
+    session = tools_of(counting(), steps=2048).session(DOMAIN)
+    in_turn = [session.call("count", {"to": to}).failed for to in sizes]
+    alone = [tools_of(steps=2048).session(DOMAIN).call("count", {"to": to}).failed for to in sizes]
+    assert in_turn == alone == sorted(alone)
+    assert set(alone) == {False, True}
+
+
+def test_time_in_which_a_query_does_not_run_is_not_counted(tools_of, monkeypatch):
+    session = tools_of(counting(), steps=10**7).session(DOMAIN)
+    days = itertools.count(0, 86_400)
+    for clock in ("monotonic", "time", "perf_counter"):
+        monkeypatch.setattr(time, clock, lambda: next(days))
+    assert session.call("count", {"to": 100_000}).value == {"value": 100_000}
 
 
 @pytest.mark.parametrize(
@@ -33,20 +70,24 @@ def test_the_deadline_interrupts_a_query_and_spares_the_next(tools_of):
         FOREVER + "SELECT i FROM n",
         FOREVER + "SELECT printf('%.*c', 100000, 'x') FROM n",
         "SELECT printf('%.*c', 2000000, 'x')",
-        "SELECT zeroblob(900000000)",
+        "SELECT zeroblob(2000000000)",
     ],
 )
 def test_a_runaway_result_is_refused(tools_of, sql):
     session = tools_of(endpoint(sql, reply=column_list("all")), max_reply_characters=10**6).session(DOMAIN)
-    reply = session.call("get", {})
-    assert reply.failed
-    assert "over the limit" in reply.text
+    with pytest.raises(TaskTooLarge, match="over the limit of 1,000,000 characters"):
+        session.call("get", {})
 
 
-def test_time_lost_to_other_threads_does_not_count_against_a_long_reply(tools_of, monkeypatch):
-    monkeypatch.setattr(connections, "_weight", lambda _: time.sleep(0.05) or 1)  # once for each batch
-    numbers = endpoint(FOREVER + "SELECT i FROM n LIMIT 50000", reply=column_list("all"))
-    assert not tools_of(numbers, deadline_s=0.8).session(DOMAIN).call("get", {}).failed
+@pytest.mark.parametrize(
+    ("error", "message"),
+    [(MemoryError(), "does not fit in memory"), (OSError(28, "No space left"), "No space left.*TMPDIR")],
+)
+def test_running_out_of_memory_or_disk_is_no_reply(tools_of, monkeypatch, error, message):
+    monkeypatch.setattr(connections.SpilledRows, "write", Mock(side_effect=error))
+    session = tools_of(endpoint(FOREVER + "SELECT i FROM n", reply=column_list("all"))).session(DOMAIN)
+    with pytest.raises(TaskTooLarge, match=message):
+        session.call("get", {})
 
 
 def test_one_long_row_does_not_condemn_a_result_within_the_limit(tools_of):
@@ -56,24 +97,64 @@ def test_one_long_row_does_not_condemn_a_result_within_the_limit(tools_of):
 
 
 @pytest.mark.anyio
-async def test_a_slow_query_blocks_neither_the_loop_nor_other_calls_and_ends_on_close(tools_of):
-    tools = tools_of(ENDLESS, NAMES_BY_RIG, deadline_s=600)
-    slow = asyncio.ensure_future(tools.session(DOMAIN).acall("endless", {}))
-    await asyncio.sleep(0.05)
-    assert not (await tools.session(DOMAIN).acall("get_names", SLOOP)).failed
-    assert not slow.done()
-    tools.close()
-    assert (await asyncio.wait_for(slow, 20)).failed
+async def test_slow_queries_hold_up_no_quick_one_and_no_other_domain_and_end_on_close(
+    tmp_path, tools_of, monkeypatch
+):
+    monkeypatch.setattr(runner, "SLOW_CPU_S", 0.01)
+    monkeypatch.setattr(workers, "SLOW_AT_ONCE", 1)
+    write_endpoints(tmp_path, counting(), domain="other")
+    tools = tools_of(counting(), NAMES_BY_RIG)
+    session = tools.session(DOMAIN)
+    endless = [asyncio.ensure_future(session.acall("count", {"to": -n})) for n in range(1, 13)]
+    await until(lambda: running(tools))
+    async with asyncio.timeout(60):
+        assert not (await session.acall("get_names", SLOOP)).failed
+        assert not (await tools.session("other").acall("count", {"to": 200_000})).failed
+        assert not any(call.done() for call in endless)
+        tools.close()
+        for outcome in await asyncio.gather(*endless, return_exceptions=True):
+            assert isinstance(outcome, VakraError)
+            assert "closed during a call" in str(outcome)
+
+
+@pytest.mark.anyio
+async def test_slow_queries_that_wait_their_turn_give_their_own_results(tools_of, monkeypatch):
+    monkeypatch.setattr(runner, "SLOW_CPU_S", 0)
+    monkeypatch.setattr(workers, "SLOW_AT_ONCE", 1)
+    session, sizes = tools_of(counting()).session(DOMAIN), range(70_000, 70_006)
+    replies = await asyncio.gather(*(session.acall("count", {"to": to}) for to in sizes))
+    assert [reply.value["value"] for reply in replies] == list(sizes)
+
+
+@pytest.mark.anyio
+async def test_a_query_stops_when_its_last_caller_is_cancelled(tools_of):
+    tools = tools_of(ENDLESS)
+    first, second = (asyncio.ensure_future(tools.session(DOMAIN).acall("endless", {})) for _ in range(2))
+    await until(lambda: running(tools))
+    first.cancel()
+    await asyncio.wait([first])
+    [query] = running(tools)
+    assert not query.cancelled
+    second.cancel()
+    await until(lambda: not running(tools))
+
+
+def test_closing_stops_a_blocking_call(tools_of):
+    tools = tools_of(ENDLESS)
+    session = tools.session(DOMAIN)
+    threading.Timer(0.05, tools.close).start()
+    with pytest.raises(VakraError, match="closed during a call"):
+        session.call("endless", {})
 
 
 @pytest.mark.anyio
 async def test_equal_calls_at_once_share_a_query_and_outlive_each_other(tools_of, monkeypatch):
     asked, may_go_on, query = [], threading.Event(), connections.Connections.query
 
-    def held(self, file, sql, values, **options):
-        asked.append(values)
+    def held(self, statement):
+        asked.append(statement.values)
         may_go_on.wait(20)
-        return query(self, file, sql, values, **options)
+        return query(self, statement)
 
     monkeypatch.setattr(connections.Connections, "query", held)
     session = tools_of(NAMES_BY_RIG).session(DOMAIN)
@@ -103,9 +184,10 @@ async def test_many_domains_and_calls_keep_few_files_and_threads_open(tmp_path, 
     calls = [tools.session(domains[n % 12]).acall("get", {"n": n}) for n in range(600)]
     assert [reply.value["value"] for reply in await asyncio.gather(*calls)] == list(range(600))
     assert 1 <= len(open_databases()) <= 4
-    assert threading.active_count() - threads_before <= 17
+    assert threading.active_count() - threads_before <= 12 * (workers.SLOW_AT_ONCE + workers.QUICK_AT_ONCE)
     tools.close()
     assert open_databases() == []
+    await until(lambda: threading.active_count() <= threads_before)
 
 
 def test_remembers_a_deterministic_reply(tools_of):
