@@ -9,10 +9,10 @@ from functools import partial
 from pathlib import Path, PurePosixPath
 from typing import Any, Literal, NamedTuple
 
-import msgspec
 from msgspec import Struct
 
 from vakra_engine.data.helpers.errors import VakraError
+from vakra_engine.data.published import convert
 from vakra_engine.data.records import CAPABILITIES
 from vakra_engine.data.suite import Suite
 from vakra_engine.reports.wording import counted
@@ -132,7 +132,7 @@ def _check(file: _File, suite: Suite | None) -> CheckedFile:
     for index, item in enumerate(items):
         if len(problems) >= MAX_PROBLEMS:
             break
-        problems += (f"Record {index}: {problem}." for problem in _add_record(item, file.name.stem, records))
+        problems += _add_record(item, f"Record {index}", file.name.stem, records)
     warnings: list[str] = []
     if suite is not None and not problems:
         problems, warnings = _check_against(suite, file.name, records)
@@ -165,19 +165,19 @@ def _items(file: _File) -> list[Any]:
     return items
 
 
-def _add_record(item: Any, domain: str, records: dict[str, SubmittedRecord]) -> Iterator[str]:
+def _add_record(item: Any, place: str, domain: str, records: dict[str, SubmittedRecord]) -> Iterator[str]:
     """Adds a record that has the right shape, and yields what is wrong with it."""
     try:
-        record = msgspec.convert(item, SubmittedRecord, strict=False)
-    except (msgspec.ValidationError, UnicodeError) as error:
-        yield str(error)
+        record = convert(item, SubmittedRecord, place)
+    except VakraError as error:
+        yield error.problem
         return
     if record.uuid in records:
-        yield f"the uuid '{record.uuid}' is used twice"
+        yield f"{place}: the uuid '{record.uuid}' is used twice."
     if record.domain != domain:
-        yield f"its domain is '{record.domain}', but upstream reads this file as '{domain}'"
-    if len(record.output) != 1:
-        yield f"it has {len(record.output)} turns, and upstream's evaluator stops unless there is exactly one"
+        yield f"{place}: its domain is '{record.domain}', but upstream reads this file as '{domain}'."
+    if (turns := len(record.output)) != 1:
+        yield f"{place}: it has {turns} turns, and upstream's evaluator stops unless there is exactly one."
     records[record.uuid] = record
 
 

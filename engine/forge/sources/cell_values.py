@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Literal
 
 from vakra_engine.data.helpers.errors import VakraError
-from vakra_engine.data.helpers.text import MAX_TEXT_BYTES, detect_encoding, open_binary, read_text
+from vakra_engine.data.helpers.text import read_bytes, read_text
 
 DecimalMark = Literal[".", ","]
 
@@ -33,8 +33,15 @@ _log = logging.getLogger(__name__)
 
 
 def read_any_encoding(path: Path) -> str:
-    """Unicode text, or text in the legacy encoding that fits it best, which is reported."""
-    return without_invisible(_decoded(path))
+    """Reads a Unicode file, or else one in a legacy encoding, with a warning that names it."""
+    try:
+        text = read_text(path)
+    except VakraError:
+        if not (text := _read_legacy(path)):
+            raise
+    if text.startswith("PK\x03\x04"):
+        raise VakraError(f"{path} is a ZIP archive or a workbook, not text.", "Unpack it, or save it as CSV.")
+    return without_invisible(text)
 
 
 def without_invisible(text: str) -> str:
@@ -44,30 +51,19 @@ def without_invisible(text: str) -> str:
     return text
 
 
-def _decoded(path: Path) -> str:
-    with open_binary(path) as file:
-        raw = file.read(MAX_TEXT_BYTES + 1) if path.stat().st_size <= MAX_TEXT_BYTES else b""
-    if detect_encoding(raw[:4], path) != "utf-8-sig" or _is_utf8(raw):
-        return read_text(path)
+def _read_legacy(path: Path) -> str:
+    """Reads a file in the code page that fits it best, as Excel saves CSV. Empty if it is not text."""
     from charset_normalizer import from_bytes
 
-    best = from_bytes(raw).best()
-    if best is None or b"\0" in raw:
-        raise VakraError(f"{path} is not text in any known encoding.", "Save it as UTF-8.")
+    raw = read_bytes(path)
+    if b"\0" in raw or (best := from_bytes(raw).best()) is None:
+        return ""
     # Short Western texts fit many Latin code pages equally well, and Windows-1252 is by far the likeliest.
     western = raw.decode("cp1252", errors="replace")
     is_western = "\ufffd" not in western and not re.search(r"[^\x00-\x7f]{3}|[a-z][³¹¿¾][a-z]", western)
     encoding = "cp1252" if is_western else best.encoding
     _log.warning(f"{path} is not UTF-8, and was read as {encoding}. Save it as UTF-8 if that is wrong.")
     return raw.decode(encoding).replace("\r\n", "\n").replace("\r", "\n")
-
-
-def _is_utf8(raw: bytes) -> bool:
-    try:
-        raw.decode()
-    except UnicodeDecodeError:
-        return False
-    return True
 
 
 def _undecorated(cell: str) -> str:

@@ -56,6 +56,4 @@ def _pair(fields: dict[str, Any], place: str) -> Pair:
         raise VakraError(
             f"{place} has more than {MAX_SQL_CHARACTERS:,} characters of SQL.", "Remove that pair."
         )
-    if any("\ud800" <= character <= "\udfff" for character in question + sql):
-        raise VakraError(f"{place} holds half a surrogate pair.", "Remove that \\u escape.")
     return Pair(without_invisible(question), sql)

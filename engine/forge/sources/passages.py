@@ -92,11 +92,7 @@ def _prose_sections(path: Path) -> Iterator[tuple[tuple[str, ...], str]]:
 def _record_sections(path: Path) -> Iterator[tuple[tuple[str, ...], str]]:
     for record, span in iter_spans(path):
         items = record.items() if isinstance(record, dict) else []
-        texts = {
-            key.strip().lower(): without_invisible(value.encode(errors="replace").decode())
-            for key, value in items
-            if isinstance(value, str)
-        }
+        texts = {key.strip().lower(): without_invisible(text) for key, text in items if isinstance(text, str)}
         body = next((texts[key] for key in _TEXT_KEYS if key in texts), None)
         if body is None:
             raise VakraError(
