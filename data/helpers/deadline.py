@@ -262,14 +262,14 @@ class _TimedCoroutine(Coroutine[Any, Any, Any]):
 
     __next__ = send
 
-    def throw(self, *error: Any) -> Any:  # type: ignore[override]
+    def throw(self, *error: Any) -> Any:
         return self._deadline._run_step(self._inner.throw, *error)
 
     def close(self) -> None:
         self._inner.close()
 
     def __await__(self) -> Generator[Any, Any, Any]:
-        return self  # type: ignore[return-value]
+        return self
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._inner, name)  # asyncio and anyio inspect a task's coroutine
