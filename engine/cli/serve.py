@@ -1,3 +1,5 @@
+"""`vakra serve`: offers a domain's tools over MCP."""
+
 import sys
 from typing import Annotated, Literal
 

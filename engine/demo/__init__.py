@@ -1,1 +1,1 @@
-"""A first run that needs no key, server or download."""
+"""Runs the demo, which needs no key or model server."""

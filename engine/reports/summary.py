@@ -17,7 +17,7 @@ from vakra_engine.store.reader import RunReader
 
 
 def build_report(run: Path | str, *, fault_free: Path | str | None = None) -> Report:
-    """Read a run's folder, which may still be being written.
+    """Build the report of a run, which may still be in progress.
 
     Args:
         run: The run's folder.

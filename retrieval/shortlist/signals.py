@@ -2,20 +2,20 @@
 
 A domain's tools are near copies of each other, which one sentence vector blurs. So words are also
 matched one by one, by meaning, and the values in a question are compared with what a tool takes.
+The patterns are for English.
 """
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from itertools import chain
 from typing import Any
 
 import numpy as np
+from msgspec import Struct
 from numpy.typing import NDArray
 
 from vakra_engine.retrieval.embedders import Embedder, Vectors
-from vakra_engine.retrieval.shortlist import phrasing
-from vakra_engine.retrieval.shortlist.phrasing import QuestionPhrasing
 from vakra_engine.retrieval.shortlist.ranking import Cosines, DescribedTool
 
 # Fitted by bench/shortlist_weights.py.
@@ -36,14 +36,43 @@ UNRELATED_WORDS = 0.3  # a usual cosine between two of MiniLM's words
 _CALENDAR = re.compile("date|year|month")
 
 Signal = NDArray[Any]  # a value for each tool
+MAX_QUESTION_CHARACTERS = 2000
+
+_STOP_WORDS = """a all among an and any are as at be been being by can did do does for from get give given
+    had has have her his in is it its list me of on operation or please provided retrieve retrieves return
+    returns specific specified tell that the their them there these they this those to was were what which
+    who whom whose with you"""
+_IGNORED = frozenset(_STOP_WORDS.split())
+_WORD = re.compile(r"[^\W\d_]{2,}")
+_CAMEL_CASE_BREAK = re.compile(r"(?<=[a-z])(?=[A-Z])")
+_SENTENCE_END = re.compile(r"(?<=\.)\s")
+
+_QUOTED = r""""[^"]+"|(?<!\w)'[^']+'(?!\w)|“[^”]+”"""
+_PROPER_NAME = r"(?<![.?!] )(?<!^)\b[A-Z][\w'.-]*(?:\s+(?:(?:of|the|and|de|van|in|a)\s+)*[A-Z][\w'.-]*)*"
+_LITERAL = re.compile(rf"{_QUOTED}|{_PROPER_NAME}|(?P<number>\b[a-zA-Z]*\d[\w.,/:-]*)")
+
+# Counts, shares and averages: how a sentence asks for each, and how a tool's name spells it.
+_AGGREGATES = (
+    (re.compile(r"how many|number of|\bcount|how often"), re.compile(r"count|number|num\b|total")),
+    (re.compile(r"percent|\bratio|proportion|\brate of|%"), re.compile(r"percent|\bratio|proportion")),
+    (re.compile(r"average|\bmean\b"), re.compile(r"average|avg|\bmean\b")),
+)
+
+
+class QuestionPhrasing(Struct, frozen=True):
+    words: list[str]
+    template: str  # without the values, which no description mentions
+    literals: list[str]  # quotations, proper names and numbers: likely arguments
+    numbers: int  # how many of the literals
+    aggregates: list[bool]
 
 
 class SignalRanking:
     def __init__(self, tools: Sequence[DescribedTool], embedder: Embedder) -> None:
-        summaries = [phrasing.first_sentence(tool.description) or tool.name for tool in tools]
+        summaries = [_SENTENCE_END.split(tool.description, maxsplit=1)[0] or tool.name for tool in tools]
         self._summaries = Cosines(summaries, embedder)
         self._commonness = self._summaries.vectors @ self._summaries.vectors.mean(axis=0)
-        self._aggregates = np.array(list(map(phrasing.aggregates, summaries, (tool.name for tool in tools))))
+        self._aggregates = np.array(list(map(_aggregates_in, summaries, (tool.name for tool in tools))))
         self._words = _WordSignals(tools, embedder)
         self._parameters = _ParameterSignals(tools, embedder)
 
@@ -53,7 +82,7 @@ class SignalRanking:
 
     def signals(self, queries: Sequence[str]) -> Iterable[Vectors]:
         """Yields a matrix for each query, with a row for each of `WEIGHTS` and a column for each tool."""
-        questions = [phrasing.read_question(query, self._words.vocabulary) for query in queries]
+        questions = [_read_question(query, self._words.vocabulary) for query in queries]
         summaries = self._summaries.scores([question.template for question in questions])
         words = _compare(self._words.cosines, [question.words for question in questions])
         values = _compare(self._parameters.cosines, [question.literals for question in questions])
@@ -85,10 +114,10 @@ class _TextsByTool:
 
 class _WordSignals:
     def __init__(self, tools: Sequence[DescribedTool], embedder: Embedder) -> None:
-        names = [phrasing.content_words(tool.name) for tool in tools]
-        inputs = [phrasing.content_words(" ".join(_parameter_texts(tool))) for tool in tools]
+        names = [_content_words(tool.name) for tool in tools]
+        inputs = [_content_words(" ".join(_parameter_texts(tool))) for tool in tools]
         texts = [
-            dict.fromkeys([*name, *phrasing.content_words(tool.description), *given])
+            dict.fromkeys([*name, *_content_words(tool.description), *given])
             for tool, name, given in zip(tools, names, inputs, strict=True)
         ]
         tools_with_word = Counter(chain([""], *texts))
@@ -169,3 +198,30 @@ def _numeric_parameters(tool: DescribedTool) -> int:
         schema.get("type") in ("integer", "number") or _CALENDAR.search(name) is not None
         for name, schema in _properties(tool).items()
     )
+
+
+def _read_question(text: str, vocabulary: Container[str]) -> QuestionPhrasing:
+    text = text.strip()[:MAX_QUESTION_CHARACTERS]
+    literals = list(_LITERAL.finditer(text))
+
+    def known_part(literal: re.Match[str]) -> str:
+        known = (word for word in literal[0].split() if word.lower().strip(".\"'") in vocabulary)
+        return " ".join(known) or "specific"
+
+    return QuestionPhrasing(
+        words=_content_words(text),
+        template=_LITERAL.sub(known_part, text),
+        literals=[literal[0].strip("\"'") for literal in literals],
+        numbers=sum(literal["number"] is not None for literal in literals),
+        aggregates=_aggregates_in(text),
+    )
+
+
+def _content_words(text: str) -> list[str]:
+    words = _WORD.findall(_CAMEL_CASE_BREAK.sub(" ", text).lower())
+    return [word for word in dict.fromkeys(words) if word not in _IGNORED]
+
+
+def _aggregates_in(sentence: str, name: str = "") -> list[bool]:
+    sentence, name = sentence.lower(), name.lower().replace("_", " ")
+    return [bool(asked.search(sentence) or named.search(name)) for asked, named in _AGGREGATES]

@@ -40,7 +40,7 @@ class Hop(Struct, frozen=True):
 
 
 def draw_walk(sampler: Sampler, length: int) -> list[Hop]:
-    """A walk of `length` hops, or as many as the keys allow, and at least two."""
+    """Draws a walk of `length` hops, or as many as the keys allow, and at least two."""
     hops = [_first_hop(sampler)]
     while len(hops) < length - 1 and (hop := _next_hop(sampler, hops, final=False)):
         hops.append(hop)
@@ -133,7 +133,7 @@ def nested_sql(hops: Sequence[Hop]) -> str:
 
 
 def describing(query: Query, phrase: str) -> Query:
-    """`query`, with its one argument described by `phrase` and not named."""
+    """Replaces a query's one argument with a phrase that describes it, such as `that publisher`."""
     (condition,) = query.conditions
     return replace(query, conditions=(replace(condition, values=(DescribedValue(phrase),)),))
 

@@ -1,4 +1,4 @@
-"""A domain's passages, the facts in them, and the hops that lead to their subjects."""
+"""Gathers a domain's passages and the facts in them, and draws hops that lead to the facts' subjects."""
 
 from collections.abc import Sequence
 from contextlib import suppress

@@ -44,7 +44,7 @@ class Query(Struct, frozen=True):
 
     @property
     def shape(self) -> Hashable:
-        """Queries of one shape differ only in their values, and so share an endpoint."""
+        """The query without its values. Queries of one shape share an endpoint."""
         return self.target, tuple((condition.field, condition.test) for condition in self.conditions)
 
     @property

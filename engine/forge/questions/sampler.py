@@ -120,7 +120,7 @@ class Sampler:
         return int(self._rows(to_sql(Query(entity, "count", None, conditions)))[0][0])
 
     def answer(self, query: Query, *, single: bool = False) -> Rows:
-        """The query's answer, if it has exactly one and it is worth asking for.
+        """Runs a query, and rejects it unless it has exactly one answer that is worth asking for.
 
         With `single`, a field that can have several values must have just one.
         """

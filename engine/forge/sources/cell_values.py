@@ -80,7 +80,7 @@ def _present(cells: Iterable[str | None]) -> set[str]:
 
 
 def possible_marks(cells: Sequence[str | None]) -> set[DecimalMark]:
-    """The decimal marks under which every cell is a number. None fit a column of text."""
+    """The decimal marks under which every cell is a number. The set is empty for a column of text."""
     present = _present(cells)
     if not present or max(map(len, present)) > _LONGEST_NUMBER:
         return set()

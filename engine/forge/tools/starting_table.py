@@ -1,4 +1,4 @@
-"""The starting table of a statement, and the names that its columns have there."""
+"""Works out a statement's starting table, and the names that its columns have there."""
 
 import re
 from collections.abc import Mapping
