@@ -20,6 +20,7 @@ from vakra_engine.data.helpers.event_loop import run_to_end
 from vakra_engine.data.suite import Suite
 from vakra_engine.reports.summary import build_report
 from vakra_engine.runs import RunSettings, run
+from vakra_engine.runs.settings import episode_settings
 
 DOMAINS = size(10, 2)
 TOOLS = 110
@@ -128,10 +129,10 @@ def test_a_full_size_sweep(folders):
 async def gold_script(settings):
     """A model that does what the oracle does, unless two domains share a question."""
     suite, script = Suite(settings.suite), Script()
-    with open_episode_factory(settings.episode, suite) as stage:
+    with open_episode_factory(episode_settings(settings), suite) as episodes:
         for key in suite.keys():
-            episode = await stage.set_up(suite.task(key), 0)
-            answer = await oracle(stage.toolbox, episode)
+            episode = await episodes.set_up(suite.task(key), 0)
+            answer = await oracle(episodes.toolbox, episode)
             turns = [*(call(step.name, step.arguments) for step in episode.steps), say(answer)]
             script.by_question[episode.prompt[-1].content] = turns
     return script

@@ -1,4 +1,4 @@
-"""The event loop that runs are played on."""
+"""Starts the event loop of a command, and stops it on a signal."""
 
 import asyncio
 import gc
@@ -74,7 +74,7 @@ async def _until_signalled(main: Callable[[], Awaitable[T]]) -> T:
 
 @contextmanager
 def _fewer_collections() -> Iterator[None]:
-    """With thousands of tasks in flight, Python's default spends a fifth of the time looking for cycles."""
+    """Collect garbage less often. With thousands of tasks in flight, it would take a fifth of the time."""
     before = gc.get_threshold()
     gc.set_threshold(*_COLLECTION_THRESHOLDS)
     try:

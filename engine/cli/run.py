@@ -8,14 +8,15 @@ from typer import Option
 
 from vakra_engine.cli.model_options import ModelFlags
 from vakra_engine.cli.options import JsonOption, spread_flags
-from vakra_engine.cli.output import note, print_json, stdout
+from vakra_engine.cli.output import note, print_json
 from vakra_engine.cli.run_options import (
     INCOMPLETE,
     DryRun,
     RunFlags,
     from_environment,
-    playing,
     print_estimates,
+    print_report,
+    running,
 )
 
 if TYPE_CHECKING:
@@ -73,23 +74,15 @@ def command(
     elif dry_run:
         print_estimates([estimate(settings, options_from(values))])
     else:
-        with playing():
+        with running():
             result = run(settings, output, options_from(values))
         _finish(result, as_json)
 
 
 def _finish(result: "RunResult", as_json: bool) -> None:
-    if as_json:
-        from vakra_engine.reports.document import report_document
-
-        print_json(report_document(result.folder))
-    else:
-        from vakra_engine.reports.summary import build_report
-        from vakra_engine.reports.terminal import print_summary
-
-        print_summary(build_report(result.folder), stdout())
+    print_report(result.folder, as_json)
     if result.errors:
-        note("To play again only the tasks that ended in errors, repeat the command with --retry-errors.")
+        note("To run again only the tasks that ended in errors, repeat the command with --retry-errors.")
     if result.stopped == "cost":
         note("To go on, repeat the command with a higher --max-cost.")
     if not result.complete:

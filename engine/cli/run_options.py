@@ -1,10 +1,11 @@
-"""The flags that `run` and `sweep` share, and what both print."""
+"""The flags and the printing that `run`, `sweep` and `score` share."""
 
 import dataclasses
 import os
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, redirect_stdout
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
@@ -17,7 +18,7 @@ from vakra_engine.cli.judge_options import (
     PolicyHook,
 )
 from vakra_engine.cli.options import Attach, CapabilitiesOption, DomainsOption, SuiteOption, UpstreamOption
-from vakra_engine.cli.output import note, stdout
+from vakra_engine.cli.output import note, print_json, stdout
 from vakra_engine.data.helpers.errors import VakraError
 
 if TYPE_CHECKING:
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
 
 INCOMPLETE = 1
 _INTERRUPTED = 130
+_STOPPED = "Stopped. Finished tasks are kept: repeat the same command to resume."
 _TIMEOUT_VARIABLE = "AGENT_TIMEOUT_SECONDS"
 _RENAMED = {"capability_id": "capabilities", "domain": "domains", "timeout": "timeout_s"}
 
@@ -37,7 +39,7 @@ def _flag(text: str, metavar: str | None = None, *names: str) -> Any:
 
 @dataclasses.dataclass(frozen=True)
 class RunFlags:
-    """Each field is a flag. None leaves the setting at its default."""
+    """Holds the flags of a run, one in each field. None leaves the setting at its default."""
 
     suite: SuiteOption = None
     upstream: UpstreamOption = None
@@ -49,7 +51,7 @@ class RunFlags:
         Literal["corrected", "official"] | None,
         typer.Option(case_sensitive=False, help="`official` keeps upstream's defects. [default: corrected]"),
     ] = None
-    trials: Annotated[int | None, _flag("Play each task this many times.", "K")] = None
+    trials: Annotated[int | None, _flag("Run each task this many times.", "K")] = None
     top_k_tools: Annotated[int | None, _flag("The most tools offered; 0 for all. [default: 128]", "K")] = None
     max_iterations: Annotated[int | None, _flag("The most model turns for a task. [default: 30]", "N")] = None
     timeout: Annotated[
@@ -59,7 +61,7 @@ class RunFlags:
     fault_seed: Annotated[int | None, _flag("Fixes which calls the faults strike.", "N")] = None
     attach: Attach = None
     seed: Annotated[int | None, _flag("Fixes the order of tasks, and so a sample.", "N")] = None
-    sample: Annotated[int | None, _flag("Play only a fair sample of this many tasks.", "N")] = None
+    sample: Annotated[int | None, _flag("Run only a fair sample of this many tasks.", "N")] = None
     until_ci: Annotated[
         float | None, _flag("Stop once accuracy's 95% interval is this narrow, such as 0.1.", "WIDTH")
     ] = None
@@ -67,9 +69,9 @@ class RunFlags:
         None
     )
     retry_errors: Annotated[
-        bool, _flag("Play again the tasks that ended in errors.", None, "--retry-errors")
+        bool, _flag("Run again the tasks that ended in errors.", None, "--retry-errors")
     ] = False
-    workers: Annotated[int | None, _flag("Play and score in this many processes.", "N")] = None
+    workers: Annotated[int | None, _flag("Run and score in this many processes.", "N")] = None
     executor: Annotated[Literal["local", "ray"] | None, _flag("`ray` puts the workers on a Ray cluster.")] = (
         None
     )
@@ -103,14 +105,28 @@ def from_environment() -> dict[str, Any]:
 
 
 @contextmanager
-def playing() -> Iterator[None]:
+def running(stopped: str = _STOPPED) -> Iterator[None]:
     """Keeps what a user's agent prints out of stdout, and explains how to go on after Ctrl-C."""
     try:
         with redirect_stdout(sys.stderr):
             yield
     except KeyboardInterrupt:
-        note("Stopped. Finished tasks are kept: repeat the same command to resume.")
+        note(stopped)
         raise typer.Exit(_INTERRUPTED) from None
+
+
+def print_report(folder: Path, as_json: bool) -> bool:
+    """Print a run's report, and return whether the run is complete."""
+    if as_json:
+        from vakra_engine.reports.document import report_document
+
+        print_json(document := report_document(folder))
+        return bool(document["complete"])
+    from vakra_engine.reports.summary import build_report
+    from vakra_engine.reports.terminal import print_summary
+
+    print_summary(report := build_report(folder), stdout())
+    return report.complete
 
 
 def print_estimates(estimates: Sequence["Estimate"]) -> None:

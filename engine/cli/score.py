@@ -1,8 +1,5 @@
 """`vakra score`"""
 
-import sys
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -24,7 +21,8 @@ from vakra_engine.cli.options import (
     SuiteOption,
     UpstreamOption,
 )
-from vakra_engine.cli.output import note, print_json, stdout
+from vakra_engine.cli.output import note
+from vakra_engine.cli.run_options import INCOMPLETE, print_report, running
 from vakra_engine.data.helpers.errors import VakraError, suggest
 
 _UPSTREAM = "Flags of upstream's evaluator"
@@ -51,6 +49,7 @@ def command(
     ] = None,
     upstream: UpstreamOption = None,
     attach: Attach = None,
+    workers: Annotated[int, Option(metavar="N", help="Score in this many processes.")] = 0,
     as_json: JsonOption = False,
     judge_provider: JudgeProvider = None,
     judge_model: JudgeModel = None,
@@ -107,15 +106,16 @@ def command(
         note("--mcp-config is not used: tools run in this process. For a server of your own, use --attach.")
     scoring = ScoringSettings(judge_provider, judge_model, judge_base_url, judge_concurrency, policy_hook)
     suite = suite or _suite_around(gt_root)
-    with _progress() as progress:
-        options = ScoreOptions(
-            suite=suite,
-            upstream=upstream,
-            rules=rules,
-            scoring=scoring,
-            attach=attach or (),
-            progress=progress,
-        )
+    options = ScoreOptions(
+        suite=suite,
+        upstream=upstream,
+        rules=rules,
+        scoring=scoring,
+        attach=attach or (),
+        workers=workers,
+        show_progress=True,
+    )
+    with running("Stopped. Repeat the command to score every task."):
         if run:
             folder = score_run(run, options)
         elif path := predictions or pred_root:
@@ -137,7 +137,7 @@ def command(
             extra_uuids=imported.unknown,
         )
         note(f"Wrote {results}.")
-    raise typer.Exit(0 if _print_result(folder, as_json=as_json) else 1)
+    raise typer.Exit(0 if print_report(folder, as_json) else INCOMPLETE)
 
 
 def _capability(number: int | None, name: str | None) -> int:
@@ -164,38 +164,8 @@ def _suite_around(path: Path | None) -> Path | None:
 
 
 def _results_path(output: Path | None, gold: Path | None, run: Path) -> Path:
-    """Upstream's default is beside the gold folder, but a suite's folder is never written to."""
+    """Where results.json goes: beside the gold folder as upstream has it, but never inside a suite."""
     if output and not output.is_dir():
         output.parent.mkdir(parents=True, exist_ok=True)
         return output
     return (output or (run if gold is None or _suite_around(gold) else gold.parent)) / "results.json"
-
-
-@contextmanager
-def _progress() -> Iterator[Callable[[int, int], None] | None]:
-    if not sys.stderr.isatty():
-        yield None
-        return
-    from rich.progress import Progress
-
-    from vakra_engine.cli.output import stderr
-
-    with Progress(console=stderr(), transient=True) as bars:
-        bar = bars.add_task("Scoring", total=None)
-        yield lambda done, total: bars.update(bar, completed=done, total=total)
-
-
-def _print_result(folder: Path, *, as_json: bool) -> bool:
-    """Returns whether the run is complete."""
-    if as_json:
-        from vakra_engine.reports.document import report_document
-
-        document = report_document(folder)
-        print_json(document)
-        return bool(document["complete"])
-    from vakra_engine.reports.summary import build_report
-    from vakra_engine.reports.terminal import print_summary
-
-    report = build_report(folder)
-    print_summary(report, stdout())
-    return report.complete

@@ -14,8 +14,8 @@ from vakra_engine.cli.run_options import (
     DryRun,
     RunFlags,
     from_environment,
-    playing,
     print_estimates,
+    running,
 )
 from vakra_engine.data.helpers.errors import VakraError
 
@@ -76,7 +76,7 @@ def command(
         ]
         (print_json if as_json else print_estimates)(estimates)
         return
-    with playing():
+    with running():
         result = run_sweep(runs, output or grid.values.get("output"), options)
     _finish(result, as_json, mixed_rules=len({run.rules for run in runs}) > 1)
 
@@ -115,6 +115,6 @@ def _finish(result: "SweepResult", as_json: bool, *, mixed_rules: bool) -> None:
         elif run.result and run.result.stopped == "cost":
             note(f"{run.label} used its share of --max-cost. To go on, repeat the command with a higher one.")
     if any(run.result and run.result.errors for run in result.runs):
-        note("To play again only the tasks that ended in errors, repeat the command with --retry-errors.")
+        note("To run again only the tasks that ended in errors, repeat the command with --retry-errors.")
     if not result.complete:
         raise typer.Exit(INCOMPLETE)

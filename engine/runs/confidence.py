@@ -1,4 +1,4 @@
-"""An interval for accuracy that stays valid however often it is looked at.
+"""Computes an interval for accuracy that stays valid however often it is looked at.
 
 This is the hedged betting confidence sequence for sampling without replacement (Waudby-Smith and Ramdas,
 "Estimating means of bounded random variables by betting"). Each candidate accuracy is bet against, in both

@@ -1,4 +1,4 @@
-"""Progress on stderr. It is drawn on a timer, so its cost does not grow with the rate of tasks."""
+"""Shows progress on stderr. It is drawn on a timer, so its cost does not grow with the rate of tasks."""
 
 import sys
 import time
@@ -11,7 +11,7 @@ import anyio
 
 from vakra_engine.data.helpers.event_loop import task_group
 from vakra_engine.data.helpers.text import printable
-from vakra_engine.runs.progress import RunProgress
+from vakra_engine.runs.progress import TaskCounts
 
 if TYPE_CHECKING:
     from rich.progress import Progress
@@ -21,7 +21,7 @@ _LINE_INTERVAL_S = 10.0
 
 
 class Display:
-    """A bar for each run on a terminal, and a line now and then anywhere else."""
+    """Draws a bar for each run on a terminal, and a line now and then anywhere else."""
 
     def __init__(self, bars: "Progress | None", *, shown: bool) -> None:
         self._bars = bars
@@ -32,14 +32,14 @@ class Display:
             print(printable(line), file=sys.stderr, flush=True)
 
     @asynccontextmanager
-    async def following(self, label: str, progress: RunProgress) -> AsyncIterator[None]:
+    async def showing(self, label: str, progress: TaskCounts) -> AsyncIterator[None]:
         async with task_group() as group:
             if self._shown:
-                group.start_soon(self._follow, printable(label), progress)
+                group.start_soon(self._draw, printable(label), progress)
             yield
             group.cancel_scope.cancel()
 
-    async def _follow(self, label: str, progress: RunProgress) -> None:
+    async def _draw(self, label: str, progress: TaskCounts) -> None:
         began, at_start = time.monotonic(), progress.pending
 
         def status() -> str:
@@ -76,7 +76,7 @@ def open_display(*, shown: bool) -> Iterator[Display]:
         yield Display(bars, shown=True)
 
 
-def _status(progress: RunProgress, rate: float) -> str:
+def _status(progress: TaskCounts, rate: float) -> str:
     parts = [
         f"{progress.planned - progress.pending:,}/{progress.planned:,}",
         f"{progress.counts['pass']:,} passed",

@@ -1,4 +1,4 @@
-"""What a run would take, found without asking the model."""
+"""Estimates what a run would take, without asking the model."""
 
 from functools import partial
 
@@ -10,7 +10,7 @@ from vakra_engine.data.helpers.event_loop import run_to_end, task_group
 from vakra_engine.data.records import TaskKey
 from vakra_engine.models import estimate_tokens, load_environment, price_of
 from vakra_engine.runs.plan import Plan, label_of, make_plan
-from vakra_engine.runs.settings import RunOptions, RunSettings
+from vakra_engine.runs.settings import RunOptions, RunSettings, episode_settings
 from vakra_engine.tool_runtime.toolbox import ToolsUnavailable
 
 REPLY_TOKENS = 100
@@ -19,7 +19,7 @@ _AT_ONCE = 32
 
 
 class Estimate(Struct, frozen=True, kw_only=True):
-    """For a model that makes gold's calls and no others, without reasoning. Real ones often use more."""
+    """What a run takes if its model makes just gold's calls, without reasoning. Real ones often use more."""
 
     label: str
     tasks: int
@@ -71,7 +71,7 @@ async def _measure_all(plan: Plan) -> list[list[int]]:
         for key in keys:
             measured.append(await _prompt_sizes(episodes, key))
 
-    with open_episode_factory(plan.settings.episode, plan.suite) as episodes:
+    with open_episode_factory(episode_settings(plan.settings), plan.suite) as episodes:
         async with task_group() as group:
             for _ in range(_AT_ONCE):
                 group.start_soon(measure_rest)

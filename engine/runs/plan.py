@@ -1,11 +1,10 @@
-"""A run before it starts: its tasks, checked; its name; and what is recorded about it."""
+"""Prepares a run: chooses and checks its tasks, finds its folder, and says what is recorded about it."""
 
 import json
 import re
 from collections.abc import Iterator
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
-from typing import Any
 
 import msgspec
 from msgspec import Struct, structs
@@ -16,22 +15,25 @@ from vakra_engine.data.database import connect_read_only
 from vakra_engine.data.helpers.cache import content_key
 from vakra_engine.data.helpers.errors import VakraError
 from vakra_engine.data.records import TaskKey
-from vakra_engine.data.rules import RULES
+from vakra_engine.data.rules import CORRECTED, RULES
 from vakra_engine.data.suite import Suite
 from vakra_engine.runs import schedule
-from vakra_engine.runs.settings import RunOptions, RunSettings
-from vakra_engine.store.info import RunInfo
+from vakra_engine.runs.settings import DEFAULTS, RunOptions, RunSettings, with_defaults
+from vakra_engine.store.info import ModelIdentity, RunDetails, RunIdentity, RunInfo, ScoringIdentity
+from vakra_engine.store.reader import RunReader
 
 RUNS_FOLDER = Path("runs")
 _MAX_NAME_PART = 48
 
 
 class Plan(Struct, frozen=True):
-    settings: RunSettings  # with the suite's and upstream's folders filled in
+    asked: RunSettings  # with the suite's and upstream's folders filled in
+    defaults: int  # which of `DEFAULTS` fills in the rest
+    settings: RunSettings  # `asked` with those defaults
     options: RunOptions
     suite: Suite
     keys: list[TaskKey]  # every chosen task, in the suite's order
-    order: list[TaskKey]  # those to play, in an order whose every prefix is a fair sample
+    order: list[TaskKey]  # those to run, in an order whose every prefix is a fair sample
     round_size: int
 
     @property
@@ -57,7 +59,7 @@ def make_plan(settings: RunSettings, options: RunOptions) -> Plan:
         # The interval assumes a plain random order, and can only be looked at between rounds.
         order = schedule.random_order(keys, settings.seed)[: options.sample]
         size = min(schedule.round_size(order), max(32, round(options.until_ci**-2)))
-    plan = Plan(settings, options, suite, keys, order, size)
+    plan = Plan(settings, max(DEFAULTS), with_defaults(settings), options, suite, keys, order, size)
     _check_agent(plan)
     _check_tools(plan)
     _check_limits(plan)
@@ -68,8 +70,20 @@ def label_of(settings: RunSettings) -> str:
     return settings.model.label if settings.model else settings.agent
 
 
-def default_folder(plan: Plan, parent: Path = RUNS_FOLDER) -> Path:
-    """A name that says who played what. Its ending tells apart any two runs of different settings."""
+def locate(plan: Plan, output: Path | None, parent: Path = RUNS_FOLDER) -> tuple[Plan, Path]:
+    """Find the run's folder. If the run began under older defaults, the plan returned has those."""
+    for number in sorted(DEFAULTS, reverse=True):
+        older = structs.replace(plan, defaults=number, settings=with_defaults(plan.asked, number))
+        folder = output or parent / folder_name(older)
+        # The writer explains a store that is half made or damaged.
+        with suppress(VakraError), RunReader(folder) as reader:
+            if reader.info.defaults == number:
+                return older, folder
+    return plan, output or parent / folder_name(plan)
+
+
+def folder_name(plan: Plan) -> str:
+    """Name a run by its agent and tasks. The hash at the end tells apart runs of different settings."""
     settings = plan.settings
     domains = sorted({key.domain for key in plan.keys}) if settings.domains else []
     parts = [
@@ -77,20 +91,15 @@ def default_folder(plan: Plan, parent: Path = RUNS_FOLDER) -> Path:
         plan.suite.root.name,
         "c" + "".join(map(str, settings.capabilities)) if settings.capabilities else "",
         "+".join(domains) if len(domains) <= 2 else f"{len(domains)}-domains",
-        "official" if settings.rules == "official" else "",
+        "" if settings.rules == CORRECTED.name else settings.rules,
         settings.faults or "",
     ]
-    identity = [
-        _identity(plan),
-        settings.agent,
-        settings.suite,
-        settings.split,
-        settings.rules,
-        settings.faults,
-    ]
-    digest = content_key(json.dumps([*identity, settings.fault_seed], sort_keys=True))[:6]
+    # The hash has always covered these two even where they are None.
+    identity = {"model": None, "shortening": None} | msgspec.to_builtins(_identity(plan))
+    others = [settings.agent, settings.suite, settings.split, settings.rules, settings.faults]
+    digest = content_key(json.dumps([identity, *others, settings.fault_seed], sort_keys=True))[:6]
     plain = (re.sub(r"[^\w.+]+", "-", part).strip("-.")[:_MAX_NAME_PART] for part in parts)
-    return parent / "_".join([*filter(None, plain), digest])
+    return "_".join([*filter(None, plain), digest])
 
 
 def describe(plan: Plan, label: str | None = None) -> RunInfo:
@@ -110,33 +119,32 @@ def describe(plan: Plan, label: str | None = None) -> RunInfo:
         faults=settings.faults,
         fault_seed=settings.fault_seed,
         settings=_identity(plan),
-        details={
-            "options": msgspec.to_builtins(plan.options),
-            "model": msgspec.to_builtins(model),
-            "attached": settings.attached_domains,
-            "seed": settings.seed,
-        },
+        defaults=plan.defaults,
+        details=RunDetails(
+            options=msgspec.to_builtins(plan.options),
+            model=msgspec.to_builtins(model),
+            attached=tuple(settings.attached_domains),
+            seed=settings.seed,
+        ),
         notes=tuple(_notes(plan)),
     )
 
 
-def _identity(plan: Plan) -> dict[str, Any]:
+def _identity(plan: Plan) -> RunIdentity:
     settings, scoring = plan.settings, plan.settings.scoring
     names = json.dumps(sorted((key.capability_id, key.domain, key.uuid) for key in plan.keys))
-    return {
-        "capabilities": sorted({key.capability_id for key in plan.keys}),
-        "tasks": f"{len(plan.keys)} tasks ({content_key(names)[:8]})",
-        "trials": settings.trials,
-        "model": settings.model.identity() if settings.model else None,
-        "top_k_tools": settings.tool_limit,
-        "max_iterations": settings.turn_limit,
-        "timeout_s": settings.timeout_s,
-        "wording": "upstream" if settings.upstream else "own",
-        "shortening": shortening.RULE if RULES[settings.rules].shortens_long_text else None,
-        "scoring": {
-            name: getattr(scoring, name) for name in ("judge_provider", "judge_model", "policy_hook")
-        },
-    }
+    return RunIdentity(
+        capabilities=tuple(sorted({key.capability_id for key in plan.keys})),
+        tasks=f"{len(plan.keys)} tasks ({content_key(names)[:8]})",
+        trials=settings.trials,
+        model=ModelIdentity(**settings.model.identity()) if settings.model else None,
+        top_k_tools=settings.top_k_tools,
+        max_iterations=settings.max_iterations,
+        timeout_s=settings.timeout_s,
+        wording="upstream" if settings.upstream else "own",
+        shortening=shortening.RULE if RULES[settings.rules].shortens_long_text else None,
+        scoring=ScoringIdentity(scoring.judge_provider, scoring.judge_model, scoring.policy_hook),
+    )
 
 
 def _notes(plan: Plan) -> Iterator[str]:
@@ -156,7 +164,7 @@ def _check_agent(plan: Plan) -> None:
         key := next((k for k in plan.order if not plan.suite.has_gold(k)), None)
     ):
         raise VakraError(
-            f"The oracle plays gold, and task {key.uuid!r} of {key.domain!r} has none.",
+            f"The oracle repeats gold's calls, and task {key.uuid!r} of {key.domain!r} has no gold.",
             "Choose a split with gold, or another agent.",
         )
     if settings.model is None and not settings.is_baseline:

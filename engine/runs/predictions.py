@@ -12,10 +12,13 @@ from vakra_engine.data.helpers.errors import VakraError
 from vakra_engine.data.helpers.event_loop import run_to_end
 from vakra_engine.data.predictions import read_predictions
 from vakra_engine.data.records import Prediction, Task, TaskKey
+from vakra_engine.data.rules import RULES, Rules
 from vakra_engine.data.suite import Suite
-from vakra_engine.runs.rescoring import ScoreOptions, score_all, scoring_details
+from vakra_engine.runs.plan import RUNS_FOLDER
+from vakra_engine.runs.rescoring import ScoreOptions, score_all, scored_with, scoring_settings
+from vakra_engine.runs.settings import RunSettings
 from vakra_engine.scoring.causes import ending_of_error
-from vakra_engine.store.info import RunInfo
+from vakra_engine.store.info import RunDetails, RunIdentity, RunInfo
 from vakra_engine.store.records import Step, Trajectory
 from vakra_engine.store.writer import RunWriter
 
@@ -51,53 +54,54 @@ def score_predictions(
     gold_folders = {predictions.capability_id: predictions.gold_folder} if predictions.gold_folder else {}
     suite = Suite(options.suite, predictions.split, options.upstream, gold_folders=gold_folders)
     keys = _keys_with_gold(suite, predictions)
-    census = _Coverage(suite, predictions, keys)
-    info = _info(suite, predictions, options, keys, census)
-    folder = Path(output) if output else Path("runs") / _name(info)
+    settings = scoring_settings(suite, options, options.rules or "corrected")
+    files = _PredictionFiles(suite, predictions, keys, RULES[settings.rules])
+    info = _info(suite, predictions, settings, keys, files)
+    folder = Path(output) if output else RUNS_FOLDER / _name(info)
     for note in info.notes:
         _log.warning("%s", note)
 
     async def score() -> None:
         async with RunWriter.open(folder, info) as writer:
-            trajectories = _trajectories(suite, predictions, keys, is_official=info.rules == "official")
-            await score_all(suite, info, options, trajectories, writer.add)
+            await score_all(suite, settings, options, info.label, keys, files.trajectories_of, writer.add)
 
     run_to_end(score)
-    return Imported(folder, dict(census.unknown))
+    return Imported(folder, dict(files.unknown))
 
 
-class _Coverage:
-    """Reads every prediction before any is scored, so that a bad file costs nothing."""
+class _PredictionFiles:
+    """Reads every prediction as a trajectory before any is scored, so that a bad file costs nothing."""
 
-    def __init__(self, suite: Suite, predictions: Predictions, keys: Sequence[TaskKey]) -> None:
+    def __init__(self, suite: Suite, predictions: Predictions, keys: Sequence[TaskKey], rules: Rules) -> None:
         self.unknown: defaultdict[str, list[str]] = defaultdict(list)
-        self.other_turn: list[str] = []
-        wanted, domains, found = set(keys), {key.domain for key in keys}, set()
+        self._suite = suite
+        self._found: dict[TaskKey, Trajectory] = {}
+        wanted, domains = set(keys), {key.domain for key in keys}
         for prediction in read_predictions(predictions.path, predictions.capability_id):
             key = prediction.key
             if key in wanted:
-                found.add(key)
-                if not prediction.failed and prediction.turn_id != suite.task(key).turn_id:
-                    self.other_turn.append(key.uuid)
+                self._found[key] = _trajectory(prediction, suite.task(key), rules)
             elif key.domain in domains or not predictions.domains:
                 self.unknown[key.domain].append(key.uuid)
-        self.missing = [key for key in keys if key not in found]
-        if not found:
+        if not self._found:
             raise VakraError(
                 f"No prediction in {predictions.path} is for a task with gold in capability "
                 f"{predictions.capability_id} of {predictions.gold_folder or suite.root / suite.split}.",
                 "Check the capability, the split and the domains.",
             )
-        self._untouched = sorted(domains - {key.domain for key in found})
+        self._missing = [key.uuid for key in keys if key not in self._found]
+        self._untouched = sorted(domains - {key.domain for key in self._found})
+
+    def trajectories_of(self, keys: Sequence[TaskKey]) -> list[Trajectory]:
+        return [self._found.get(key) or _missing(self._suite.task(key)) for key in keys]
 
     def notes(self) -> Iterator[str]:
         if unknown := [uuid for uuids in self.unknown.values() for uuid in uuids]:
             yield f"Predictions without gold, which are not scored: {_some(unknown)}."
-        if self.other_turn:
-            yield f"Predictions whose turn_id is not that of the last turn: {_some(self.other_turn)}."
-        if self.missing:
-            missing = _some([key.uuid for key in self.missing])
-            yield f"Tasks without a prediction, which count as errors: {missing}."
+        if other_turn := [key.uuid for key, trajectory in self._found.items() if trajectory.notes]:
+            yield f"Predictions whose turn_id is not that of the last turn: {_some(other_turn)}."
+        if self._missing:
+            yield f"Tasks without a prediction, which count as errors: {_some(self._missing)}."
         if self._untouched:
             yield f"Domains without any prediction: {_some(self._untouched)}. --domain leaves them out."
 
@@ -114,26 +118,17 @@ def _keys_with_gold(suite: Suite, predictions: Predictions) -> list[TaskKey]:
     return keys
 
 
-def _trajectories(
-    suite: Suite, predictions: Predictions, keys: Sequence[TaskKey], *, is_official: bool
-) -> Iterator[Trajectory]:
-    waiting = dict.fromkeys(keys)
-    for prediction in read_predictions(predictions.path, predictions.capability_id):
-        if prediction.key in waiting:
-            del waiting[prediction.key]
-            yield _trajectory(prediction, suite.task(prediction.key), is_official=is_official)
-    for key in waiting:
-        task = suite.task(key)
-        yield Trajectory(key, 0, task.query, "missing", turn_id=task.turn_id)
+def _missing(task: Task) -> Trajectory:
+    return Trajectory(task.key, 0, task.query, "missing", turn_id=task.turn_id)
 
 
-def _trajectory(prediction: Prediction, task: Task, *, is_official: bool) -> Trajectory:
+def _trajectory(prediction: Prediction, task: Task, rules: Rules) -> Trajectory:
     ending = ending_of_error(prediction.error) if prediction.failed else "answered"
     notes: tuple[str, ...] = ()
     error = prediction.error
     if not prediction.failed and prediction.turn_id != task.turn_id:
         notes = (f"The prediction has turn_id {prediction.turn_id}, and the last turn has {task.turn_id}.",)
-        if task.history and prediction.query.strip() != task.query.strip() and not is_official:
+        if task.history and prediction.query.strip() != task.query.strip() and rules.other_turn_is_missing:
             ending, error = "missing", "The one in the file answers another turn."
     steps = tuple(Step(call.name, call.arguments) for call in prediction.calls)
     return Trajectory(
@@ -151,40 +146,39 @@ def _trajectory(prediction: Prediction, task: Task, *, is_official: bool) -> Tra
 
 
 def _info(
-    suite: Suite, predictions: Predictions, options: ScoreOptions, keys: Sequence[TaskKey], census: _Coverage
+    suite: Suite,
+    predictions: Predictions,
+    settings: RunSettings,
+    keys: list[TaskKey],
+    files: _PredictionFiles,
 ) -> RunInfo:
-    path = predictions.path.resolve()
-    folders = (
-        {str(predictions.capability_id): str(predictions.gold_folder.resolve())}
-        if predictions.gold_folder
-        else {}
+    path, number, gold = predictions.path.resolve(), predictions.capability_id, predictions.gold_folder
+    details = RunDetails(
+        gold_folders={number: str(gold.resolve())} if gold else {},
+        unknown_predictions=dict(files.unknown),
+        attached=tuple(settings.attached_domains),
     )
     return RunInfo(
         label=path.stem or "predictions",
         agent="imported",
-        rules=options.rules or "corrected",
-        suite=str(suite.root.resolve()),
+        rules=settings.rules,
+        suite=str(settings.suite),
         split=suite.split,
-        upstream=str(suite.upstream.root.resolve()) if suite.upstream else None,
+        upstream=str(settings.upstream) if settings.upstream else None,
         suite_digests=suite.digests(keys),
         planned=len(keys),
-        settings={
-            "predictions": str(path),
-            "capabilities": [predictions.capability_id],
-            "domains": sorted({key.domain for key in keys}),
-        },
-        details={
-            **scoring_details(options.scoring),
-            "gold_folders": folders,
-            "unknown_predictions": dict(census.unknown),
-            "attached": sorted({each.partition("=")[0].strip() for each in options.attach}),
-        },
-        notes=tuple(census.notes()),
+        settings=RunIdentity(
+            predictions=str(path), capabilities=(number,), domains=tuple(sorted({key.domain for key in keys}))
+        ),
+        details=scored_with(details, settings.scoring),
+        notes=tuple(files.notes()),
     )
 
 
 def _name(info: RunInfo) -> str:
-    return f"imported-{info.rules}-{content_key(repr((info.settings, info.suite_digests)))[:8]}"
+    path, capabilities, domains = info.settings.predictions, info.settings.capabilities, info.settings.domains
+    identity = {"predictions": path, "capabilities": list(capabilities), "domains": list(domains)}
+    return f"imported-{info.rules}-{content_key(repr((identity, info.suite_digests)))[:8]}"
 
 
 def _some(names: Sequence[str]) -> str:

@@ -1,4 +1,4 @@
-"""Keeps count of a run's results, and decides when it should end early."""
+"""Counts a run's results, and decides when it should end early."""
 
 from collections import Counter
 from collections.abc import Mapping
@@ -7,17 +7,43 @@ from typing import Literal
 from vakra_engine.data.records import TaskKey
 from vakra_engine.runs.plan import Plan
 from vakra_engine.runs.task_runner import TaskResult
-from vakra_engine.store.records import Ending, Outcome
+from vakra_engine.store.records import Outcome
+from vakra_engine.store.writer import StoredTrials
 
 Stop = Literal["interval", "cost"]
-Stored = Mapping[tuple[TaskKey, int], tuple[Ending, Outcome | None]]
 
-# The agent never had its try at these, so playing them again cannot favour it.
+# The agent never had its try at these, so running them again cannot favour it.
 _NEVER_TRIED = ("server_error", "not_run")
 
 
-class RunProgress:
-    def __init__(self, plan: Plan, stored: Stored, spent: float) -> None:
+class TaskCounts:
+    """Counts results and their cost, for work that goes on to its end."""
+
+    def __init__(self, planned: int, pending: int, spent: float = 0.0) -> None:
+        self.planned = planned
+        self.pending = pending
+        self.spent = spent
+        self.added = 0
+        self.counts: Counter[Outcome] = Counter()
+
+    @property
+    def stop(self) -> Stop | None:
+        return None
+
+    def add(self, result: TaskResult, cost: float) -> None:
+        self.counts[result.verdict.outcome] += 1
+        self.pending -= 1
+        self.spent += cost
+        self.added += 1
+
+    def can_afford(self, in_flight: int) -> bool:
+        return True
+
+
+class RunProgress(TaskCounts):
+    """Also knows which trials are left, and when `--max-cost` or `--until-ci` ends the run."""
+
+    def __init__(self, plan: Plan, stored: StoredTrials, spent: float) -> None:
         self._plan = plan
         self._trials = range(plan.settings.trials)
         retry = plan.options.retry_errors
@@ -28,28 +54,21 @@ class RunProgress:
             and ending not in _NEVER_TRIED
             and not (retry and (outcome == "error" or ending == "agent_error"))
         }
-        self.counts = Counter(self._outcomes.values())
-        self.pending = sum(len(self.pending_trials(key)) for key in plan.order)
         in_plan = set(plan.order)
-        self.planned = len(plan.order) * len(self._trials) + sum(key not in in_plan for key, _ in stored)
-        self.spent = spent
-        self.played = 0
-        self._dearest = 0.0
+        planned = len(plan.order) * len(self._trials) + sum(key not in in_plan for key, _ in stored)
+        super().__init__(planned, sum(len(self.pending_trials(key)) for key in plan.order), spent)
+        self.counts.update(self._outcomes.values())
+        self._highest_cost = 0.0
         self._interval = _Interval(plan, self._outcomes) if plan.options.until_ci else None
 
     def pending_trials(self, key: TaskKey) -> list[int]:
         return [trial for trial in self._trials if (key, trial) not in self._outcomes]
 
-    def add(self, played: TaskResult) -> None:
-        trajectory, verdict = played.trajectory, played.verdict
-        self.counts[verdict.outcome] += 1
-        self.pending -= 1
-        cost = (trajectory.usage.cost or 0.0) + (verdict.judge_usage.cost or 0.0)
-        self.spent += cost
-        self.played += 1
-        self._dearest = max(self._dearest, cost)
+    def add(self, result: TaskResult, cost: float) -> None:
+        super().add(result, cost)
+        self._highest_cost = max(self._highest_cost, cost)
         if self._interval:
-            self._outcomes[trajectory.key, trajectory.trial] = verdict.outcome
+            self._outcomes[result.trajectory.key, result.trajectory.trial] = result.verdict.outcome
             self._interval.catch_up()
 
     @property
@@ -73,11 +92,11 @@ class RunProgress:
         limit = self._plan.options.max_cost
         if limit is None or not in_flight:
             return True
-        return in_flight < self.played and self.spent + in_flight * self._dearest < limit
+        return in_flight < self.added and self.spent + in_flight * self._highest_cost < limit
 
 
 class _Interval:
-    """Reads results in the planned order. In the order they finish, quick tasks would count first."""
+    """Bounds the accuracy from results in the planned order: as they finish, quick ones would lead."""
 
     def __init__(self, plan: Plan, outcomes: Mapping[tuple[TaskKey, int], Outcome]) -> None:
         from vakra_engine.runs.confidence import ConfidenceSequence

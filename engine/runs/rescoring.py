@@ -1,39 +1,44 @@
 """Scores the trajectories of a stored run again."""
 
 import logging
-from collections.abc import Awaitable, Callable, Iterable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from pathlib import Path
 
-import anyio
-from anyio.lowlevel import checkpoint
-from msgspec import Struct
+from anyio import to_thread
+from msgspec import UNSET, Struct, structs
 
 from vakra_engine.data.helpers.errors import VakraError
-from vakra_engine.data.helpers.event_loop import run_to_end, task_group
+from vakra_engine.data.helpers.event_loop import run_to_end
 from vakra_engine.data.records import TaskKey
-from vakra_engine.data.rules import RULES, RulesName
+from vakra_engine.data.rules import RulesName
 from vakra_engine.data.suite import Suite
-from vakra_engine.scoring.scorer import open_scorer
+from vakra_engine.runs import schedule
+from vakra_engine.runs.display import open_display
+from vakra_engine.runs.progress import TaskCounts
+from vakra_engine.runs.settings import STORED, RunOptions, RunSettings
+from vakra_engine.runs.task_loop import TaskLoop, open_executor
+from vakra_engine.runs.task_runner import Job, TaskResult
 from vakra_engine.scoring.settings import ScoringSettings
-from vakra_engine.store.info import RunInfo
+from vakra_engine.store.info import RunDetails, RunInfo, ScoringIdentity, changed_part
 from vakra_engine.store.reader import RunReader
 from vakra_engine.store.records import Trajectory, Verdict
 from vakra_engine.store.writer import RunWriter
-from vakra_engine.tool_runtime.faults import FaultSettings
-from vakra_engine.tool_runtime.toolbox import Toolbox
 
-_WORKERS_WITHOUT_A_JUDGE = 4
+_CONCURRENCY_WITHOUT_A_JUDGE = 8  # for each process
+_TRAJECTORIES_IN_A_READ = 64
 _log = logging.getLogger(__name__)
 
 
 class ScoreOptions(Struct, frozen=True, kw_only=True):
-    """How to score.
+    """How stored trajectories or prediction files are scored.
 
     Attributes:
         suite: The suite's folder. By default a stored run's own, or the pulled dataset.
         rules: By default those that a stored run was last scored under, or `corrected`.
         attach: MCP servers that supply a domain's tools, each as `DOMAIN=COMMAND` or `DOMAIN=URL`.
         progress: Called with the number of tasks scored and their total.
+        workers: Processes that score tasks. 0 uses this process.
+        show_progress: Whether progress is shown on stderr, as for a run.
     """
 
     suite: Path | None = None
@@ -42,6 +47,8 @@ class ScoreOptions(Struct, frozen=True, kw_only=True):
     scoring: ScoringSettings = ScoringSettings()
     attach: Sequence[str] = ()
     progress: Callable[[int, int], None] | None = None
+    workers: int = 0
+    show_progress: bool = False
 
 
 def score_run(run: Path | str, options: ScoreOptions | None = None) -> Path:
@@ -53,112 +60,114 @@ def score_run(run: Path | str, options: ScoreOptions | None = None) -> Path:
 
 async def score_all(
     suite: Suite,
-    info: RunInfo,
+    settings: RunSettings,
     options: ScoreOptions,
-    trajectories: Iterable[Trajectory],
-    keep: Callable[[Trajectory, Verdict], Awaitable[None]],
+    label: str,
+    trials: Sequence[TaskKey],
+    read: Callable[[Sequence[TaskKey]], list[Trajectory]],
+    store: Callable[[Trajectory, Verdict], Awaitable[None]],
 ) -> None:
-    rules = RULES[options.rules or info.scored_under or info.rules]
-    faults = FaultSettings(info.faults, info.fault_seed) if info.faults else None
-    pending, settings, done = iter(trajectories), options.scoring, 0
+    """Put existing trajectories through the task loop. `trials` has a task's key once for each of them."""
+    counts, keys, scoring = TaskCounts(len(trials), len(trials)), sorted(set(trials)), settings.scoring
+    in_flight = _CONCURRENCY_WITHOUT_A_JUDGE * max(1, options.workers)
+    run_options = RunOptions(
+        workers=options.workers,
+        concurrency=2 * scoring.judge_concurrency if scoring.judge_model else in_flight,
+    )
+    blocks = schedule.by_domain(keys, _TRAJECTORIES_IN_A_READ * len(keys) // (len(trials) or 1) or 1)
 
-    async def work() -> None:
-        nonlocal done
-        for trajectory in pending:
-            await keep(trajectory, await scorer.score(trajectory))
-            done += 1
-            if options.progress:
-                options.progress(done, info.planned)
-            await checkpoint()
+    def jobs(block: list[TaskKey]) -> list[Job]:
+        return [Job(each.key, each.trial, trajectory=each) for each in read(block)]
 
-    with _open_toolbox(suite, rules.name, options.attach) as toolbox:
-        async with (
-            open_scorer(suite, toolbox, rules, settings, faults=faults) as scorer,
-            task_group() as group,
-        ):
-            for _ in range(
-                2 * settings.judge_concurrency if settings.judge_model else _WORKERS_WITHOUT_A_JUDGE
-            ):
-                group.start_soon(work)
+    async def keep(result: TaskResult) -> None:
+        await store(result.trajectory, result.verdict)
+        if options.progress:
+            options.progress(counts.added, counts.planned)
+
+    with open_display(shown=options.show_progress) as display:
+        async with open_executor(settings, run_options, suite) as executor, display.showing(label, counts):
+            await TaskLoop(executor, counts, jobs, keep).run(list(blocks))
 
 
-def scoring_details(settings: ScoringSettings) -> dict[str, str | None]:
-    judge = f"{settings.judge_provider or 'ollama'}/{settings.judge_model}" if settings.judge_model else None
-    return {"judge": judge, "policy_hook": settings.policy_hook}
+def scoring_settings(suite: Suite, options: ScoreOptions, rules: RulesName) -> RunSettings:
+    """The settings of a task loop that only scores."""
+    return RunSettings(
+        suite=suite.root,
+        upstream=suite.upstream.root if suite.upstream else None,
+        split=suite.split,
+        agent=STORED,
+        scoring=options.scoring,
+        rules=rules,
+        attach=options.attach,
+    )
 
 
-def _open_toolbox(suite: Suite, rules: RulesName, attach: Sequence[str]) -> Toolbox:
-    if not attach:
-        return Toolbox(suite, RULES[rules])
-    from vakra_engine.tool_runtime.mcp import attach_servers
-
-    return Toolbox(suite, RULES[rules], attached=attach_servers(list(attach)))
+def scored_with(details: RunDetails, scoring: ScoringSettings) -> RunDetails:
+    """`details`, naming the judge and the policy check that gave the verdicts."""
+    judge = f"{scoring.judge_provider or 'ollama'}/{scoring.judge_model}" if scoring.judge_model else None
+    return structs.replace(details, judge=judge, policy_hook=scoring.policy_hook)
 
 
 async def _score_run(folder: Path, options: ScoreOptions) -> None:
     async with RunWriter.open(folder) as writer:
-        info, keys = writer.info, sorted({key for key, _ in await writer.finished()})
-        suite = _suite_of(info, options)
-        digests = _checked_digests(suite, keys, info, folder, is_chosen=options.suite is not None)
-        _check_nothing_is_lost(info, options)
-        rules = options.rules or info.scored_under or info.rules
-        # An interruption must not leave verdicts of two sets of rules side by side.
-        is_switch, held = rules != (info.scored_under or info.rules), []
+        info, trials = writer.info, [key for key, _ in await writer.finished()]
+        suite, digests = await to_thread.run_sync(_checked_suite, info, options, trials, folder)
+        last_rules = info.scored_under or info.rules
+        settings = scoring_settings(suite, options, options.rules or last_rules)
+        settings = structs.replace(settings, faults=info.faults, fault_seed=info.fault_seed)
+        _check_nothing_is_lost(info, settings)
+        held: list[tuple[TaskKey, int, Verdict]] = []
 
-        async def keep(trajectory: Trajectory, verdict: Verdict) -> None:
-            if is_switch:
-                held.append((trajectory.key, trajectory.trial, verdict))
-            else:
+        async def store(trajectory: Trajectory, verdict: Verdict) -> None:
+            if settings.rules == last_rules:
                 await writer.set_verdict(trajectory.key, trajectory.trial, verdict)
+            else:  # an interruption must not leave verdicts of two sets of rules side by side
+                held.append((trajectory.key, trajectory.trial, verdict))
 
-        with RunReader(folder) as reader:
-            await score_all(suite, info, options, (trajectory for trajectory, _ in reader.records()), keep)
-        with anyio.CancelScope(shield=True):
-            for key, trial, verdict in held:
-                await writer.set_verdict(key, trial, verdict)
-            await writer.flush()
-            await writer.update_info(
-                scored_under=None if rules == info.rules else rules,
-                suite=str(suite.root.resolve()),
-                suite_digests={**info.suite_digests, **digests},
-                details={**info.details, **scoring_details(options.scoring)},
-            )
+        with await to_thread.run_sync(RunReader, folder) as reader:
+            await score_all(suite, settings, options, info.label, trials, reader.trajectories_of, store)
+        await writer.update_info(
+            held,
+            scored_under=None if settings.rules == info.rules else settings.rules,
+            suite=settings.suite,
+            suite_digests=info.suite_digests | digests,
+            details=scored_with(info.details, options.scoring),
+        )
 
 
-def _suite_of(info: RunInfo, options: ScoreOptions) -> Suite:
-    folders = {int(number): Path(path) for number, path in info.details.get("gold_folders", {}).items()}
+def _checked_suite(
+    info: RunInfo, options: ScoreOptions, keys: Sequence[TaskKey], folder: Path
+) -> tuple[Suite, dict[str, str]]:
+    """Open the suite to score against, and give its digests."""
+    gold = {number: Path(path) for number, path in info.details.gold_folders.items()}
     upstream = options.upstream or (info.upstream if info.upstream and Path(info.upstream).is_dir() else None)
-    return Suite(options.suite or info.suite, info.split, upstream, gold_folders=folders)
-
-
-def _checked_digests(
-    suite: Suite, keys: Sequence[TaskKey], info: RunInfo, folder: Path, *, is_chosen: bool
-) -> dict[str, str]:
+    suite = Suite(options.suite or info.suite, info.split, upstream, gold_folders=gold)
     if keys and not any(map(suite.has_gold, keys)):
         raise VakraError(
             f"Split {info.split!r} of {suite.root} has no gold for the run in {folder}.",
             f"It cannot be scored here; `vakra export {folder}` writes its predictions.",
         )
     digests = suite.digests(keys)
-    changed = [part for part, digest in digests.items() if info.suite_digests.get(part, digest) != digest]
-    if changed:
-        problem = f"The tasks, gold or database of {changed[0]} have changed since the run in {folder}."
-        if not is_chosen:
+    if changed := changed_part(info, digests):
+        problem = f"{changed} have changed since the run in {folder}."
+        if options.suite is None:
             raise VakraError(problem, f"To score it against the new ones, add --suite {suite.root}.")
         _log.warning("%s It is scored against the new ones.", problem)
-    return digests
+    return suite, digests
 
 
-def _check_nothing_is_lost(info: RunInfo, options: ScoreOptions) -> None:
-    attached = {each.partition("=")[0].strip() for each in options.attach}
-    if lacking := sorted(set(info.details.get("attached") or ()) - attached):
+def _check_nothing_is_lost(info: RunInfo, settings: RunSettings) -> None:
+    details, first = info.details, info.settings.scoring or ScoringIdentity(None, None, None)
+    if lacking := sorted(set(details.attached) - set(settings.attached_domains)):
         raise VakraError(
             f"The tools of domain {lacking[0]!r} came from an MCP server, and scoring replays them.",
             f"Attach it again with --attach {lacking[0]}=COMMAND.",
         )
-    now = scoring_details(options.scoring)
-    first = info.settings.get("scoring") or {}
-    before = {"judge": first.get("judge_model"), "policy_hook": first.get("policy_hook"), **info.details}
-    for name, flag in (("judge", "--judge-model"), ("policy_hook", "--policy-hook")):
-        if before[name] and not now[name]:
-            _log.warning("The run was last scored with %s %s, and now without.", flag, before[name])
+    judge = first.judge_model if details.judge is UNSET else details.judge
+    hook = first.policy_hook if details.policy_hook is UNSET else details.policy_hook
+    for flag, before, now in (
+        ("--judge-model", judge, settings.scoring.judge_model),
+        ("--policy-hook", hook, settings.scoring.policy_hook),
+    ):
+        if before and not now:
+            _log.warning("The run was last scored with %s %s, and now without.", flag, before)

@@ -1,4 +1,4 @@
-"""The order of work: seeded rounds that are fair samples, with each domain's tasks side by side."""
+"""Orders a run's tasks: seeded rounds that are fair samples, with each domain's tasks side by side."""
 
 import math
 from collections import defaultdict
@@ -40,7 +40,7 @@ def round_size(keys: Sequence[TaskKey]) -> int:
 
 
 def blocks(order: Sequence[TaskKey], size: int, seed: int) -> Iterator[list[TaskKey]]:
-    """Cut `order` into rounds of `size`, and each round into runs of one capability and domain."""
+    """Cut `order` into rounds of `size`, and each round into blocks of one capability and domain."""
     for start in range(0, len(order), size):
         members = order[start : start + size]
         # Capabilities 2 to 4 of a domain share its endpoints, so they stay next to each other.
@@ -48,10 +48,14 @@ def blocks(order: Sequence[TaskKey], size: int, seed: int) -> Iterator[list[Task
         together = sorted(
             members, key=lambda key: (key.capability_id == 1, place[key.domain], key.capability_id)
         )
-        for _, group in groupby(together, _stratum):
-            block = list(group)
-            for first in range(0, len(block), MAX_BLOCK_TASKS):
-                yield block[first : first + MAX_BLOCK_TASKS]
+        yield from by_domain(together, MAX_BLOCK_TASKS)
+
+
+def by_domain(keys: Sequence[TaskKey], most: int) -> Iterator[list[TaskKey]]:
+    """Cut `keys` into blocks of one capability and domain, of at most `most` tasks each."""
+    for _, group in groupby(keys, _stratum):
+        block = list(group)
+        yield from (block[first : first + most] for first in range(0, len(block), most))
 
 
 def by_shared_prefix(tasks: Sequence[Task]) -> list[Task]:

@@ -1,4 +1,4 @@
-"""Builds settings and options from one flat table of values, as flags and sweep files give them."""
+"""A run's settings and options, with their defaults and limits."""
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
@@ -7,14 +7,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 from msgspec import Struct
-from msgspec.structs import force_setattr
+from msgspec.structs import force_setattr, replace
 
 from vakra_engine.agents.episode_factory import EpisodeSettings
 from vakra_engine.agents.user_agent import BASELINES
-from vakra_engine.data.helpers.errors import VakraError, suggest
+from vakra_engine.data.helpers.errors import VakraError
 from vakra_engine.data.helpers.field_types import convert_fields
 from vakra_engine.data.records import check_capabilities
-from vakra_engine.data.rules import RULES, RulesName
+from vakra_engine.data.rules import RULES, RulesName, rules_named
 from vakra_engine.models.settings import ModelSettings
 from vakra_engine.scoring.settings import ScoringSettings
 from vakra_engine.tool_runtime.faults import FaultSettings
@@ -25,8 +25,7 @@ else:
     Folder = str  # any path is accepted, and kept as absolute text so that settings can be stored
 
 REACT = "react"
-DEFAULT_TOP_K = 128
-DEFAULT_ITERATIONS = 30
+STORED = "stored"  # in place of an agent, where trajectories exist already and are only scored
 MAX_STEPS = 10_000
 MAX_TRIALS = 1_000
 MAX_CONCURRENCY = 100_000
@@ -34,8 +33,21 @@ MAX_WORKERS = 1_024
 _COLLECTIONS = ("capabilities", "domains", "attach")
 
 
+class Defaults(Struct, frozen=True):
+    """The values of the settings that a user leaves unset."""
+
+    top_k_tools: int = 128
+    max_iterations: int = 30
+
+
+# Every set of defaults that runs have begun with, oldest first. To change a default, add a set: a run
+# records the number of its own and is resumed with it. A new setting's default in `Defaults` is what
+# runs did before the setting existed.
+DEFAULTS = {1: Defaults()}
+
+
 class RunSettings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
-    """Everything that can change a result. A run can only be resumed with the same settings.
+    """Holds everything that can change a result. A run can only be resumed with the same settings.
 
     Attributes:
         suite: The suite's folder. By default, where `vakra pull` put the dataset.
@@ -47,7 +59,7 @@ class RunSettings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True)
             for `oracle` and `lexical`.
         max_iterations: The most model turns for one task. By default 30 for `react` under
             `corrected` rules. An agent that records no turns uses one for each call.
-        timeout_s: The deadline for one task. Waiting for a turn at the model does not count.
+        timeout_s: The deadline for one task. Waiting for the model's server does not count.
         faults: The name of a fault profile.
         attach: MCP servers that supply a domain's tools, each as `DOMAIN=COMMAND` or `DOMAIN=URL`.
         seed: Fixes the order of work, and so which tasks a sample holds.
@@ -78,8 +90,8 @@ class RunSettings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True)
                 force_setattr(self, name, str(Path(folder).expanduser().resolve()))
         for name in _COLLECTIONS:
             force_setattr(self, name, _listed(getattr(self, name)))
-        if isinstance(self.rules, str) and self.rules not in RULES:
-            raise VakraError(f"There are no rules called '{self.rules}'.", suggest(self.rules, RULES))
+        if isinstance(self.rules, str):
+            rules_named(self.rules)
         if isinstance(self.model, str):
             raise VakraError("A model is more than its name.", f"Give ModelSettings(model={self.model!r}).")
         convert_fields(self)
@@ -103,31 +115,16 @@ class RunSettings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True)
     @property
     def tool_limit(self) -> int:
         """`top_k_tools`, with its default applied."""
-        if self.top_k_tools is not None:
-            return self.top_k_tools
-        return 0 if self.is_baseline else DEFAULT_TOP_K
+        return with_defaults(self).top_k_tools or 0
 
     @property
     def turn_limit(self) -> int:
         """`max_iterations`, with its default applied."""
-        limited = self.agent == REACT and not RULES[self.rules].upstream_loop
-        return self.max_iterations or (DEFAULT_ITERATIONS if limited else MAX_STEPS)
+        return with_defaults(self).max_iterations or MAX_STEPS
 
     @property
     def fault_settings(self) -> FaultSettings | None:
         return None if self.faults is None else FaultSettings(self.faults, self.fault_seed)
-
-    @property
-    def episode(self) -> EpisodeSettings:
-        return EpisodeSettings(
-            rules=self.rules,
-            tool_limit=self.tool_limit,
-            turn_limit=self.turn_limit,
-            timeout_s=self.timeout_s,
-            has_model=not self.is_baseline,
-            faults=self.fault_settings,
-            attach=tuple(self.attach),
-        )
 
     def _check_choices(self) -> None:
         check_capabilities(self.capabilities)
@@ -147,12 +144,12 @@ class RunOptions(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
 
     Attributes:
         concurrency: The most tasks in flight. By default it follows what the model's server can take.
-        workers: Processes that play and score tasks. 0 uses this process, or with Ray one for each CPU.
+        workers: Processes that run and score tasks. 0 uses this process, or with Ray one for each CPU.
         sample: Stop after this many tasks, drawn fairly from every capability and domain.
         until_ci: Stop once the 95% interval of the accuracy is this narrow, as a fraction.
         max_cost: Stop once the run, over all its attempts, has cost this many US dollars.
-        retry_errors: Play again every task that ended in an error. Those that the server failed, or
-            whose tools were not available, are played again without it.
+        retry_errors: Run again every task that ended in an error. Those that the server failed, or
+            whose tools were not available, are run again without it.
         progress: Whether progress is shown on stderr.
     """
 
@@ -179,6 +176,30 @@ class RunOptions(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
         _check_range("--max-cost", self.max_cost, 0.000001)
 
 
+def with_defaults(settings: RunSettings, number: int | None = None) -> RunSettings:
+    """Fill in what was left unset from that set of `DEFAULTS`, by default the newest."""
+    defaults = DEFAULTS[number or max(DEFAULTS)]
+    limits_turns = settings.agent == REACT and not RULES[settings.rules].upstream_loop
+    values = {
+        "top_k_tools": 0 if settings.is_baseline else defaults.top_k_tools,
+        "max_iterations": defaults.max_iterations if limits_turns else MAX_STEPS,
+    }
+    unset = {name: value for name, value in values.items() if getattr(settings, name) is None}
+    return replace(settings, **unset) if unset else settings
+
+
+def episode_settings(settings: RunSettings) -> EpisodeSettings:
+    return EpisodeSettings(
+        rules=settings.rules,
+        tool_limit=settings.tool_limit,
+        turn_limit=settings.turn_limit,
+        timeout_s=settings.timeout_s,
+        has_model=not settings.is_baseline,
+        faults=settings.fault_settings,
+        attach=tuple(settings.attach),
+    )
+
+
 def _listed(values: object) -> list[object]:
     if isinstance(values, Iterable) and not isinstance(values, str):
         return list(values)
@@ -200,6 +221,7 @@ OPTION_FIELDS = RunOptions.__struct_fields__
 
 
 def settings_from(values: Mapping[str, Any], agent: str | None, model: ModelSettings | None) -> RunSettings:
+    """Build settings from one flat table of values, as flags and sweep files give them."""
     scoring = ScoringSettings(**_picked(values, SCORING_FIELDS))
     return RunSettings(**_picked(values, RUN_FIELDS), agent=agent or REACT, model=model, scoring=scoring)
 

@@ -1,8 +1,8 @@
-"""Plays and scores one task at a time. Each process of a run has one player."""
+"""Runs one task: sets it up, lets the agent work and scores the result. Each process has one runner."""
 
 import traceback
 from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import asynccontextmanager
 from functools import partial
 from typing import Protocol
 
@@ -17,10 +17,10 @@ from vakra_engine.agents.react import react
 from vakra_engine.agents.user_agent import load_agent, own_agent
 from vakra_engine.data.helpers.errors import VakraError
 from vakra_engine.data.helpers.event_loop import first_error
-from vakra_engine.data.records import Task
+from vakra_engine.data.records import Task, TaskKey
 from vakra_engine.data.suite import Suite
 from vakra_engine.models import Model, ModelFailure
-from vakra_engine.runs.settings import RunSettings
+from vakra_engine.runs.settings import STORED, RunSettings, episode_settings
 from vakra_engine.scoring.scorer import Scorer, open_scorer
 from vakra_engine.store.records import Ending, Trajectory, Usage, Verdict
 from vakra_engine.tool_runtime.toolbox import Toolbox, ToolsUnavailable
@@ -33,13 +33,22 @@ _PACKAGE = "vakra_engine."
 _Agent = Callable[[LiveEpisode], Awaitable[str]]
 
 
+class Job(Struct, frozen=True):
+    """One trial of a task, to be run and scored, or only scored if it comes with its trajectory."""
+
+    key: TaskKey
+    trial: int
+    task: Task | None = None  # where it has been read already
+    trajectory: Trajectory | None = None
+
+
 class TaskResult(Struct, frozen=True):
     trajectory: Trajectory
     verdict: Verdict
 
 
 class Executor(Protocol):
-    """A player, or several in other processes."""
+    """Carries out jobs: a `TaskRunner`, or a pool of them in other processes."""
 
     @property
     def capacity(self) -> int:
@@ -49,7 +58,7 @@ class Executor(Protocol):
     def abandoned(self) -> Usage:
         """What was spent on tasks that were cancelled, as far as it is known."""
 
-    async def play(self, task: Task, trial: int) -> TaskResult: ...
+    async def run(self, job: Job) -> TaskResult: ...
 
 
 class _End(Struct, frozen=True):
@@ -59,13 +68,15 @@ class _End(Struct, frozen=True):
 
 
 class TaskRunner:
+    """Carries out jobs in this process. `concurrency` is for an agent without a model."""
+
     def __init__(
-        self, episodes: EpisodeFactory, agent: _Agent, scorer: Scorer, model: Model | None, concurrency: int
+        self, episodes: EpisodeFactory, scorer: Scorer, agent: str, model: Model | None, concurrency: int
     ) -> None:
         self.abandoned = Usage()
         self._episodes = episodes
-        self._agent = agent
         self._scorer = scorer
+        self._agent = None if agent == STORED else _agent(agent, model, episodes.toolbox)
         self._model = model
         self._concurrency = concurrency
         self._being_scored = 0
@@ -77,22 +88,25 @@ class TaskRunner:
         # A task that waits for the judge leaves the model free for another.
         return self._model.useful_concurrency + min(self._being_scored, MAX_SCORING_BACKLOG)
 
-    async def play(self, task: Task, trial: int) -> TaskResult:
+    async def run(self, job: Job) -> TaskResult:
+        if job.trajectory:
+            return await self._score(job.trajectory)
+        assert job.task is not None
+        task = job.task
         try:
-            episode = await self._episodes.set_up(task, trial)
+            episode = await self._episodes.set_up(task, job.trial)
         except ToolsUnavailable as error:
-            not_run = Trajectory(
-                task.key, trial, task.query, "not_run", turn_id=task.turn_id, error=str(error)
+            return await self._score(
+                Trajectory(task.key, job.trial, task.query, "not_run", turn_id=task.turn_id, error=str(error))
             )
-            return TaskResult(not_run, await self._scorer.score(not_run))
         try:
-            trajectory = _trajectory(episode, await self._act(episode))
-            return TaskResult(trajectory, await self._score(trajectory, episode))
+            return await self._score(_trajectory(episode, await self._act(episode)), episode)
         except BaseException:
             self.abandoned += episode.usage
             raise
 
     async def _act(self, episode: LiveEpisode) -> _End:
+        assert self._agent is not None
         try:
             with episode.step_limit, episode.deadline:
                 return _End("answered", await self._agent(episode))
@@ -106,33 +120,33 @@ class TaskRunner:
             return _End("step_limit", error=f"No answer after {len(episode.steps):,} calls.")
         return _End("timeout", error=f"No answer within {episode.conditions.timeout_s:g} seconds.")
 
-    async def _score(self, trajectory: Trajectory, episode: LiveEpisode) -> Verdict:
+    async def _score(self, trajectory: Trajectory, episode: LiveEpisode | None = None) -> TaskResult:
+        replies = None
         # Upstream's scorer replays the recorded arguments, which are not those that its agent sent.
-        live = episode.conditions.rules.true_schemas and len(trajectory.steps) == len(episode.replies)
+        if (
+            episode
+            and episode.conditions.rules.true_schemas
+            and len(trajectory.steps) == len(episode.replies)
+        ):
+            replies = episode.replies
         self._being_scored += 1
         try:
-            return await self._scorer.score(trajectory, episode.replies if live else None, task=episode.task)
+            verdict = await self._scorer.score(trajectory, replies, task=episode.task if episode else None)
         finally:
             self._being_scored -= 1
+        return TaskResult(trajectory, verdict)
 
 
 @asynccontextmanager
 async def open_task_runner(
     settings: RunSettings, suite: Suite, model: Model | None, concurrency: int | None
 ) -> AsyncIterator[TaskRunner]:
-    """`concurrency` is for an agent without a model."""
-    async with AsyncExitStack() as stack:
-        episodes = stack.enter_context(
-            open_episode_factory(settings.episode, suite, model.max_tools if model else None)
-        )
-        toolbox = episodes.toolbox
-        scorer = await stack.enter_async_context(
-            open_scorer(suite, toolbox, toolbox.rules, settings.scoring, faults=settings.fault_settings)
-        )
-        default = BASELINE_CONCURRENCY if settings.is_baseline else OWN_AGENT_CONCURRENCY
-        yield TaskRunner(
-            episodes, _agent(settings.agent, model, toolbox), scorer, model, concurrency or default
-        )
+    concurrency = concurrency or (BASELINE_CONCURRENCY if settings.is_baseline else OWN_AGENT_CONCURRENCY)
+    most_tools = model.max_tools if model else None
+    with open_episode_factory(episode_settings(settings), suite, most_tools) as episodes:
+        toolbox, faults = episodes.toolbox, settings.fault_settings
+        async with open_scorer(suite, toolbox, toolbox.rules, settings.scoring, faults=faults) as scorer:
+            yield TaskRunner(episodes, scorer, settings.agent, model, concurrency)
 
 
 def _agent(name: str, model: Model | None, toolbox: Toolbox) -> _Agent:

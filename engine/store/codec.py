@@ -1,4 +1,4 @@
-"""Stored records are JSON. Replay needs them back exactly, `NaN` and broken Unicode included."""
+"""Writes records as JSON and reads them back exactly, as replay needs: `NaN` and broken Unicode too."""
 
 import json
 import math

@@ -1,20 +1,74 @@
-"""Decides whether a stored run may be continued."""
+"""What is recorded about a run as a whole, and whether a stored run may be continued."""
 
 import platform
 import sqlite3
 from pathlib import Path
 from typing import Any
 
-from msgspec import Struct, structs
+import msgspec
+from msgspec import UNSET, Struct, UnsetType, structs
 
 from vakra_engine.data.helpers.errors import VakraError
 from vakra_engine.data.rules import RulesName
+from vakra_engine.store.records import ModelInfo
+
+
+class ModelIdentity(Struct, frozen=True, omit_defaults=True):
+    provider: str
+    model: str
+    temperature: float
+    context_size: int | None
+    max_output_tokens: int | None
+    reasoning: str | None
+    seed: int | None
+    recover_text_calls: bool
+
+
+class ScoringIdentity(Struct, frozen=True, omit_defaults=True):
+    judge_provider: str | None
+    judge_model: str | None
+    policy_hook: str | None
+
+
+class RunIdentity(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """The settings that change results. A run resumes only under equal ones, and its folder is named by them.
+
+    A field added here, or to the records within, takes as its default what runs did before it existed.
+    Defaults are not written, so older runs keep their identity and their folder's name.
+    """
+
+    capabilities: tuple[int, ...] = ()
+    tasks: str = ""  # their number and a hash of their keys
+    trials: int | None = None
+    model: ModelIdentity | None = None
+    top_k_tools: int | None = None
+    max_iterations: int | None = None
+    timeout_s: float | None = None
+    wording: str = ""  # whose prompts: `upstream` or `own`
+    shortening: str | None = None
+    scoring: ScoringIdentity | None = None
+    predictions: str = ""  # the path of imported prediction files
+    domains: tuple[str, ...] = ()  # of imported predictions
+
+
+class RunDetails(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """What is recorded about a run but may differ when it is resumed or scored again."""
+
+    options: dict[str, object] | None = None  # a copy of `RunOptions`, only ever shown
+    model: dict[str, object] | None = None  # likewise of `ModelSettings`
+    seed: int | None = None
+    server: ModelInfo = ModelInfo()
+    attached: tuple[str, ...] = ()  # the domains whose tools came from an MCP server
+    judge: str | UnsetType | None = UNSET  # unset until the run is imported or scored again
+    policy_hook: str | UnsetType | None = UNSET
+    gold_folders: dict[int, str] = {}
+    unknown_predictions: dict[str, list[str]] = {}  # for each domain, the uuids that have no gold
 
 
 class RunInfo(Struct, frozen=True, kw_only=True):
     label: str  # how reports name the run
     agent: str  # `react`, `oracle`, `lexical`, `module:name`, or `imported` for prediction files
-    model: str | None = None  # None where no model played
+    model: str | None = None  # None where no model was asked
     provider: str | None = None
     rules: RulesName  # of the harness
     scored_under: RulesName | None = None  # where scoring was redone under the other rules
@@ -26,8 +80,9 @@ class RunInfo(Struct, frozen=True, kw_only=True):
     planned: int = 0  # tasks times trials
     faults: str | None = None
     fault_seed: int = 0
-    settings: dict[str, Any] = {}  # all that changes results; a run is resumed only under equal ones
-    details: dict[str, Any] = {}  # recorded but free to differ, such as concurrency or a model's digest
+    settings: RunIdentity = RunIdentity()
+    defaults: int = 1  # which set of defaults the run began with (`DEFAULTS` in runs/settings.py)
+    details: RunDetails = msgspec.field(default_factory=RunDetails)
     notes: tuple[str, ...] = ()
     stopped: str | None = None  # why the run ended before `planned`
     versions: dict[str, str] = {}  # filled in by the store
@@ -62,21 +117,29 @@ def resumed(stored: RunInfo, asked: RunInfo, folder: Path) -> RunInfo:
             f"The run in {folder} was scored again under the {stored.scored_under} rules.",
             f"To resume it, first run `vakra score {folder} --rules {stored.rules}`.",
         )
-    for part, digest in asked.suite_digests.items():
+    if changed := changed_part(stored, asked.suite_digests):
+        raise VakraError(f"{changed} have changed since the run in {folder} began.", _NEXT_STEP)
+    return structs.replace(
+        asked,
+        suite_digests=stored.suite_digests | asked.suite_digests,
+        details=structs.replace(asked.details, server=stored.details.server),
+        versions=stored.versions,
+        created=stored.created,
+    )
+
+
+def changed_part(stored: RunInfo, digests: dict[str, str]) -> str | None:
+    """Names the first part of the suite whose digest is not the one that the run recorded."""
+    for part, digest in digests.items():
         if stored.suite_digests.get(part, digest) != digest:
             capability_id, _, domain = part.partition("/")
-            raise VakraError(
-                f"The tasks, gold or database of {domain!r} (capability {capability_id}) have changed "
-                f"since the run in {folder} began.",
-                _NEXT_STEP,
-            )
-    digests = {**stored.suite_digests, **asked.suite_digests}
-    return structs.replace(asked, suite_digests=digests, versions=stored.versions, created=stored.created)
+            return f"The tasks, gold or database of {domain!r} (capability {capability_id})"
+    return None
 
 
 def _identity(info: RunInfo) -> dict[str, Any]:
     named = ("agent", "provider", "model", "rules", "split", "faults", "fault_seed")
-    return {name: getattr(info, name) for name in named} | _flattened(info.settings)
+    return {name: getattr(info, name) for name in named} | _flattened(msgspec.to_builtins(info.settings))
 
 
 def _flattened(settings: dict[str, Any], prefix: str = "") -> dict[str, Any]:

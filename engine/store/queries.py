@@ -195,7 +195,7 @@ def totals(reader: RunReader) -> Totals:
 
 
 def durations(reader: RunReader) -> list[float]:
-    """Of the trajectories that were played, shortest first."""
+    """Of the trajectories that were run, shortest first."""
     # Imported predictions state their own durations, which need not be finite.
     query = """SELECT json_group_array(duration_s) FROM results
         WHERE ending NOT IN ('missing', 'not_run', 'too_large') AND duration_s BETWEEN 0 AND 1e12"""

@@ -2,12 +2,13 @@
 
 import os
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Self, TypeVar
 
 import msgspec
 
+from vakra_engine.data.database import sqlite_uri
 from vakra_engine.data.helpers.errors import VakraError
 from vakra_engine.data.records import TaskKey
 from vakra_engine.store import schema
@@ -21,16 +22,16 @@ _BODIES = "SELECT t.body, v.body FROM results JOIN trajectories t USING (id) LEF
 
 
 class RunReader:
-    """As a context manager, it reads one snapshot of the run and explains any damage that it meets."""
+    """Reads a stored run. As a context manager, it sees one snapshot and explains any damage."""
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self.path = folder / schema.STORE_FILE
         if not self.path.is_file():
-            raise _no_run(folder)
+            raise no_run(folder)
         # In a folder that cannot be written, SQLite cannot make the index that WAL readers share.
         frozen = not os.access(folder, os.W_OK) and not Path(f"{self.path}-wal").exists()
-        uri = f"{self.path.resolve().as_uri()}?mode=ro{'&immutable=1' if frozen else ''}"
+        uri = sqlite_uri(self.path, "mode=ro&immutable=1" if frozen else "mode=ro")
         try:
             self.connection = sqlite3.connect(uri, uri=True, timeout=30, check_same_thread=False)
         except sqlite3.Error as error:
@@ -48,7 +49,7 @@ class RunReader:
     def __exit__(self, _kind: object, error: BaseException | None, _traceback: object) -> None:
         self.close()
         if isinstance(error, sqlite3.DatabaseError):
-            raise self._damaged(error) from error
+            raise damaged(self.path, error) from error
 
     def close(self) -> None:
         self.connection.close()
@@ -63,11 +64,20 @@ class RunReader:
         return (self._record(*bodies) for bodies in rows)
 
     def trajectories(self) -> Iterator[Trajectory]:
-        """In the order stored, without the cost of reading verdicts."""
+        """Every trajectory in the order stored, without the cost of reading verdicts."""
         return (
             self._decode(body, Trajectory)
             for (body,) in self.connection.execute("SELECT body FROM trajectories")
         )
+
+    def trajectories_of(self, keys: Sequence[TaskKey]) -> list[Trajectory]:
+        """Every trial of some tasks, which are all of one capability and domain."""
+        rows = self.connection.execute(
+            "SELECT body FROM results JOIN trajectories USING (id) WHERE capability_id = ? AND domain = ?"
+            f" AND uuid IN ({', '.join('?' * len(keys))}) ORDER BY uuid, trial",
+            (keys[0].capability_id, keys[0].domain, *(key.uuid for key in keys)),
+        )
+        return [self._decode(body, Trajectory) for (body,) in rows.fetchall()]
 
     def record(self, key: TaskKey, trial: int) -> tuple[Trajectory, Verdict | None] | None:
         bodies = self.connection.execute(
@@ -84,17 +94,18 @@ class RunReader:
             schema.check_format(self.path, *self.connection.execute(schema.IDENTIFY).fetchone())
             row = self.connection.execute("SELECT info FROM run").fetchone()
         except sqlite3.DatabaseError as error:
-            raise self._damaged(error) from error
+            raise damaged(self.path, error) from error
         return self._decode(row[0] if row else b"", RunInfo)
 
     def _decode(self, body: bytes, shape: type[T]) -> T:
         try:
             return decode(body, shape)
         except (ValueError, TypeError, RecursionError, msgspec.MsgspecError) as error:
-            raise self._damaged(error) from error
+            raise damaged(self.path, error) from error
 
-    def _damaged(self, error: Exception) -> VakraError:
-        return VakraError(f"{self.path} is damaged, or not a run: {error}.", "Choose another folder.")
+
+def damaged(path: Path, error: Exception) -> VakraError:
+    return VakraError(f"{path} is damaged, or not a run: {error}.", "Choose another folder.")
 
 
 def runs_in(folder: Path) -> list[Path]:
@@ -102,7 +113,7 @@ def runs_in(folder: Path) -> list[Path]:
     return sorted(path.parent for path in folder.glob(f"*/{schema.STORE_FILE}"))
 
 
-def _no_run(folder: Path) -> VakraError:
+def no_run(folder: Path) -> VakraError:
     next_step = "Give the folder that `vakra run` printed."
     if folder.name == schema.STORE_FILE:
         next_step = f"Give its folder, {folder.parent}."

@@ -61,6 +61,17 @@ class Usage(Struct, frozen=True, omit_defaults=True):
         )
 
 
+class ModelInfo(Struct, frozen=True, omit_defaults=True):
+    """What the server says about the model. Whatever it does not say is None."""
+
+    digest: str | None = None
+    quantisation: str | None = None
+    parameter_size: str | None = None
+    context_size: int | None = None
+    server_version: str | None = None
+    supports_tools: bool | None = None
+
+
 class Step(Struct, frozen=True, omit_defaults=True):
     """One tool call and what came back."""
 
@@ -71,6 +82,7 @@ class Step(Struct, frozen=True, omit_defaults=True):
     turn: int = 0  # the model turn that asked for it
     malformed: str | None = None  # the raw arguments, where they could not be read
     fault: str | None = None
+    over_budget: bool = False  # the call was stopped at its budget of steps or memory
 
 
 class ModelTurn(Struct, frozen=True, omit_defaults=True):

@@ -23,6 +23,7 @@ _VERDICT = "INSERT INTO verdicts VALUES (?, ?)"
 _RESCORE = f"UPDATE results SET ({_VERDICT_COLUMNS}) = ({', '.join('?' * len(_UNSCORED))}) WHERE {_ONE_TRIAL}"
 _NEW_VERDICT = f"INSERT OR REPLACE INTO verdicts SELECT id, ? FROM results WHERE {_ONE_TRIAL}"
 _UNFINISHED = "INSERT INTO earlier_attempts VALUES (NULL, NULL, NULL, NULL, 'unfinished', ?, ?, ?, ?)"
+WRITE_INFO = "INSERT OR REPLACE INTO run VALUES (1, ?)"
 
 
 class RowBatch:
@@ -30,7 +31,7 @@ class RowBatch:
 
     def __init__(self) -> None:
         statements = (_REPLACE, _RESULT, _TEXT, _TRAJECTORY, _VERDICT, _RESCORE, _NEW_VERDICT, _UNFINISHED)
-        self.rows: dict[str, list[tuple[Any, ...]]] = {statement: [] for statement in statements}
+        self.rows: dict[str, list[tuple[Any, ...]]] = {each: [] for each in (*statements, WRITE_INFO)}
         self.trials: set[tuple[TaskKey, int]] = set()
         self.size = 0  # bytes, roughly
 

@@ -5,6 +5,7 @@ from pathlib import Path
 from vakra_engine.data.helpers.errors import VakraError
 
 STORE_FILE = "run.sqlite"
+LOCK_FILE = ".lock"
 STORE_FORMAT = 1
 APPLICATION_ID = int.from_bytes(b"VAKR")
 

@@ -1,7 +1,7 @@
-"""The one writer of a run. It commits in batches, from a thread, and holds the run's lock."""
+"""Writes a run: commits in batches, from a thread, and holds the lock that keeps other writers out."""
 
 import sqlite3
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Iterable, Iterator
 from contextlib import asynccontextmanager, contextmanager
 from datetime import UTC, datetime
 from pathlib import Path
@@ -13,16 +13,19 @@ import filelock
 from msgspec import structs
 
 from vakra_engine.data.helpers.errors import VakraError
+from vakra_engine.data.helpers.event_loop import task_group
 from vakra_engine.data.records import TaskKey
 from vakra_engine.store import schema
 from vakra_engine.store.codec import decode, encode
 from vakra_engine.store.info import RunInfo, current_versions, resumed
+from vakra_engine.store.reader import damaged, no_run
 from vakra_engine.store.records import Ending, Outcome, Trajectory, Usage, Verdict
-from vakra_engine.store.rows import RowBatch
+from vakra_engine.store.rows import WRITE_INFO, RowBatch
 
-_LOCK_FILE = ".lock"
 _GATHER_S = 0.05  # how long a finished trajectory may wait for others to share its commit
 _MAX_BATCH_BYTES = 8 * 2**20
+
+StoredTrials = dict[tuple[TaskKey, int], tuple[Ending, Outcome | None]]
 
 
 class RunWriter:
@@ -44,13 +47,13 @@ class RunWriter:
         """
         path = folder / schema.STORE_FILE
         if info is None and not path.is_file():
-            raise VakraError(f"There is no run in {folder}.", "Give the folder that `vakra run` printed.")
+            raise no_run(folder)
         with _locked(folder), _explained(path):
             connection = await aiosqlite.connect(path, isolation_level=None, timeout=30)
             try:
-                writer = cls(
-                    path, connection, await _prepare(connection, path, info), await _last_id(connection)
-                )
+                info = await _prepare(connection, path, info)
+                [(last_id,)] = await connection.execute_fetchall("SELECT coalesce(max(id), 0) FROM results")
+                writer = cls(path, connection, info, last_id)
                 async with writer._committing_in_background():
                     yield writer
             finally:
@@ -75,13 +78,17 @@ class RunWriter:
             self._batch.add_unfinished(usage)
             await self.flush()
 
-    async def update_info(self, **changes: Any) -> None:
+    async def update_info(
+        self, verdicts: Iterable[tuple[TaskKey, int, Verdict]] = (), **changes: Any
+    ) -> None:
+        """Change fields of the run's info and, in the same transaction, the verdicts of some trials."""
         self.info = structs.replace(self.info, **changes)
-        with anyio.CancelScope(shield=True):
-            async with self._committing:
-                await _write_info(self._connection, self.info)
+        for key, trial, verdict in verdicts:
+            self._batch.rescore(key, trial, verdict)
+        self._batch.rows[WRITE_INFO].append((encode(self.info),))
+        await self.flush()
 
-    async def finished(self) -> dict[tuple[TaskKey, int], tuple[Ending, Outcome | None]]:
+    async def finished(self) -> StoredTrials:
         """How each stored trial of a task ended, and its outcome if it is scored."""
         await self.flush()
         query = "SELECT capability_id, domain, uuid, trial, ending, outcome FROM results"
@@ -132,13 +139,10 @@ class RunWriter:
                 await self.flush()
 
         try:
-            async with anyio.create_task_group() as group:
+            async with task_group() as group:
                 group.start_soon(commit_forever)
                 yield
                 group.cancel_scope.cancel()
-        except BaseExceptionGroup as errors:
-            # Callers did not ask for a task group, so they get the error as it was raised.
-            raise errors.exceptions[0] from errors.exceptions[0].__cause__
         finally:
             await self.flush()
 
@@ -154,30 +158,21 @@ async def _prepare(connection: aiosqlite.Connection, path: Path, info: RunInfo |
             info, versions=current_versions(), created=datetime.now(UTC).isoformat(timespec="seconds")
         )
         await connection.executescript(schema.CREATE)
-        await _write_info(connection, info)
+        await connection.execute(WRITE_INFO, (encode(info),))
         await connection.commit()
         return info
     [(body,)] = await connection.execute_fetchall("SELECT info FROM run")
     stored = decode(body, RunInfo)
     if info is None:
         return stored
-    info = resumed(stored, decode(encode(info), RunInfo), path.parent)
-    await _write_info(connection, info)
+    info = resumed(stored, info, path.parent)
+    await connection.execute(WRITE_INFO, (encode(info),))
     return info
-
-
-async def _write_info(connection: aiosqlite.Connection, info: RunInfo) -> None:
-    await connection.execute("INSERT OR REPLACE INTO run VALUES (1, ?)", (encode(info),))
-
-
-async def _last_id(connection: aiosqlite.Connection) -> int:
-    [(last,)] = await connection.execute_fetchall("SELECT coalesce(max(id), 0) FROM results")
-    return int(last)
 
 
 @contextmanager
 def _locked(folder: Path) -> Iterator[None]:
-    lock = filelock.FileLock(folder / _LOCK_FILE, timeout=0, thread_local=False)
+    lock = filelock.FileLock(folder / schema.LOCK_FILE, timeout=0, thread_local=False)
     try:
         folder.mkdir(parents=True, exist_ok=True)
         lock.acquire()
@@ -205,4 +200,4 @@ def _explained(path: Path) -> Iterator[None]:
             "What was committed is kept. Free some space and repeat the command to resume.",
         ) from error
     except sqlite3.DatabaseError as error:
-        raise VakraError(f"{path} is damaged, or not a run: {error}.", "Choose another folder.") from error
+        raise damaged(path, error) from error

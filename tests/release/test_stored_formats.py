@@ -4,13 +4,28 @@ import json
 import shutil
 import sqlite3
 from contextlib import closing
+from pathlib import Path
 
 import pytest
+from msgspec import structs
 
 from tests.release.conftest import STORED
 from tests.support.command import vakra
-from vakra_engine import VakraError, audit_suite, build_report, compare_runs, export_runs
+from tests.support.fleet import stored
+from tests.support.model_server import ModelServer, Script, say
+from vakra_engine import (
+    RunOptions,
+    RunSettings,
+    VakraError,
+    audit_suite,
+    build_report,
+    compare_runs,
+    export_runs,
+    run,
+)
 from vakra_engine.data.suite import SUITE_FORMAT
+from vakra_engine.runs.plan import folder_name, make_plan
+from vakra_engine.runs.settings import DEFAULTS, Defaults, with_defaults
 from vakra_engine.store.reader import RunReader
 from vakra_engine.store.schema import STORE_FORMAT
 
@@ -50,14 +65,14 @@ def test_a_run_reports_what_it_did_when_it_was_stored(version, tmp_path):
 
 @each_run
 def test_a_run_can_be_compared_exported_drawn_and_scored_again(version, tmp_path):
-    run = copy_of(f"run-{version}", tmp_path)
-    before = build_report(run).overall
-    again = shutil.copytree(run, tmp_path / "again")
+    folder = copy_of(f"run-{version}", tmp_path)
+    before = build_report(folder).overall
+    again = shutil.copytree(folder, tmp_path / "again")
     vakra("score", again, "--suite", STORED / "suite-1")
     assert build_report(again).overall == before
-    assert compare_runs([run, again]).differences[0].difference == 0
-    assert export_runs([run], tmp_path / "export").predictions == 12
-    vakra("report", run, "--html", tmp_path / "report.html")
+    assert compare_runs([folder, again]).differences[0].difference == 0
+    assert export_runs([folder], tmp_path / "export").predictions == 12
+    vakra("report", folder, "--html", tmp_path / "report.html")
 
 
 @each_run
@@ -67,6 +82,42 @@ def test_a_run_keeps_its_calls_and_the_model_s_turns(version, tmp_path):
     assert all(each.offered and each.turns[-1].content == each.answer for each in trajectories)
     assert all(step.response for each in trajectories for step in each.steps)
     assert any(each.steps for each in trajectories)
+
+
+@pytest.fixture(params=["scripted_suite-1_07a7b9", "lexical_suite-1_31150d"])
+def half_done(request):
+    """A run that the first release was stopped in after 5 of 12 tasks, and the settings of its command."""
+    with ModelServer(Script([say("7")])) as server:
+        agent = {"agent": "lexical"} if "lexical" in request.param else {"model": server.settings()}
+        yield STORED / "half-done-1" / request.param, RunSettings(suite=STORED / "suite-1", **agent)
+
+
+def first_name(settings, suite):
+    """The default folder of a run that began with the first release's defaults, with its suite at `suite`."""
+    plan = make_plan(settings, RunOptions())
+    first = structs.replace(with_defaults(plan.asked, 1), suite=suite)
+    return folder_name(structs.replace(plan, settings=first))
+
+
+def test_default_folders_keep_their_names(half_done):
+    sample, settings = half_done
+    assert first_name(settings, "/tmp/vakra/suite-1") == sample.name
+
+
+@pytest.mark.parametrize("output", [None, "chosen"])
+def test_a_half_done_run_resumes_with_the_defaults_that_it_began_with(
+    half_done, output, tmp_path, monkeypatch
+):
+    sample, settings = half_done
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setitem(DEFAULTS, max(DEFAULTS) + 1, Defaults(top_k_tools=2, max_iterations=3))
+    folder = shutil.copytree(sample, Path(output or f"runs/{first_name(settings, settings.suite)}"))
+    before = stored(folder)
+    result = run(settings, output)
+    assert (result.folder, result.played, result.finished, result.complete) == (folder, 7, 12, True)
+    after = stored(folder)
+    assert all(record in after for record in before)
+    assert all(len(trajectory.offered) > 2 for trajectory, _ in after)
 
 
 def test_a_newer_run_is_refused_and_left_alone(tmp_path):

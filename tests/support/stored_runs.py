@@ -3,6 +3,7 @@
 import random
 
 import anyio
+import msgspec
 
 from vakra_engine.data.records import Call, TaskKey
 from vakra_engine.store.info import RunInfo
@@ -39,7 +40,7 @@ def store_run(folder, results, **info):
     defaults["trials"] = 1 + max((trajectory.trial for trajectory, _ in results), default=0)
 
     async def write():
-        async with RunWriter.open(folder, RunInfo(**defaults | info)) as writer:
+        async with RunWriter.open(folder, msgspec.convert(defaults | info, RunInfo)) as writer:
             for trajectory, verdict in results:
                 await writer.add(trajectory, verdict)
 

@@ -29,7 +29,7 @@ _FOLDERS = ("suite", "upstream", "output")
 
 
 def read_sweep(path: Path) -> Grid:
-    """Folders in the file are relative to it."""
+    """Read a sweep file. Folders in it are relative to the file."""
     table = _respelled(_parse(path), _ALIASES, str(path))
     if (version := table.pop("format", FORMAT)) != FORMAT:
         raise VakraError(
@@ -70,7 +70,7 @@ def _parse(path: Path) -> dict[str, Any]:
 
 
 def _remedy(text: str, error: str) -> str:
-    """Text pasted from a document or a chat has characters that look right, or cannot be seen."""
+    """Suggest a fix for broken TOML. Pasted text may have characters that only look right, or are unseen."""
     found = re.search(r"at line (\d+), column (\d+)", error)
     character = text.split("\n")[int(found[1]) - 1][int(found[2]) - 1 :][:1] if found else ""
     if character == "`":

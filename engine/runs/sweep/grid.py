@@ -44,21 +44,21 @@ class Grid(Struct, frozen=True):
     vary: dict[str, list[Any]] = {}
 
     def overridden_by(self, other: "Grid") -> "Grid":
-        """`other`'s settings win, even over those of single models; its models replace these."""
-        names_players = other.models or other.agents
+        """Merge two grids. `other`'s settings win, even over a single model's; its models replace these."""
+        names_agents = other.models or other.agents
         own_models = [model | other.model_values for model in self.models]
         fixed = other.values.keys() | other.model_values.keys()
         return Grid(
             self.values | other.values,
             self.model_values | other.model_values,
-            other.models if names_players else own_models,
-            other.agents if names_players else self.agents,
+            other.models if names_agents else own_models,
+            other.agents if names_agents else self.agents,
             {name: values for name, values in self.vary.items() if name not in fixed} | other.vary,
         )
 
 
 def named_model(name: str, provider: str | None) -> dict[str, Any]:
-    """`provider/model`, unless a provider is given apart: a model's own name may hold a slash."""
+    """Split `provider/model`, unless a provider is given apart: a model's own name may hold a slash."""
     prefix, slash, rest = name.strip().partition("/")
     if provider is None and slash and prefix.lower() in PROVIDERS:
         return {"provider": prefix.lower(), "model": rest}
@@ -66,7 +66,7 @@ def named_model(name: str, provider: str | None) -> dict[str, Any]:
 
 
 def checked(name: str, value: Any, owners: Sequence[type[Struct]], place: str) -> Any:
-    """`value` in the type of the field `name` of the first of `owners` to have it."""
+    """Convert `value` to the type of the field `name` of the first of `owners` to have it."""
     types = {field.name: field.type for owner in reversed(owners) for field in msgspec.structs.fields(owner)}
     if name not in types:
         raise VakraError(f"{place}: there is no setting '{name}'.", suggest(name, types))
@@ -92,10 +92,10 @@ def checked_value(name: str, value: Any, place: str) -> Any:
 
 def expand(grid: Grid) -> list[RunSettings]:
     """Every model and agent under every combination of the varied settings."""
-    players = len(grid.models) + len(grid.agents)
-    if not players:
+    agents = len(grid.models) + len(grid.agents)
+    if not agents:
         raise VakraError("The sweep has no models.", "Name them with --model, or in a file's `models`.")
-    if (count := players * math.prod(map(len, grid.vary.values()))) > MAX_RUNS:
+    if (count := agents * math.prod(map(len, grid.vary.values()))) > MAX_RUNS:
         raise VakraError(f"The sweep has {count:,} runs, and the limit is {MAX_RUNS}.", "Vary less.")
     combinations = [dict(zip(grid.vary, choice, strict=True)) for choice in product(*grid.vary.values())]
     _check_addresses(grid)
@@ -143,7 +143,7 @@ def _run(
 
 
 def _check_addresses(grid: Grid) -> None:
-    """An address meant for one provider must not be sent another's key."""
+    """Refuse one address or key for several providers, since a server would be sent another's key."""
     default = grid.model_values.get("provider", "ollama")
     for field in ("base_urls", "key_variable"):
         shared = grid.model_values.get(field)

@@ -15,16 +15,16 @@ from vakra_engine.data.helpers.errors import VakraError
 from vakra_engine.data.helpers.event_loop import run_to_end, task_group
 from vakra_engine.models import ModelSettings, load_environment, open_model, price_of
 from vakra_engine.runs.display import Display, open_display
-from vakra_engine.runs.plan import RUNS_FOLDER, Plan, default_folder, make_plan
+from vakra_engine.runs.plan import RUNS_FOLDER, Plan, locate, make_plan
 from vakra_engine.runs.runner import RunResult, execute_plan
 from vakra_engine.runs.settings import RunOptions, RunSettings
 from vakra_engine.runs.sweep.grid import labels
 from vakra_engine.store.schema import STORE_FILE
 
-# Runs that must wait for each other take turns, so that a sweep stopped early has a sample of each.
-# Every turn of a local model costs a load, so there are few.
-MAX_TURNS = 4
-MIN_TASKS_IN_A_TURN = 50
+# Runs that must wait for each other go in parts, so that a sweep stopped early has a sample of each.
+# Every part of a local model's run costs a load, so there are few.
+MAX_PARTS = 4
+MIN_TASKS_IN_A_PART = 50
 _log = logging.getLogger(__name__)
 
 
@@ -40,7 +40,7 @@ class SweepResult(Struct, frozen=True):
 
     @property
     def folders(self) -> list[Path]:
-        """Of the runs that ended with results, in order: what `compare_runs` takes."""
+        """The folders of the runs that ended with results, in order: what `compare_runs` takes."""
         return [run.folder for run in self.runs if run.result and run.result.finished]
 
     @property
@@ -75,15 +75,15 @@ async def _sweep(runs: Sequence[RunSettings], parent: Path, options: RunOptions)
     entries = await to_thread.run_sync(_entries, runs, parent, options)
     for entry in entries:
         if (model := entry.plan.settings.model) and not (entry.folder / STORE_FILE).exists():
-            async with open_model(model):  # a misspelt model is reported now, not when its turn comes
+            async with open_model(model):  # a misspelt model is reported now, not when its run starts
                 pass
-    lanes: dict[Hashable, list[_Entry]] = defaultdict(list)
+    queues: dict[Hashable, list[_Entry]] = defaultdict(list)
     for entry in entries:
-        lanes[_lane(entry)].append(entry)
+        queues[_shared_resource(entry)].append(entry)
     with open_display(shown=options.progress) as display:
         async with task_group() as group:
-            for lane in lanes.values():
-                group.start_soon(_take_turns, lane, display)
+            for queue in queues.values():
+                group.start_soon(_run_alternately, queue, display)
     errors = [entry.error for entry in entries if entry.error]
     if errors and len(errors) == len(entries):
         raise errors[0]
@@ -102,8 +102,7 @@ def _entries(runs: Sequence[RunSettings], parent: Path, options: RunOptions) -> 
         options = structs.replace(options, max_cost=options.max_cost / max(1, sum(map(_may_cost, runs))))
     entries: dict[Path, _Entry] = {}
     for label, settings in zip(labels(runs), runs, strict=True):
-        plan = make_plan(settings, options)
-        entry = _Entry(label, plan, default_folder(plan, parent))
+        entry = _Entry(label, *locate(make_plan(settings, options), None, parent))
         if entry.folder in entries:
             raise VakraError(
                 f"'{entries[entry.folder].label}' and '{label}' are the same run.", "Remove one."
@@ -121,31 +120,31 @@ def _may_cost(settings: RunSettings) -> bool:
     return price is None or price.cost(1, 1) > 0
 
 
-def _lane(entry: _Entry) -> Hashable:
-    """Runs share a lane if they would compete: for a machine's memory, or for one model's rate limit."""
+def _shared_resource(entry: _Entry) -> Hashable:
+    """What a run competes with others for: a machine's memory, or one model's rate limit."""
     model = entry.plan.settings.model
     if model is None:
         return entry.plan.settings.agent
     return None if model.is_local else (model.label, model.urls)
 
 
-async def _take_turns(lane: list[_Entry], display: Display) -> None:
-    first = lane[0].plan
-    turns = min(MAX_TURNS, max(1, len(first.order) // MIN_TASKS_IN_A_TURN))
-    # Each turn would retry the errors of those before it, so that early tasks got more tries than late ones.
-    if len(lane) == 1 or first.options.retry_errors:
-        turns = 1
-    for turn in range(1, turns + 1):
+async def _run_alternately(queue: list[_Entry], display: Display) -> None:
+    first = queue[0].plan
+    parts = min(MAX_PARTS, max(1, len(first.order) // MIN_TASKS_IN_A_PART))
+    # Each part would retry the errors of those before it, so that early tasks got more tries than late ones.
+    if len(queue) == 1 or first.options.retry_errors:
+        parts = 1
+    for part in range(1, parts + 1):
         for _, same_model in groupby(
-            lane, lambda entry: entry.plan.settings.model and entry.plan.settings.model.label
+            queue, lambda entry: entry.plan.settings.model and entry.plan.settings.model.label
         ):
-            played = [entry for entry in same_model if await _play_turn(entry, turn / turns, display)]
-            if played and (model := played[-1].plan.settings.model) and model.is_local:
+            loaded = [entry for entry in same_model if await _run_part(entry, part / parts, display)]
+            if loaded and (model := loaded[-1].plan.settings.model) and model.is_local:
                 await _unload(model)
 
 
-async def _play_turn(entry: _Entry, share: float, display: Display) -> bool:
-    """Play whole rounds up to `share` of the run. Says whether the model may have been loaded."""
+async def _run_part(entry: _Entry, share: float, display: Display) -> bool:
+    """Run whole rounds up to `share` of the run. Says whether the model may have been loaded."""
     if entry.error:
         return False
     plan = entry.plan

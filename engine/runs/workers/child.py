@@ -1,4 +1,4 @@
-"""The program of a worker process."""
+"""Runs in a worker process: reads jobs from the parent and sends back their results."""
 
 import os
 import pickle
@@ -11,7 +11,7 @@ from anyio import CapacityLimiter, to_thread
 
 from vakra_engine.data.helpers.errors import VakraError
 from vakra_engine.data.helpers.event_loop import run_to_end, task_group
-from vakra_engine.data.records import Task
+from vakra_engine.runs.task_runner import Job
 from vakra_engine.runs.workers.messages import WorkerReply, failure, open_worker_runner, respond
 from vakra_engine.runs.workers.processes import LENGTH_BYTES, framed
 
@@ -29,23 +29,23 @@ async def _serve(requests: BinaryIO, responses: BinaryIO) -> None:
             responses.write(framed((number, response)))
             responses.flush()
 
-    async def play(number: int, task: Task, trial: int) -> None:
-        send(number, await respond(runner, task, trial))
+    async def answer(number: int, job: Job | None) -> None:
+        send(number, await respond(runner, job))
 
-    if (opening := _read(requests)) is None:
+    if (first_request := _read(requests)) is None:
         return
-    greeting, setup = opening
+    first_number, setup = first_request
     own_thread = CapacityLimiter(1)
     try:
         async with open_worker_runner(setup) as runner, task_group() as group:
-            send(greeting, WorkerReply(runner.capacity))
+            send(first_number, WorkerReply(runner.capacity))
             while request := await to_thread.run_sync(
                 _read, requests, limiter=own_thread, abandon_on_cancel=True
             ):
-                group.start_soon(play, *request)
+                group.start_soon(answer, *request)
             group.cancel_scope.cancel()
     except VakraError as error:
-        send(greeting, failure(error))
+        send(first_number, failure(error))
 
 
 def main() -> None:

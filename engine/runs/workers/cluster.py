@@ -1,4 +1,4 @@
-"""Workers as actors on a running Ray cluster. Ray restarts them and repeats their tasks."""
+"""Starts workers as actors on a running Ray cluster. Ray restarts them and repeats their tasks."""
 
 import asyncio
 import logging
@@ -16,9 +16,8 @@ import anyio
 from anyio import to_thread
 
 from vakra_engine.data.helpers.errors import VakraError, missing_extra
-from vakra_engine.data.records import Task
 from vakra_engine.runs.settings import MAX_CONCURRENCY
-from vakra_engine.runs.task_runner import TaskRunner
+from vakra_engine.runs.task_runner import Job, TaskRunner
 from vakra_engine.runs.workers import messages
 from vakra_engine.runs.workers.messages import MAX_LOSSES, Worker, WorkerReply, WorkerSetup
 
@@ -29,7 +28,7 @@ _connecting = threading.Lock()  # the runs of a sweep share one connection
 
 
 class _Actor:
-    """Runs on a node. The player opens on first use, so a restarted actor needs no word from the parent."""
+    """Runs jobs on a node. Its runner opens on first use, so a restarted actor needs no new set-up."""
 
     def __init__(self, setup: WorkerSetup, folder: Path, cache: str | None) -> None:
         if folder.is_dir():
@@ -42,26 +41,19 @@ class _Actor:
         self._runner: TaskRunner | WorkerReply = WorkerReply()
         self._holder: asyncio.Task[None] | None = None
 
-    async def start(self) -> WorkerReply:
-        runner = await self._open()
-        return runner if isinstance(runner, WorkerReply) else WorkerReply(runner.capacity)
-
-    async def play(self, task: Task, trial: int) -> WorkerReply:
-        runner = await self._open()
-        return runner if isinstance(runner, WorkerReply) else await messages.respond(runner, task, trial)
+    async def ask(self, job: Job | None) -> WorkerReply:
+        self._holder = self._holder or asyncio.create_task(self._hold())
+        await self._opened.wait()
+        runner = self._runner
+        return runner if isinstance(runner, WorkerReply) else await messages.respond(runner, job)
 
     async def close(self) -> None:
         self._closing.set()
         if self._holder:
             await self._holder
 
-    async def _open(self) -> TaskRunner | WorkerReply:
-        self._holder = self._holder or asyncio.create_task(self._hold())
-        await self._opened.wait()
-        return self._runner
-
     async def _hold(self) -> None:
-        """One task enters and leaves the player's context, as anyio requires."""
+        """Keep the runner open until `close`. anyio requires that one task enters and leaves its context."""
         try:
             async with messages.open_worker_runner(self._setup) as self._runner:
                 self._opened.set()
@@ -76,11 +68,18 @@ class _RayWorker:
     def __init__(self, actor: Any) -> None:
         self._actor = actor
 
-    async def start(self) -> WorkerReply:
-        return await _outcome(self._actor.start.remote(), "starting")
+    async def ask(self, job: Job | None) -> WorkerReply:
+        import ray
 
-    async def play(self, task: Task, trial: int) -> WorkerReply:
-        return await _outcome(self._actor.play.remote(task, trial), f"it held task {task.key.uuid!r}")
+        try:
+            reply: WorkerReply = await self._actor.ask.remote(job)
+        except ray.exceptions.RayError as error:
+            last_line = str(error).strip().rpartition("\n")[2]
+            raise VakraError(
+                f"A Ray worker failed while {messages.activity(job)}: {last_line}",
+                "Check that every node is up and has this version of vakra-engine, then repeat the command.",
+            ) from error
+        return reply
 
 
 async def connect(address: str | None) -> int:
@@ -113,20 +112,6 @@ async def open_workers(setup: WorkerSetup, count: int) -> AsyncIterator[Sequence
             ray.kill(actor)
 
 
-async def _outcome(reference: Any, activity: str) -> WorkerReply:
-    import ray
-
-    try:
-        response: WorkerReply = await reference
-    except ray.exceptions.RayError as error:
-        last_line = str(error).strip().rpartition("\n")[2]
-        raise VakraError(
-            f"A Ray worker failed while {activity}: {last_line}",
-            "Check that every node is up and has this version of vakra-engine, then repeat the command.",
-        ) from error
-    return response
-
-
 def _connect(address: str) -> int:
     # Under `uv run`, Ray would upload the working folder to the cluster, `.env` and all.
     os.environ.setdefault("RAY_ENABLE_UV_RUN_RUNTIME_ENV", "0")
@@ -149,7 +134,7 @@ def _connect(address: str) -> int:
 
 
 def _node_of_each_cpu() -> list[str]:
-    """In an order whose every prefix is in proportion to the nodes' sizes."""
+    """The node of each CPU, in an order whose every prefix is in proportion to the nodes' sizes."""
     import ray
 
     cpus = {node["NodeID"]: int(node["Resources"].get("CPU", 0)) for node in ray.nodes() if node["Alive"]}

@@ -8,11 +8,11 @@ from contextlib import asynccontextmanager
 from msgspec import Struct, structs
 
 from vakra_engine.data.helpers.event_loop import task_group
-from vakra_engine.data.records import Task
+from vakra_engine.data.suite import Suite
 from vakra_engine.runs.settings import RunOptions, RunSettings
-from vakra_engine.runs.task_runner import TaskResult
+from vakra_engine.runs.task_runner import Job, TaskResult
 from vakra_engine.runs.workers import cluster, processes
-from vakra_engine.runs.workers.messages import Worker, WorkerReply, WorkerSetup
+from vakra_engine.runs.workers.messages import Worker, WorkerSetup
 from vakra_engine.store.records import Usage
 
 
@@ -26,56 +26,48 @@ class _WorkerLoad(Struct, eq=False):
     def has_room(self) -> bool:
         return self.in_flight < self.capacity
 
-    def read(self, response: WorkerReply) -> None:
-        if response.error:
-            raise response.error
-        self.capacity = response.capacity
+    async def ask(self, job: Job | None) -> TaskResult | None:
+        self.in_flight += 1
+        reply = await self.worker.ask(job)
+        self.in_flight -= 1
+        if reply.error:
+            raise reply.error
+        self.capacity = reply.capacity
+        return reply.result
 
 
 class WorkerPool:
-    """An `Executor`. A domain's tasks go to its own worker, and to another only when that one is full."""
+    """Sends a domain's jobs to that domain's worker, and to another only when that one is full."""
 
     abandoned = Usage()
 
     def __init__(self, workers: Sequence[Worker], most: int | None) -> None:
-        self._members = [_WorkerLoad(worker) for worker in workers]
+        self.loads = [_WorkerLoad(worker) for worker in workers]
         self._most = most or sys.maxsize
-        self._homes: dict[str, list[_WorkerLoad]] = {}
+        self._by_domain: dict[str, list[_WorkerLoad]] = {}
 
     @property
     def capacity(self) -> int:
-        return min(self._most, sum(member.capacity for member in self._members))
+        return min(self._most, sum(load.capacity for load in self.loads))
 
-    async def start(self) -> None:
-        async def start(member: _WorkerLoad) -> None:
-            member.read(await member.worker.start())
-
-        async with task_group() as group:
-            for member in self._members:
-                group.start_soon(start, member)
-
-    async def play(self, task: Task, trial: int) -> TaskResult:
-        member = self._place(task.key.domain)
-        member.in_flight += 1
-        response = await member.worker.play(task, trial)
-        member.in_flight -= 1
-        member.read(response)
-        assert response.played is not None
-        return response.played
+    async def run(self, job: Job) -> TaskResult:
+        result = await self._place(job.key.domain).ask(job)
+        assert result is not None
+        return result
 
     def _place(self, domain: str) -> _WorkerLoad:
-        homes = self._homes.setdefault(domain, [])
-        if ready := next((member for member in homes if member.has_room), None):
+        assigned = self._by_domain.setdefault(domain, [])
+        if ready := next((load for load in assigned if load.has_room), None):
             return ready
-        member = min(self._members, key=lambda each: (not each.has_room, each.domains, each.in_flight))
-        if member not in homes:
-            homes.append(member)
-            member.domains += 1
-        return member
+        load = min(self.loads, key=lambda each: (not each.has_room, each.domains, each.in_flight))
+        if load not in assigned:
+            assigned.append(load)
+            load.domains += 1
+        return load
 
 
 @asynccontextmanager
-async def open_workers(settings: RunSettings, options: RunOptions) -> AsyncIterator[WorkerPool]:
+async def open_workers(settings: RunSettings, options: RunOptions, suite: Suite) -> AsyncIterator[WorkerPool]:
     count, open_all = options.workers, processes.open_workers
     if options.executor == "ray":
         cpus = await cluster.connect(options.ray_address)
@@ -88,10 +80,12 @@ async def open_workers(settings: RunSettings, options: RunOptions) -> AsyncItera
     scoring = structs.replace(
         settings.scoring, judge_concurrency=max(1, settings.scoring.judge_concurrency // count)
     )
-    setup = WorkerSetup(
-        structs.replace(settings, scoring=scoring), most and math.ceil(most / count), list(sys.path)
-    )
+    settings = structs.replace(settings, scoring=scoring)
+    gold_folders = {number: folder.resolve() for number, folder in suite._gold_folders.items()}
+    setup = WorkerSetup(settings, gold_folders, most and math.ceil(most / count), list(sys.path))
     async with open_all(setup, count) as workers:
         pool = WorkerPool(workers, most)
-        await pool.start()
+        async with task_group() as group:
+            for load in pool.loads:
+                group.start_soon(load.ask, None)
         yield pool

@@ -1,4 +1,4 @@
-"""Workers as child processes, spoken to in pickles over their standard input and output."""
+"""Starts workers as child processes, and exchanges pickles with them over standard input and output."""
 
 import itertools
 import logging
@@ -6,15 +6,15 @@ import pickle
 import sys
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager, suppress
-from typing import Any
 
 import anyio
 from anyio.abc import Process, TaskGroup
 from anyio.streams.buffered import BufferedByteReceiveStream
 
+from vakra_engine.data.helpers.errors import VakraError
 from vakra_engine.data.helpers.event_loop import task_group
-from vakra_engine.data.records import Task
-from vakra_engine.runs.workers.messages import MAX_LOSSES, Worker, WorkerReply, WorkerSetup, keeps_dying
+from vakra_engine.runs.task_runner import Job
+from vakra_engine.runs.workers.messages import MAX_LOSSES, Worker, WorkerReply, WorkerSetup, activity
 
 LENGTH_BYTES = 8
 _GRACE_S = 5
@@ -28,7 +28,7 @@ def framed(message: object) -> bytes:
 
 
 class _Child:
-    """The life of one process."""
+    """Sends requests to one process and receives its replies, until it ends."""
 
     def __init__(self, process: Process) -> None:
         self.process = process
@@ -38,8 +38,8 @@ class _Child:
         self._responses: dict[int, WorkerReply] = {}
         self._sending = anyio.Lock(fast_acquire=True)
 
-    async def ask(self, *request: Any) -> WorkerReply | None:
-        """None if the process dies first."""
+    async def ask(self, request: WorkerSetup | Job | None) -> WorkerReply | None:
+        """The reply to a request, or None if the process dies first."""
         if self.is_dead:
             return None
         assert self.process.stdin is not None
@@ -47,7 +47,7 @@ class _Child:
         answered = self._waiting[number] = anyio.Event()
         with suppress(anyio.BrokenResourceError, anyio.ClosedResourceError, OSError):  # `listen` sees it too
             async with self._sending:
-                await self.process.stdin.send(framed((number, *request)))
+                await self.process.stdin.send(framed((number, request)))
         await answered.wait()
         return self._responses.pop(number, None)
 
@@ -67,7 +67,7 @@ class _Child:
             await self._stop()
 
     async def _stop(self) -> None:
-        """The end of its input tells a child to finish, which also covers a parent that was killed."""
+        """End the child by closing its input, which also happens if the parent is killed."""
         assert self.process.stdin is not None
         with anyio.move_on_after(_GRACE_S, shield=True), suppress(anyio.BrokenResourceError, OSError):
             await self.process.stdin.aclose()
@@ -84,18 +84,13 @@ class _ProcessWorker:
         self._setup = setup
         self._group = group
         self._child: _Child | None = None
-        self._greeting = WorkerReply()
         self._starting = anyio.Lock(fast_acquire=True)
 
-    async def start(self) -> WorkerReply:
-        await self._living_child()
-        return self._greeting
-
-    async def play(self, task: Task, trial: int) -> WorkerReply:
+    async def ask(self, job: Job | None) -> WorkerReply:
         for _ in range(MAX_LOSSES + 1):
-            if response := await (await self._living_child()).ask(task, trial):
-                return response
-        raise keeps_dying(f"it held task {task.key.uuid!r}")
+            if reply := await (await self._living_child()).ask(job):
+                return reply
+        raise _keeps_dying(job)
 
     async def _living_child(self) -> _Child:
         async with self._starting:
@@ -107,12 +102,18 @@ class _ProcessWorker:
                 # In a session of its own, so that Ctrl-C reaches only the parent, which stops it in order.
                 self._child = _Child(await anyio.open_process(_COMMAND, stderr=None, start_new_session=True))
                 self._group.start_soon(self._child.listen)
-                if greeting := await self._child.ask(self._setup):
-                    if greeting.error:
-                        raise greeting.error
-                    self._greeting = greeting
+                if reply := await self._child.ask(self._setup):
+                    if reply.error:
+                        raise reply.error
                     return self._child
-            raise keeps_dying("starting")
+            raise _keeps_dying(None)
+
+
+def _keeps_dying(job: Job | None) -> VakraError:
+    return VakraError(
+        f"A worker died {MAX_LOSSES + 1} times while {activity(job)}.",
+        "Check the machine's memory, or repeat the command without workers to see the cause.",
+    )
 
 
 @asynccontextmanager

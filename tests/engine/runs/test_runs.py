@@ -14,6 +14,7 @@ from vakra_engine.data.helpers.errors import VakraError
 from vakra_engine.reports.summary import build_report
 from vakra_engine.runs import RunOptions, RunSettings, arun, run
 from vakra_engine.runs.estimate import estimate
+from vakra_engine.runs.settings import DEFAULTS, Defaults
 from vakra_engine.store.reader import RunReader
 
 PRICES = {"input_price": 10.0, "output_price": 100.0}
@@ -53,6 +54,16 @@ def test_the_default_folder_follows_the_settings_but_not_the_options(fleet, tmp_
     assert folder.parent.name == "runs" and folder.name.startswith("oracle_") and "sea_1" in folder.name
     assert run(settings, options=RunOptions(concurrency=1)).folder == folder
     assert run(structs.replace(settings, top_k_tools=50)).folder != folder
+
+
+def test_a_new_run_that_asks_for_an_old_default_is_not_taken_for_an_old_run(fleet, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setitem(DEFAULTS, max(DEFAULTS) + 1, Defaults(top_k_tools=2))
+    with ModelServer(fleet_script(20)) as server:
+        settings = RunSettings(suite=fleet, model=server.settings())
+        asked = run(structs.replace(settings, top_k_tools=128), options=RunOptions(sample=1))
+        plain = run(settings, options=RunOptions(sample=1))
+    assert [len(stored(each.folder)[0][0].offered) for each in (asked, plain)] == [3, 2]
 
 
 def test_one_pass_and_nine_server_errors_are_ten_percent_until_resumed(tmp_path):
@@ -215,7 +226,7 @@ def test_a_split_without_gold_runs_but_not_with_the_oracle(tmp_path):
     next(suite.glob("train/*/output/*.json")).unlink()
     with ModelServer(Script([say("7")])) as server:
         assert run(RunSettings(suite=suite, model=server.settings()), tmp_path / "run").complete
-    with pytest.raises(VakraError, match="The oracle plays gold"):
+    with pytest.raises(VakraError, match="The oracle repeats gold"):
         run(RunSettings(suite=suite, agent="oracle"), tmp_path / "oracle")
 
 

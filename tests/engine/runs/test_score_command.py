@@ -107,6 +107,17 @@ def test_scoring_again_gives_the_verdicts_of_the_live_run(suite, tmp_path, agent
     assert {"pass", "fail"} <= {verdict.outcome for verdict in live.values()}
 
 
+def test_workers_give_the_same_verdicts_and_progress_counts_every_trial(suite, tmp_path):
+    settings = RunSettings(suite=suite, agent="lexical", capabilities=[1, 2], trials=2)
+    result, counts = run(settings, tmp_path / "run"), []
+    live = verdicts(result.folder)
+    with closing(sqlite3.connect(result.folder / "run.sqlite")) as store, store:
+        store.execute("DELETE FROM verdicts")
+    score_run(result.folder, ScoreOptions(workers=1, progress=lambda *count: counts.append(count)))
+    assert verdicts(result.folder) == live
+    assert counts == [(done + 1, result.finished) for done in range(result.finished)]
+
+
 def test_a_run_scored_under_the_other_rules_says_so(suite, tmp_path):
     folder = run(RunSettings(suite=suite, agent="oracle", capabilities=[3]), tmp_path / "run").folder
     document = json.loads(vakra("score", folder, "--rules", "official", "--json").stdout)

@@ -46,7 +46,7 @@ def test_local_models_take_turns_while_a_hosted_one_runs(suite, tmp_path):
     assert len(turns) == 4 and turns[0] == turns[1]
     assert hosted.received[0].at < local.received[100].at
     with RunReader(result.folders[0]) as reader:
-        assert {"digest", "quantisation", "context_size"} <= reader.info.details["server"].keys()
+        assert (server := reader.info.details.server).digest and server.quantisation and server.context_size
 
 
 def test_an_error_is_retried_once_however_many_turns_the_sweep_would_take(suite, tmp_path):

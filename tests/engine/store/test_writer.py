@@ -8,7 +8,7 @@ from msgspec import structs
 
 from vakra_engine.data.helpers.errors import VakraError
 from vakra_engine.data.records import TaskKey
-from vakra_engine.store.info import RunInfo
+from vakra_engine.store.info import RunIdentity, RunInfo, ScoringIdentity
 from vakra_engine.store.reader import RunReader
 from vakra_engine.store.records import Step, Trajectory, Usage, Verdict
 from vakra_engine.store.writer import RunWriter
@@ -21,7 +21,7 @@ INFO = RunInfo(
     rules="corrected",
     suite="s",
     suite_digests={"1/d": "a"},
-    settings={"m": {"t": (0,)}},
+    settings=RunIdentity(scoring=ScoringIdentity(None, "a", None)),
 )
 KEY = TaskKey(1, "d", "u")
 ANSWERED = Trajectory(KEY, 0, "Q?", "answered", "A", usage=Usage(10, 2, 0.5, 1))
@@ -73,7 +73,10 @@ async def test_cancelling_keeps_what_was_added(tmp_path):
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"settings": {"m": {"t": (1,)}}}, r"other settings \(m.t: \[0\] there, \[1\] now\)"),
+        (
+            {"settings": RunIdentity(scoring=ScoringIdentity(None, "b", None))},
+            r"other settings \(scoring.judge_model: 'a' there, 'b' now\)",
+        ),
         ({"rules": "official"}, "rules: 'corrected' there, 'official' now"),
         ({"suite_digests": {"1/d": "b"}}, r"'d' \(capability 1\) have changed"),
     ],
