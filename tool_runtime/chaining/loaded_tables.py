@@ -2,10 +2,10 @@
 
 import sqlite3
 import threading
-from collections import OrderedDict
 from collections.abc import Callable, Hashable
-from contextlib import suppress
 from weakref import WeakValueDictionary
+
+from cachetools import LRUCache
 
 from vakra_engine._core.table import Table
 from vakra_engine.data.helpers.errors import VakraError
@@ -13,18 +13,18 @@ from vakra_engine.data.records import StartingTable
 from vakra_engine.data.suite import Suite
 from vakra_engine.tool_runtime.chaining import limits
 from vakra_engine.tool_runtime.chaining.queries import TableTooLarge
-from vakra_engine.tool_runtime.chaining.starting_tables import Built, StoredTable, TableBuilder
+from vakra_engine.tool_runtime.chaining.starting_tables import LoadedTable, StoredTable, TableBuilder
 from vakra_engine.tool_runtime.machine_faults import raise_if_machine_fault
 
 
 class BadStartingTable(VakraError):
-    """It does not fit its database, or is past a limit."""
+    """A starting table does not fit its database, or is past a limit."""
 
 
 class LoadedTables:
     def __init__(self, suite: Suite) -> None:
         self._suite = suite
-        self._recent: OrderedDict[Hashable, Built] = OrderedDict()
+        self._recent: LRUCache[Hashable, LoadedTable] = LRUCache(limits.LOADED_BYTES, _cost)
         self._bases: WeakValueDictionary[Hashable, StoredTable] = WeakValueDictionary()
         self._loading: WeakValueDictionary[Hashable, threading.RLock] = WeakValueDictionary()
         self._too_large: dict[Hashable, str] = {}
@@ -36,20 +36,21 @@ class LoadedTables:
 
     def table(self, domain: str, start: StartingTable) -> Table:
         key = (domain, start.tables, start.joins)
-        built = self._recent.get(key)
-        if built is None:
-            with self._turn_to_load(key):
-                built = self._recent.get(key) or self._keep(key, self._build(key, domain, start))
-        with self._lock, suppress(KeyError):
-            self._recent.move_to_end(key)
-        return built.table
+        with self._load_lock(key):
+            with self._lock:
+                loaded = self._recent.get(key)
+            if loaded is None:
+                loaded = self._build(key, domain, start)
+                with self._lock:
+                    self._recent[key] = loaded
+        return loaded.table
 
     def close(self) -> None:
         self._closed.set()
         with self._lock:
             self._recent.clear()
 
-    def _build(self, key: Hashable, domain: str, start: StartingTable) -> Built:
+    def _build(self, key: Hashable, domain: str, start: StartingTable) -> LoadedTable:
         database = self._suite.database(domain)
         subject = f"The starting table of {start.universe_id!r} in {database}"
         next_step = "Check the task's tables and join conditions."
@@ -66,24 +67,16 @@ class LoadedTables:
         raise BadStartingTable(f"{subject} {self._too_large[key]}.", next_step)
 
     def _shared_base(self, key: Hashable, load: Callable[[], StoredTable]) -> StoredTable:
-        with self._turn_to_load(key):
+        with self._load_lock(key):
             base = self._bases.get(key) or load()
             self._bases[key] = base
             return base
 
-    def _turn_to_load(self, key: Hashable) -> threading.RLock:
+    def _load_lock(self, key: Hashable) -> threading.RLock:
         with self._lock:
             return self._loading.setdefault(key, threading.RLock())
 
-    def _keep(self, key: Hashable, built: Built) -> Built:
-        with self._lock:
-            self._recent[key] = built
-            while len(self._recent) > 1 and (
-                len(self._recent) > limits.LOADED_TABLES or self._size() > limits.LOADED_BYTES
-            ):
-                self._recent.popitem(last=False)
-        return built
 
-    def _size(self) -> int:
-        sources = {source for built in self._recent.values() for source in built.sources}
-        return sum(source.size for source in sources) + sum(built.own_size for built in self._recent.values())
+def _cost(loaded: LoadedTable) -> int:
+    """A table's bytes, kept within bounds so that any one table fits and their number is limited."""
+    return min(max(loaded.size, limits.LOADED_BYTES // limits.LOADED_TABLES), limits.LOADED_BYTES)

@@ -1,4 +1,4 @@
-"""A model's regular expression, on the fastest engine that gives `re`'s answer and cannot hang."""
+"""Runs a model's regular expression on the fastest engine that gives `re`'s answer and cannot hang."""
 
 import re
 import time
@@ -41,7 +41,7 @@ def rows_matching(column: Column, pattern: str) -> Selection:
 
 @lru_cache(maxsize=256)
 def fixed_length_pattern(pattern: str) -> AsciiPattern | None:
-    """For patterns such as `Smith`, `^a.c` and `x|[0-9]$`: alternatives without groups or repeats."""
+    """Compile a pattern without groups or repeats, such as `Smith` or `^a.c|[0-9]$`. None for any other."""
     alternatives, at, more = [], 0, True
     while more:
         found = _ALTERNATIVE.match(pattern, at)
@@ -74,7 +74,7 @@ def _compiled(pattern: str) -> re.Pattern[str]:
 
 
 class _TimedSearch:
-    """Runs on the `regex` package, which releases the GIL and takes a time limit.
+    """Searches texts with the `regex` package, which releases the GIL and takes a time limit.
 
     Beyond printable ASCII it differs from `re` on what is a letter, a space or the other case.
     So `re` gets such a text, if it is short enough that no backtracking can take long.
@@ -123,7 +123,8 @@ class _TimedSearch:
 
 
 def _longest_safe_text(pattern: str) -> float:
-    """Each repeat multiplies the ways to match by the text's length at most, and each choice by two."""
+    """The length of text up to which `re` cannot backtrack for long."""
+    # Each repeat multiplies the ways to match by the text's length at most, and each choice by two.
     if _VERBOSE_FLAG.search(pattern) or _REPEATED_GROUP_OR_COMMENT.search(pattern):
         return 0
     bare = _TOKEN.sub("a", pattern)
@@ -133,7 +134,7 @@ def _longest_safe_text(pattern: str) -> float:
 
 
 def _unrolled_size(pattern: str) -> int:
-    """An upper bound: `regex` writes out each counted repeat when it compiles."""
+    """An upper bound on the compiled pattern's size: `regex` writes out each counted repeat."""
     of_groups, of_letters, verbose = 1, len(pattern), _VERBOSE_FLAG.search(pattern)
     for group, digits in _COUNTED_REPEAT.findall(pattern):
         count = int(digits.lstrip("0")[:12] or 1)
@@ -146,7 +147,7 @@ def _unrolled_size(pattern: str) -> int:
 
 
 def _as_re_reads_it(token: re.Match[str]) -> str:
-    """Disarm syntax that only `regex` has: POSIX classes and fuzzy matching."""
+    """Escape syntax that only `regex` has: POSIX classes and fuzzy matching."""
     text = token[0]
     if text[0] == "[":
         return "[" + re.sub(r"(\\.)|\[", lambda inner: inner[1] or r"\[", text[1:], flags=re.DOTALL)

@@ -1,4 +1,4 @@
-"""The names and the SQL of a starting table, as upstream builds them."""
+"""Writes the column names and the SQL of a starting table, as upstream does."""
 
 import sqlite3
 from collections.abc import Mapping, Sequence
@@ -13,7 +13,7 @@ Columns = Mapping[str, Sequence[str]]  # of each table
 
 
 def used_tables(start: StartingTable) -> tuple[SourceTable, ...]:
-    """Without joins, upstream keeps only the last table."""
+    """The tables that are read. Without joins, upstream keeps only the last."""
     return start.tables if start.joins else start.tables[-1:]
 
 

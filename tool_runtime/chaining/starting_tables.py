@@ -44,10 +44,10 @@ class StoredTable:
         self.size = sum(memoryview(buffer).nbytes for buffer in buffers)
 
 
-class Built(NamedTuple):
+class LoadedTable(NamedTuple):
     table: Table
-    sources: list[StoredTable]
-    own_size: int  # bytes, beside those of its sources
+    sources: list[StoredTable]  # held so that other starting tables can share them
+    size: int  # bytes
 
 
 # Gives the table that is already in memory under a key, or else loads it.
@@ -60,15 +60,11 @@ class TableBuilder:
         self._share = share
         self._connect = partial(queries.limited_connection, database, closed)
 
-    def build(self, start: StartingTable) -> Built:
+    def build(self, start: StartingTable) -> LoadedTable:
         bases = {source.table: self._base(source.table) for source in start_sql.used_tables(start)}
         if not start.joins:
             source = start.tables[-1]
-            base = _whole(bases[source.table])
-            named = {
-                start_sql.column_name(start, source, name): vector for name, vector in base.vectors.items()
-            }
-            return Built(_table({name: Column(vector) for name, vector in named.items()}), [base], 0)
+            return _whole(bases[source.table], partial(start_sql.column_name, start, source))
         if any(base.row_ids is None for base in bases.values()):
             return self._copied_join(start)
         selections = self._join(start, bases)
@@ -77,7 +73,8 @@ class TableBuilder:
             for source, rows in zip(start.tables, selections, strict=True)
             for name in bases[source.table].declared
         }
-        return Built(_table(columns), list(bases.values()), 4 * sum(map(len, selections)))
+        size = 4 * sum(map(len, selections)) + sum(base.size for base in bases.values())
+        return LoadedTable(_table(columns), list(bases.values()), size)
 
     def _key(self, *parts: str) -> tuple[str, ...]:
         # Row order is the planner's choice, so it may change with SQLite's version.
@@ -108,7 +105,7 @@ class TableBuilder:
             self._key("join", query), type(None), read, lambda _, ids: list(map(Selection, ids))
         )
 
-    def _copied_join(self, start: StartingTable) -> Built:
+    def _copied_join(self, start: StartingTable) -> LoadedTable:
         """For a join of tables that have no row ids, or that are too large to load whole."""
 
         def read() -> tuple[_Layout, list["ReadableBuffer"]]:
@@ -116,10 +113,8 @@ class TableBuilder:
                 query = start_sql.plain_select(connection, start)
                 return _read(connection, query, _Layout(queries.result_columns(connection, query)))
 
-        stored = _whole(
-            cached_buffers(self._key("copy", repr((start.tables, start.joins))), _Layout, read, StoredTable)
-        )
-        return Built(_table({name: Column(vector) for name, vector in stored.vectors.items()}), [stored], 0)
+        key = self._key("copy", repr((start.tables, start.joins)))
+        return _whole(cached_buffers(key, _Layout, read, StoredTable), str)
 
 
 def _read(
@@ -132,10 +127,11 @@ def _read(
     return layout, [buffer for vector in vectors for buffer in vector.buffers]
 
 
-def _whole(stored: StoredTable) -> StoredTable:
+def _whole(stored: StoredTable, rename: Callable[[str], str]) -> LoadedTable:
     if not stored.vectors:
         raise queries.TableTooLarge(f"has more than {queries.storable_rows(stored.width):,} rows")
-    return stored
+    columns = {rename(name): Column(vector) for name, vector in stored.vectors.items()}
+    return LoadedTable(_table(columns), [stored], stored.size)
 
 
 def _table(columns: dict[str, Column]) -> Table:

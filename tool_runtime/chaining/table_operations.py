@@ -45,7 +45,7 @@ def _comparable(value: _Value, column: Column) -> _Value:
 def _rows_like(column: Column, pattern: _Value) -> Selection:
     if not isinstance(pattern, str):
         raise ToolFailure(f"'{type(pattern).__name__}' object has no attribute 'replace'")
-    return select_like(column, _short_enough(pattern))
+    return select_like(column, _checked_pattern(pattern))
 
 
 def _rows_containing(column: Column, pattern: _Value) -> Selection:
@@ -55,10 +55,10 @@ def _rows_containing(column: Column, pattern: _Value) -> Selection:
         raise ToolFailure("Cannot use .str.contains with values of inferred dtype 'bytes'.")
     if not isinstance(pattern, str):
         raise ToolFailure("first argument must be string or compiled pattern")
-    return rows_matching(column, _short_enough(pattern))
+    return rows_matching(column, _checked_pattern(pattern))
 
 
-def _short_enough(pattern: str) -> str:
+def _checked_pattern(pattern: str) -> str:
     if len(pattern) > limits.MAX_PATTERN_LENGTH:
         raise ToolFailure(f"the pattern is longer than {limits.MAX_PATTERN_LENGTH:,} characters")
     return pattern
@@ -149,9 +149,8 @@ def to_absolute(data_label: Table, key_name: str) -> Table:
 
 
 def to_date_part(data_label: Table, key_name: str, datetime_pattern: object) -> Table:
-    return _replaced(
-        data_label, key_name, transforms.date_part(data_label.column(key_name), datetime_pattern)
-    )
+    parts = transforms.date_part(data_label.column(key_name), datetime_pattern)
+    return _replaced(data_label, key_name, parts)
 
 
 def _replaced(table: Table, name: str, column: Column) -> Table:
