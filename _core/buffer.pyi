@@ -1,3 +1,13 @@
+from collections.abc import Callable
+from typing import TypeVar
+
+from _typeshed import ReadableBuffer, WriteableBuffer
+
+_Scratch = TypeVar("_Scratch", bound=WriteableBuffer)
+
 class Buffer:
     def __len__(self) -> int: ...
     def __buffer__(self, flags: int, /) -> memoryview: ...
+
+def limit_private_memory(budget: int, map_scratch: Callable[[int, _Scratch | None], _Scratch]) -> None: ...
+def checksum(source: ReadableBuffer) -> int: ...

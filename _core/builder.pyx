@@ -11,10 +11,17 @@ from libc.string cimport memcmp, memcpy, memset
 from vakra_engine._core.buffer cimport Buffer, allocate, append, extended, zeroed
 from vakra_engine._core.cell cimport (
     BLOB_CELL, FLOAT_CELL, INT_CELL, MISSING_CELLS, NAN_CELL, NULL_CELL, STRING_CELLS, TEXT_CELL,
-    Cell, compare_cells, float_cell, int_cell, mix, null_cell, string_cell,
+    Cell, compare_cells, family_of, float_cell, int_cell, mix, null_cell, string_cell,
 )
+from vakra_engine._core.hints cimport prefetch
+from vakra_engine._core.sorting cimport Rows, radix_sort, rows_from
 from vakra_engine._core.table cimport Column, Reader, column_of, read_cell, read_code, table_of
 from vakra_engine._core.vector cimport CODES, FLOATS, INTS, NULLABLE_FLOATS, Vector, coded_vector, number_vector
+
+cdef enum:
+    WORK_PER_CHECK = 2_000_000
+    SHORT_RUN = 8  # of entries, which are quicker to compare than to give keys
+    DEEPEST_KEY = 256  # bytes into a string; it bounds the recursion
 
 
 cdef struct Entry:
@@ -32,9 +39,13 @@ cdef struct Placed:
 @cython.final
 @cython.no_gc
 cdef class Builder:
-    """Collects one vector's cells. For one thread, and spent by `finish`."""
+    """Collects one vector's cells. For one thread, and spent by `finish`.
 
-    def __cinit__(self):
+    `check` is called between long stretches of work, and stops it by raising.
+    """
+
+    def __cinit__(self, check=None):
+        self.check = check
         self.row_kinds = allocate(0)
         self.row_words = allocate(0)
         self.entries = allocate(0)
@@ -63,9 +74,9 @@ cdef class Builder:
                 if reader.layout == CODES:
                     earlier = <Py_ssize_t>added_at[read_code(&reader, row)] - 1
                     if earlier >= 0:
-                        self._add_word(self.row_kinds.data[earlier], (<int64_t*>self.row_words.data)[earlier])
+                        self._add_word(self._kind_at(earlier), (<int64_t*>self.row_words.data)[earlier])
                         continue
-                    added_at[read_code(&reader, row)] = <uint32_t>self.row_kinds.size + 1
+                    added_at[read_code(&reader, row)] = <uint32_t>(self.row_words.size // 8) + 1
                 cell = read_cell(&reader, row)
                 if transform != NULL:
                     transform(&cell, options)
@@ -97,9 +108,27 @@ cdef class Builder:
             return number_vector(NULLABLE_FLOATS, self.row_words)
         return self._encode()
 
-    cdef int _add_word(self, int kind, int64_t word) except -1 nogil:
+    cdef int pause(self) except -1 nogil:
+        self.unchecked = 0
+        if self.check is not None:
+            with gil:
+                self.check()
+        return 0
+
+    cdef inline int _advance(self, Py_ssize_t work) except -1 nogil:
+        self.unchecked += work
+        return self.pause() if self.unchecked > WORK_PER_CHECK else 0
+
+    cdef inline int _kind_at(self, Py_ssize_t row) noexcept nogil:
+        return self.row_kinds.data[row] if self.row_kinds.size else self.kinds
+
+    cdef inline int _add_word(self, int kind, int64_t word) except -1 nogil:
+        cdef Py_ssize_t rows = self.row_words.size // 8
+        if rows and kind != self.kinds:
+            if not self.row_kinds.size:
+                memset(extended(self.row_kinds, rows), self.kinds, rows)
+            extended(self.row_kinds, 1)[0] = <char>kind
         self.kinds |= kind
-        extended(self.row_kinds, 1)[0] = <char>kind
         (<int64_t*>extended(self.row_words, 8))[0] = word
         return 0
 
@@ -136,12 +165,15 @@ cdef class Builder:
         return 0
 
     cdef Vector _encode(self):
-        cdef Py_ssize_t row, rows = self.row_kinds.size
+        cdef Py_ssize_t row, rows = self.row_words.size // 8
         cdef int64_t* words = <int64_t*>self.row_words.data
-        with nogil:
-            for row in range(rows):
-                if not self.row_kinds.data[row] & STRING_CELLS:
-                    words[row] = self._intern(self.row_kinds.data[row], <char*>&words[row], 8)
+        if self.kinds & ~STRING_CELLS:
+            with nogil:
+                for row in range(rows):
+                    if not self._kind_at(row) & STRING_CELLS:
+                        words[row] = self._intern(self._kind_at(row), <char*>&words[row], 8)
+                    self._advance(1)
+        self.slots = None
 
         cdef Py_ssize_t code, count = self.entries.size // sizeof(Entry)
         cdef Buffer order = _sorted_entries(self), recoded = allocate(count * 4), codes = allocate(rows * 4)
@@ -151,14 +183,19 @@ cdef class Builder:
         cdef uint32_t place
         with nogil:
             for code in range(count):
-                place = (<Placed*>order.data)[code].place
+                place = (<uint32_t*>order.data)[code]
+                if code + 16 < count:
+                    prefetch(self.entries.data, (<uint32_t*>order.data)[code + 16] * sizeof(Entry))
+                    prefetch(self.heap.data, (<Entry*>self.entries.data)[(<uint32_t*>order.data)[code + 8]].start)
                 known = <Entry*>self.entries.data + place
                 (<uint32_t*>recoded.data)[place] = <uint32_t>code
                 kinds.data[code] = <char>known.kind
                 memcpy(heap.data + starts[code], self.heap.data + known.start, known.size)
                 starts[code + 1] = starts[code] + known.size
+                self._advance(1 + known.size // 64)
             for row in range(rows):
                 (<uint32_t*>codes.data)[row] = (<uint32_t*>recoded.data)[words[row]]
+                self._advance(1)
         return coded_vector(codes, kinds, offsets, heap)
 
 
@@ -180,26 +217,83 @@ cdef int _compare_placed(const void* a, const void* b) noexcept nogil:
     return compare_cells(&(<const Placed*>a).cell, &(<const Placed*>b).cell)
 
 
+cdef inline Cell _entry_cell(Builder builder, uint32_t place) noexcept nogil:
+    cdef Entry* known = <Entry*>builder.entries.data + place
+    cdef Cell cell = string_cell(known.kind, builder.heap.data + known.start, known.size)
+    if not known.kind & STRING_CELLS:
+        memcpy(&cell.integer, cell.data, 8)
+        memcpy(&cell.real, cell.data, 8)
+    return cell
+
+
+cdef inline uint64_t _sort_key(Builder builder, uint32_t place, Py_ssize_t depth) noexcept nogil:
+    """A key for entries that agree up to `depth`: their family at -1, then a number or seven bytes of a string."""
+    cdef Cell cell = _entry_cell(builder, place)
+    cdef uint64_t key = 0
+    cdef Py_ssize_t at
+    if depth < 0 or cell.kind & MISSING_CELLS:
+        return family_of(cell.kind)
+    if cell.kind & STRING_CELLS:
+        for at in range(depth, depth + 7):
+            key = key << 8 | (<uint8_t>cell.data[at] if at < cell.size else 0)
+        return key << 8 | min(cell.size - depth, 8)
+    # Rounding an integer can make it tie with a neighbour, but never pass it. Adding zero turns -0.0 into 0.0.
+    cell.real = <double>cell.integer if cell.kind == INT_CELL else cell.real + 0.0
+    memcpy(&key, &cell.real, 8)
+    return key ^ ((0 - (key >> 63)) | 0x8000000000000000ULL)
+
+
 cdef Buffer _sorted_entries(Builder builder):
+    """The entries' places, as uint32, in the order of `compare_cells`."""
     cdef Py_ssize_t place, count = builder.entries.size // sizeof(Entry)
-    cdef Buffer order = allocate(count * sizeof(Placed))
-    cdef Placed* placed = <Placed*>order.data
-    cdef Entry* known
+    cdef Buffer order = allocate(count * 4), spare_ids = allocate(count * 4), placed = allocate(0)
+    cdef Buffer keys = allocate(count * 8), spare_keys = allocate(count * 8)
+    cdef Rows rows = Rows(<uint64_t*>keys.data, <uint32_t*>order.data)
+    cdef Rows spare = Rows(<uint64_t*>spare_keys.data, <uint32_t*>spare_ids.data)
     with nogil:
         for place in range(count):
-            known = <Entry*>builder.entries.data + place
-            placed[place].place = <uint32_t>place
-            placed[place].cell = string_cell(known.kind, builder.heap.data + known.start, known.size)
-            if not known.kind & STRING_CELLS:
-                memcpy(&placed[place].cell.integer, placed[place].cell.data, 8)
-                memcpy(&placed[place].cell.real, placed[place].cell.data, 8)
-        qsort(placed, count, sizeof(Placed), _compare_placed)
+            rows.ids[place] = <uint32_t>place
+        _sort_entries(builder, rows, spare, count, -1, placed)
     return order
 
 
-def vectors_from_rows(Py_ssize_t width, batches):
+cdef int _sort_entries(
+    Builder builder, Rows rows, Rows spare, Py_ssize_t count, Py_ssize_t depth, Buffer placed
+) except -1 nogil:
+    """Sort by the key at `depth`, then each run of equal keys by the next key."""
+    cdef Py_ssize_t at, start = 0
+    if count <= SHORT_RUN or depth > DEEPEST_KEY or (depth > 0 and not _entry_cell(builder, rows.ids[0]).kind & STRING_CELLS):
+        return _sort_by_comparing(builder, rows.ids, count, placed)
+    for at in range(count):
+        rows.keys[at] = _sort_key(builder, rows.ids[at], depth)
+        builder._advance(1)
+    radix_sort(rows, spare, count, rows.ids)
+    for at in range(count):
+        rows.keys[at] = _sort_key(builder, rows.ids[at], depth)
+        builder._advance(1)
+    for at in range(1, count + 1):
+        if at == count or rows.keys[at] != rows.keys[start]:
+            if at - start > 1:
+                _sort_entries(builder, rows_from(rows, start), spare, at - start, depth + 7 if depth >= 0 else 0, placed)
+            start = at
+    return 0
+
+
+cdef int _sort_by_comparing(Builder builder, uint32_t* places, Py_ssize_t count, Buffer scratch) except -1 nogil:
+    scratch.size = 0
+    cdef Placed* placed = <Placed*>extended(scratch, count * sizeof(Placed))
+    cdef Py_ssize_t at
+    for at in range(count):
+        placed[at] = Placed(_entry_cell(builder, places[at]), places[at])
+    qsort(placed, count, sizeof(Placed), _compare_placed)
+    for at in range(count):
+        places[at] = placed[at].place
+    return builder._advance(count)
+
+
+def vectors_from_rows(Py_ssize_t width, batches, check=None):
     """One vector for each of `width` columns, from lists of row tuples."""
-    cdef list builders = [Builder() for _ in range(width)]
+    cdef list builders = [Builder(check) for _ in range(width)]
     cdef Py_ssize_t index
     cdef tuple row
     for batch in batches:

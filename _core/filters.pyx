@@ -98,6 +98,7 @@ cdef Selection _compare_floats(Column column, str symbol, value):
 
 
 cdef Selection _compare_codes(Column column, str symbol, value):
+    column.vector.load()
     cdef const Dictionary* dictionary = &column.vector.dictionary
     cdef int family = TEXT_CELL if type(value) is str else NUMBER_CELLS
     cdef Py_ssize_t start = 0, end = _family_start(dictionary, NUMBER_CELLS), equal, greater

@@ -37,6 +37,12 @@ cdef class Selection:
         self.ids()
         return self._ids
 
+    def take(self, Selection rows not None):
+        """The ids at these positions."""
+        if rows.bound > self.count:
+            raise ValueError(f"expected a selection among {self.count} rows")
+        return rows.within(self)
+
     cdef uint32_t at(self, Py_ssize_t row) noexcept:
         if self._ids is not None:
             return (<const uint32_t*>self._ids.data)[row]

@@ -20,11 +20,6 @@ cdef enum:
 cdef uint64_t SIGN = 0x8000000000000000ULL
 
 
-cdef struct Rows:
-    uint64_t* keys
-    uint32_t* ids
-
-
 def sorted_rows(Column column not None, bint ascending):
     """The order of the rows. Ties keep their order, and missing cells go last, in both directions."""
     column = column.inferred()
@@ -38,7 +33,7 @@ def sorted_rows(Column column not None, bint ascending):
     cdef Rows spare = Rows(<uint64_t*>spare_keys.data, <uint32_t*>spare_ids.data)
     with nogil:
         present = _make_keys(reader, 0 if ascending else UINT64_MAX, spare, rows.ids)
-        _sort(spare, rows, present, rows.ids)
+        radix_sort(spare, rows, present, rows.ids)
     return selection_of(ids, count, count)
 
 
@@ -71,8 +66,9 @@ cdef Py_ssize_t _make_keys(Reader reader, uint64_t flip, Rows rows, uint32_t* re
     return present
 
 
-cdef void _sort(Rows rows, Rows spare, Py_ssize_t count, uint32_t* result) noexcept nogil:
-    """Split by the leading digit of the keys' range, then sort each part. `result` is one of the two id arrays."""
+cdef void radix_sort(Rows rows, Rows spare, Py_ssize_t count, uint32_t* result) noexcept nogil:
+    """Write the ids, in the order of their keys, to `result`, which is one of the two id arrays."""
+    # Split by the leading digit of the keys' range, then sort each part.
     if count <= SHORT_RUN:
         _insertion_sort(rows, count, result)
         return
@@ -100,12 +96,8 @@ cdef void _sort(Rows rows, Rows spare, Py_ssize_t count, uint32_t* result) noexc
         if ends[digit] - start == 1:
             result[start] = spare.ids[start]
         elif ends[digit] > start:
-            _sort(_from(spare, start), _from(rows, start), ends[digit] - start, result + start)
+            radix_sort(rows_from(spare, start), rows_from(rows, start), ends[digit] - start, result + start)
         start = ends[digit]
-
-
-cdef inline Rows _from(Rows rows, Py_ssize_t start) noexcept nogil:
-    return Rows(rows.keys + start, rows.ids + start)
 
 
 cdef inline void _distribute(

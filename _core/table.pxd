@@ -24,7 +24,7 @@ cdef class Column:
     cdef Py_ssize_t count
 
     cdef Reader reader(self) except *
-    cdef Cell cell(self, Py_ssize_t row) noexcept
+    cdef Cell cell(self, Py_ssize_t row) except *
     cdef Buffer dense(self)
     cdef int kinds(self, int enough=*) except -1
     cdef int kinds_among(self, int wanted) except -1

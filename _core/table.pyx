@@ -10,7 +10,7 @@ from vakra_engine._core.cell cimport (
     Cell, cell_value,
 )
 from vakra_engine._core.selection cimport Selection, first_rows
-from vakra_engine._core.vector cimport CODES, FLOATS, INTS, Vector, number_vector, stored_cell
+from vakra_engine._core.vector cimport CODES, FLOATS, INTS, Vector, number_vector
 
 cdef Py_ssize_t CELLS_BETWEEN_PAUSES = 16384
 cdef Vector NO_FLOATS = number_vector(FLOATS, allocate(0))
@@ -41,6 +41,11 @@ cdef class Column:
     @property
     def dtype(self):
         return "int64" if self.vector.layout == INTS else "float64" if self.vector.layout == FLOATS else "object"
+
+    @property
+    def is_loaded(self):
+        """Whether the values are at hand. If not, reading them may query the database."""
+        return self.vector.source is None
 
     @property
     def holds_only_blobs(self):
@@ -88,20 +93,20 @@ cdef class Column:
 
     cdef Reader reader(self) except *:
         cdef const uint32_t* ids = NULL
+        self.vector.load()
         if self.rows is not None:
             ids = self.rows.ids()
         return Reader(self.count, self.vector.layout, self.vector.values.data, ids, self.vector.dictionary)
 
-    cdef Cell cell(self, Py_ssize_t row) noexcept:
-        """One cell, without composing the selection."""
-        cdef Py_ssize_t index = row if self.rows is None else self.rows.at(row)
-        return stored_cell(self.vector.layout, self.vector.values.data, &self.vector.dictionary, index)
+    cdef Cell cell(self, Py_ssize_t row) except *:
+        """One cell, without composing the selection. Its bytes last until the next call or release of the GIL."""
+        return self.vector.cell(row if self.rows is None else self.rows.at(row))
 
     cdef Buffer dense(self):
         """The numbers or codes of these rows, side by side."""
+        cdef Reader reader = self.reader()
         if self.rows is None:
             return self.vector.values
-        cdef Reader reader = self.reader()
         cdef Buffer gathered = allocate(self.count * (4 if reader.layout == CODES else 8))
         cdef char* out = gathered.data
         cdef Py_ssize_t row
@@ -123,6 +128,7 @@ cdef class Column:
             return found
         cdef Reader reader = self.reader()
         cdef Py_ssize_t row
+        possible = self.vector.kinds  # loading narrows it
         with nogil:
             for row in range(reader.count):
                 if reader.layout == CODES:
@@ -161,6 +167,15 @@ cdef class Table:
 
     def __len__(self):
         return self.count
+
+    @property
+    def is_loaded(self):
+        """Whether every column's values are at hand."""
+        cdef Column column
+        for column in self.columns:
+            if column.vector.source is not None:
+                return False
+        return True
 
     def column(self, name):
         try:

@@ -32,13 +32,18 @@ cdef class Vector:
     cdef Buffer values
     cdef Dictionary dictionary
     cdef tuple dictionary_buffers
+    cdef object source  # of a deferred vector, until it is loaded
+    cdef dict fetched  # cells of a deferred vector, by index, each as a vector of one
+    cdef Py_ssize_t fetches, fetched_bytes
     cdef Vector _ints
     cdef Vector _floats
 
+    cdef int load(self) except -1
+    cdef Cell cell(self, Py_ssize_t index) except *
     cdef Vector as_ints(self)
     cdef Vector as_floats(self)
     cdef Vector as_nullable(self)
-    cdef Vector _decoded(self, int layout)
+    cdef Vector _converted(self, int layout)
 
 
 cdef Vector number_vector(int layout, Buffer values)

@@ -10,11 +10,19 @@ from vakra_engine._core.cell cimport (
     Cell, compare_cells, null_cell,
 )
 
+cdef enum:
+    MAX_FETCHES = 20_000  # single cells; whoever wants more is better served by the whole vector
+    MAX_FETCHED_BYTES = 1 << 18
+    CONVERT_AT_ONCE = 1 << 18  # values
+
 
 @cython.final
 @cython.no_gc
 cdef class Vector:
-    """Never changes once built. The constructor takes back what `layout` and `buffers` gave."""
+    """One column's values, which never change. The constructor takes back what `layout` and `buffers` gave.
+
+    A deferred vector knows only its layout, kinds and length until `load`, which a kernel must call first.
+    """
 
     def __cinit__(self, layout=None, buffers=()):
         if layout == CODES:
@@ -34,14 +42,48 @@ cdef class Vector:
 
     @property
     def buffers(self):
+        self.load()
         return (self.values, *self.dictionary_buffers)
+
+    cdef int load(self) except -1:
+        if self.source is None:
+            return 0
+        cdef Vector loaded = self.source.load()
+        if loaded is None or (loaded.source, loaded.layout, loaded.count) != (None, self.layout, self.count):
+            raise ValueError("the loaded vector is not the one that was deferred")
+        # Another thread may have finished first, and be reading its result.
+        if self.source is not None:
+            self.values, self.kinds = loaded.values, loaded.kinds
+            self.dictionary, self.dictionary_buffers = loaded.dictionary, loaded.dictionary_buffers
+            self.source = self.fetched = None
+        return 0
+
+    cdef Cell cell(self, Py_ssize_t index) except *:
+        """One cell, without loading the rest. Its bytes last until the next call or release of the GIL."""
+        cdef Vector single
+        if self.fetches > MAX_FETCHES:
+            self.load()
+        if self.source is not None:
+            single = self.fetched.get(index)
+            if single is None:
+                single = self.source.fetch(index)
+                if single is None or single.source is not None or single.count != 1:
+                    raise ValueError("expected a vector of one value")
+                self.fetches += 1
+                self.fetched_bytes += 1024 + sum([len(buffer) for buffer in single.dictionary_buffers])
+            if self.source is not None:
+                if self.fetched_bytes > MAX_FETCHED_BYTES:
+                    self.fetched, self.fetched_bytes = {}, 0
+                self.fetched[index] = single
+                return stored_cell(single.layout, single.values.data, &single.dictionary, 0)
+        return stored_cell(self.layout, self.values.data, &self.dictionary, index)
 
     cdef Vector as_ints(self):
         """For reading rows that are known to hold integers."""
         if self.layout == INTS:
             return self
         if self._ints is None:
-            self._ints = self._decoded(INTS)
+            self._ints = self._converted(INTS)
         return self._ints
 
     cdef Vector as_floats(self):
@@ -50,27 +92,74 @@ cdef class Vector:
             return self
         if self._floats is None:
             shares_values = self.layout == NULLABLE_FLOATS
-            self._floats = number_vector(FLOATS, self.values) if shares_values else self._decoded(FLOATS)
+            self._floats = number_vector(FLOATS, self.values) if shares_values else self._converted(FLOATS)
         return self._floats
 
     cdef Vector as_nullable(self):
         """The same floats, with NaN read as null."""
+        self.load()
         cdef Vector nullable = number_vector(NULLABLE_FLOATS, self.values)
         nullable._floats = self
         return nullable
 
-    cdef Vector _decoded(self, int layout):
-        cdef Buffer decoded = allocate(self.count * 8)
-        cdef Py_ssize_t index
+    cdef Vector _converted(self, int layout):
+        self.load()
+        conversion = _Conversion(self, layout)
+        if self.count <= CONVERT_AT_ONCE:
+            return conversion.load()
+        return _deferred(conversion, layout, INT_CELL if layout == INTS else FLOAT_CELL | NAN_CELL, self.count)
+
+
+@cython.final
+cdef class _Conversion:
+    """The source of a vector that holds another's cells as integers or floats."""
+
+    cdef Vector original
+    cdef int layout
+
+    def __cinit__(self, Vector original not None, int layout):
+        # A twin, since the original will refer to the result, and vectors take no part in garbage collection.
+        self.original = Vector.__new__(Vector)
+        self.original.layout, self.original.count, self.original.values = original.layout, original.count, original.values
+        self.original.dictionary, self.original.dictionary_buffers = original.dictionary, original.dictionary_buffers
+        self.layout = layout
+
+    def load(self):
+        return self._convert(0, self.original.count)
+
+    def fetch(self, Py_ssize_t index):
+        return self._convert(index, 1)
+
+    cdef Vector _convert(self, Py_ssize_t start, Py_ssize_t count):
+        cdef Buffer numbers = allocate(count * 8)
+        cdef Vector original = self.original
+        cdef Py_ssize_t at
         cdef Cell cell
         with nogil:
-            for index in range(self.count):
-                cell = stored_cell(self.layout, self.values.data, &self.dictionary, index)
-                if layout == INTS:
-                    (<int64_t*>decoded.data)[index] = cell.integer
+            for at in range(count):
+                cell = stored_cell(original.layout, original.values.data, &original.dictionary, start + at)
+                if self.layout == INTS:
+                    (<int64_t*>numbers.data)[at] = cell.integer
                 else:
-                    (<double*>decoded.data)[index] = cell.integer if cell.kind == INT_CELL else cell.real
-        return number_vector(layout, decoded)
+                    (<double*>numbers.data)[at] = cell.integer if cell.kind == INT_CELL else cell.real
+        return number_vector(self.layout, numbers)
+
+
+def deferred_strings(source not None, Py_ssize_t count):
+    """A vector of `count` texts, blobs and nulls that is read when needed.
+
+    `source.load()` returns the whole vector, and `source.fetch(index)` a vector of that one value.
+    """
+    if count < 0:
+        raise ValueError("expected a length")
+    return _deferred(source, CODES, NULL_CELL | STRING_CELLS, count)
+
+
+cdef Vector _deferred(source, int layout, int kinds, Py_ssize_t count):
+    cdef Vector vector = Vector.__new__(Vector)
+    vector.source, vector.fetched = source, {}
+    vector.layout, vector.kinds, vector.count = layout, kinds, count
+    return vector
 
 
 cdef Vector number_vector(int layout, Buffer values):

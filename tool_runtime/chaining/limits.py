@@ -1,9 +1,11 @@
-"""What one table, call or session may cost. docs/chaining-tools.md lists these."""
+"""Limits on what one table, call or session may cost. docs/chaining-tools.md lists these."""
 
-MAX_ROWS = 20_000_000
-MAX_STORED_CELLS = 250_000_000
-MAX_QUERY_STEPS = 1_000_000_000  # of SQLite's virtual machine
-MAX_SESSION_BYTES = 2 * 2**30
+MAX_ROWS = 500_000_000  # the largest published join has about 200 million
+MAX_STORED_CELLS = 4_000_000_000
+# Steps of SQLite's virtual machine. A query also gets one for each byte of its database.
+MAX_QUERY_STEPS = 1_000_000_000
+QUERY_STEPS_PER_ROW = 1_000
+MAX_SESSION_BYTES = 64 * 2**30
 MAX_LIST_CHARACTERS = 256_000_000
 MAX_PATTERN_LENGTH = 10_000
 MAX_PATTERN_SETS = 128

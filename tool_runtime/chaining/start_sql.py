@@ -2,19 +2,17 @@
 
 import sqlite3
 from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 from vakra_engine.data.database import quote
 from vakra_engine.data.records import SourceTable, StartingTable
 
 _SAFE = str.maketrans({" ": "_", "/": "_", "-": "_", "(": None, ")": None})
-_ROW_ID_NAMES = ("rowid", "_rowid_", "oid")
-
-Columns = Mapping[str, Sequence[str]]  # of each table
 
 
-def used_tables(start: StartingTable) -> tuple[SourceTable, ...]:
-    """The tables that are read. Without joins, upstream keeps only the last."""
-    return start.tables if start.joins else start.tables[-1:]
+class JoinKey(NamedTuple):
+    alias: str
+    column: str
 
 
 def column_name(start: StartingTable, source: SourceTable, column: str) -> str:
@@ -22,14 +20,16 @@ def column_name(start: StartingTable, source: SourceTable, column: str) -> str:
     return f"{source.prefix}_{safe}" if source.alias or start.joins else safe
 
 
-def declared_columns(connection: sqlite3.Connection, table: str) -> list[str]:
-    """The columns that a join selects, which leaves out generated ones."""
-    return [row[1] for row in connection.execute(f"PRAGMA table_info({quote(table)})")]
-
-
-def row_id_name(columns: Sequence[str]) -> str | None:
-    taken = {column.lower() for column in columns}
-    return next((name for name in _ROW_ID_NAMES if name not in taken), None)
+def join_keys(start: StartingTable) -> list[tuple[JoinKey, JoinKey]]:
+    """The conditions that upstream applies, each with the key of the table that it adds second."""
+    waiting, pairs = {source.alias for source in start.tables[1:]}, []
+    for condition in start.joins:
+        left, right = (JoinKey(*side.partition(".")[::2]) for side in condition)
+        old, new = (left, right) if right.alias in waiting else (right, left)
+        if new.alias in waiting:
+            waiting.remove(new.alias)
+            pairs.append((old, new))
+    return pairs
 
 
 def plain_select(connection: sqlite3.Connection, start: StartingTable) -> str:
@@ -37,40 +37,62 @@ def plain_select(connection: sqlite3.Connection, start: StartingTable) -> str:
     if not start.joins:
         return f"SELECT * FROM {quote(start.tables[-1].table)}"
     selected = (
-        f"{quote(source.alias)}.{quote(column)} AS {quote(column_name(start, source, column))}"
+        f"{_qualified(source.alias, column)} AS {quote(column_name(start, source, column))}"
         for source in start.tables
-        for column in declared_columns(connection, source.table)
+        for _, column, *_ in connection.execute(f"PRAGMA table_info({quote(source.table)})")
     )
     return f"SELECT {', '.join(selected)} {_from_clause(start)}"
 
 
-def row_id_select(start: StartingTable, columns: Columns) -> str:
-    """The row ids behind the plain query, as `r0`, `r1` and so on. Bind `:ids` to true.
+def join_select(start: StartingTable, columns: Sequence[Sequence[str]], row_ids: Sequence[str | None]) -> str:
+    """The plain query, but with only the row id of each table whose row id has a name in `row_ids`.
 
     Every column stays in the query, in a branch that never runs. Otherwise SQLite would choose
     other covering or automatic indexes, and give the rows in another order.
     """
     selected = []
-    for number, source in enumerate(start.tables):
-        alias, names = quote(source.alias), columns[source.table]
-        unread = ", ".join(f"{alias}.{quote(column)}" for column in names)
-        selected.append(
-            f"CASE WHEN :ids THEN {alias}.{row_id_name(names)} ELSE 0 IN ({unread}) END AS r{number}"
-        )
+    for source, names, row_id in zip(start.tables, columns, row_ids, strict=True):
+        listed = ", ".join(_qualified(source.alias, column) for column in names)
+        # `changes()` is zero on a connection that only reads, which the planner cannot know.
+        only_id = f"CASE WHEN changes() THEN 0 IN ({listed}) ELSE {quote(source.alias)}.{row_id} END"
+        selected.append(only_id if row_id else listed)
     return f"SELECT {', '.join(selected)} {_from_clause(start)}"
 
 
+def count_select(start: StartingTable) -> str:
+    """A query that counts a join's rows without making them, by multiplying the rows of each key."""
+    sources, pairs = _by_alias(start), join_keys(start)
+
+    def counts(alias: str, key: str | None) -> str:
+        factors, joins = ["1.0"], []
+        for number, (old, new) in enumerate(pairs):
+            if old.alias == alias:
+                factors.append(f"c{number}.n")
+                subquery = counts(new.alias, f"t.{quote(new.column)}")
+                joins.append(f"JOIN ({subquery}) AS c{number} ON t.{quote(old.column)} = c{number}.k")
+        counted = (
+            f"total({' * '.join(factors)}) AS n FROM {quote(sources[alias].table)} AS t {' '.join(joins)}"
+        )
+        return f"SELECT {key} AS k, {counted} GROUP BY {key} COLLATE BINARY" if key else f"SELECT {counted}"
+
+    return counts(start.tables[0].alias, None)
+
+
 def _from_clause(start: StartingTable) -> str:
-    waiting = {source.alias: source for source in start.tables[1:]}
-    clause = f"FROM {_aliased(start.tables[0])}"
-    for pair in start.joins:
-        left, right = (side.partition(".")[::2] for side in pair)
-        old, new = (left, right) if right[0] in waiting else (right, left)
-        if new[0] in waiting:
-            sides = (f"{quote(alias)}.{quote(column)}" for alias, column in (old, new))
-            clause += f" INNER JOIN {_aliased(waiting.pop(new[0]))} ON {' = '.join(sides)}"
-    return clause
+    sources = _by_alias(start)
+    return f"FROM {_aliased(start.tables[0])}" + "".join(
+        f" INNER JOIN {_aliased(sources[new.alias])} ON {_qualified(*old)} = {_qualified(*new)}"
+        for old, new in join_keys(start)
+    )
+
+
+def _by_alias(start: StartingTable) -> Mapping[str, SourceTable]:
+    return {source.alias: source for source in start.tables}
 
 
 def _aliased(source: SourceTable) -> str:
     return f"{quote(source.table)} AS {quote(source.alias)}"
+
+
+def _qualified(alias: str, column: str) -> str:
+    return f"{quote(alias)}.{quote(column)}"

@@ -1,142 +1,161 @@
-"""Builds a starting table: row ids over base tables that are each loaded once."""
+"""Builds a starting table from base tables: a join is, for each of them, the rows that it takes."""
 
-import sqlite3
-import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
-from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
-
-from msgspec import Struct
+from typing import NamedTuple, cast
 
 from vakra_engine._core.builder import column_from_values
-from vakra_engine._core.row_ids import locate_rows
+from vakra_engine._core.row_ids import RowFinder
 from vakra_engine._core.selection import Selection
 from vakra_engine._core.table import Column, Table
 from vakra_engine._core.vector import Vector
-from vakra_engine.data.database import database_digest, quote
 from vakra_engine.data.records import StartingTable
-from vakra_engine.tool_runtime.chaining import queries, start_sql
-from vakra_engine.tool_runtime.chaining.buffer_cache import cached_buffers
+from vakra_engine.tool_runtime.chaining import start_sql
+from vakra_engine.tool_runtime.chaining.buffer_cache import Array, Check
+from vakra_engine.tool_runtime.chaining.queries import (
+    DatabaseReader,
+    TableTooLarge,
+    check_rows,
+    storable_rows,
+)
+from vakra_engine.tool_runtime.chaining.start_sql import JoinKey
+from vakra_engine.tool_runtime.chaining.table_columns import BaseTable, declared_types
 
-if TYPE_CHECKING:
-    from _typeshed import ReadableBuffer
-
-
-class _Layout(Struct):
-    names: list[str]
-    declared: list[str] = []
-    vectors: list[tuple[int, int]] = []  # the layout and the number of buffers of each; row ids come last
-
-
-class StoredTable:
-    """The result of one query. It has no vectors if it is too large to store."""
-
-    def __init__(self, layout: _Layout, buffers: Sequence["ReadableBuffer"]) -> None:
-        vectors, at = [], 0
-        for kind, count in layout.vectors:
-            vectors.append(Vector(kind, buffers[at : at + count]))
-            at += count
-        self.width = len(layout.names)
-        self.declared = layout.declared
-        self.vectors = dict(zip(layout.names, vectors, strict=False))
-        self.row_ids = Column(vectors[-1]) if len(vectors) > self.width else None
-        self.size = sum(memoryview(buffer).nbytes for buffer in buffers)
+_BATCH_ROWS = 1_000_000
+# A join that has given this many times its tables' rows is counted before it goes on.
+_RUNAWAY_FACTOR = 8
 
 
 class LoadedTable(NamedTuple):
     table: Table
-    sources: list[StoredTable]  # held so that other starting tables can share them
+    bases: list[BaseTable]  # held so that other starting tables can share them
     size: int  # bytes
 
 
-# Gives the table that is already in memory under a key, or else loads it.
-Share = Callable[[tuple[str, str], Callable[[], StoredTable]], StoredTable]
-
-
-class TableBuilder:
-    def __init__(self, database: Path, share: Share, closed: threading.Event) -> None:
-        self._digest = database_digest(database)
-        self._share = share
-        self._connect = partial(queries.limited_connection, database, closed)
-
-    def build(self, start: StartingTable) -> LoadedTable:
-        bases = {source.table: self._base(source.table) for source in start_sql.used_tables(start)}
-        if not start.joins:
-            source = start.tables[-1]
-            return _whole(bases[source.table], partial(start_sql.column_name, start, source))
-        if any(base.row_ids is None for base in bases.values()):
-            return self._copied_join(start)
-        selections = self._join(start, bases)
-        columns = {
-            start_sql.column_name(start, source, name): Column(bases[source.table].vectors[name], rows)
-            for source, rows in zip(start.tables, selections, strict=True)
-            for name in bases[source.table].declared
+def load_starting_table(
+    start: StartingTable, reader: DatabaseReader, base_table: Callable[[str], BaseTable], check: Check
+) -> LoadedTable:
+    if not start.joins:
+        # Without joins, upstream keeps only the last table.
+        source = start.tables[-1]
+        base = base_table(source.table)
+        named = {
+            start_sql.column_name(start, source, name): Column(each) for name, each in base.vectors.items()
         }
-        size = 4 * sum(map(len, selections)) + sum(base.size for base in bases.values())
-        return LoadedTable(_table(columns), list(bases.values()), size)
+        return LoadedTable(_typed_table(named), [base], base.size)
 
-    def _key(self, *parts: str) -> tuple[str, ...]:
-        # Row order is the planner's choice, so it may change with SQLite's version.
-        return (self._digest, sqlite3.sqlite_version, *parts)
-
-    def _base(self, table: str) -> StoredTable:
-        read = partial(self._read_base, table)
-        load = partial(cached_buffers, self._key("table", table), _Layout, read, StoredTable)
-        return self._share((self._digest, table), load)
-
-    def _read_base(self, table: str) -> tuple[_Layout, list["ReadableBuffer"]]:
-        with self._connect() as connection:
-            names = queries.result_columns(connection, f"SELECT * FROM {quote(table)}")
-            row_id = queries.usable_row_id(connection, table, names)
-            query = f"SELECT *{f', {row_id}' if row_id else ''} FROM {quote(table)}"
-            return _read(connection, query, _Layout(names, start_sql.declared_columns(connection, table)))
-
-    def _join(self, start: StartingTable, bases: dict[str, StoredTable]) -> list[Selection]:
-        query = start_sql.row_id_select(start, {table: base.declared for table, base in bases.items()})
-
-        def read() -> tuple[None, list["ReadableBuffer"]]:
-            with self._connect() as connection:
-                listed = queries.fetch_row_ids(connection, query, len(start.tables))
-            row_ids = [ids for source in start.tables if (ids := bases[source.table].row_ids) is not None]
-            return None, [locate_rows(listed.pop(0), ids).buffer for ids in row_ids]
-
-        return cached_buffers(
-            self._key("join", query), type(None), read, lambda _, ids: list(map(Selection, ids))
-        )
-
-    def _copied_join(self, start: StartingTable) -> LoadedTable:
-        """For a join of tables that have no row ids, or that are too large to load whole."""
-
-        def read() -> tuple[_Layout, list["ReadableBuffer"]]:
-            with self._connect() as connection:
-                query = start_sql.plain_select(connection, start)
-                return _read(connection, query, _Layout(queries.result_columns(connection, query)))
-
-        key = self._key("copy", repr((start.tables, start.joins)))
-        return _whole(cached_buffers(key, _Layout, read, StoredTable), str)
+    bases: dict[str, BaseTable] = {}
+    for source in start.tables:
+        # A small join of a table that is too large to store can still be copied.
+        with suppress(TableTooLarge):
+            bases[source.alias] = base_table(source.table)
+    key = ("join", repr((start.tables, start.joins, list(bases))))
+    stored = reader.cached(
+        key, list[list[str] | None], partial(_read_join, start, reader, bases, check), check
+    )
+    arrays, columns = iter(stored.arrays), {}
+    for source, copied in zip(start.tables, stored.facts, strict=True):
+        if copied is None:
+            base, rows = bases[source.alias], cast(Selection | None, next(arrays))
+            own = {name: Column(base.vectors[name], rows) for name in base.declared}
+        else:
+            own = {name: Column(cast(Vector, next(arrays))) for name in copied}
+        columns |= {start_sql.column_name(start, source, name): column for name, column in own.items()}
+    size = stored.size + sum(base.size for base in set(bases.values()))
+    return LoadedTable(_typed_table(columns), list(bases.values()), size)
 
 
-def _read(
-    connection: sqlite3.Connection, query: str, layout: _Layout
-) -> tuple[_Layout, list["ReadableBuffer"]]:
-    if queries.has_more_rows(connection, query, queries.storable_rows(len(layout.names))):
-        return layout, []
-    vectors = queries.fetch_vectors(connection, query)
-    layout.vectors = [(vector.layout, len(vector.buffers)) for vector in vectors]
-    return layout, [buffer for vector in vectors for buffer in vector.buffers]
-
-
-def _whole(stored: StoredTable, rename: Callable[[str], str]) -> LoadedTable:
-    if not stored.vectors:
-        raise queries.TableTooLarge(f"has more than {queries.storable_rows(stored.width):,} rows")
-    columns = {rename(name): Column(vector) for name, vector in stored.vectors.items()}
-    return LoadedTable(_table(columns), [stored], stored.size)
-
-
-def _table(columns: dict[str, Column]) -> Table:
+def _typed_table(columns: dict[str, Column]) -> Table:
     table = Table(tuple(columns), tuple(columns.values()))
     if table:
         return table.inferred()
     # A query without rows gives columns of type `object`.
     return Table(table.names, (column_from_values([]),) * len(columns), is_typed=True)
+
+
+def _read_join(
+    start: StartingTable, reader: DatabaseReader, bases: dict[str, BaseTable], check: Check
+) -> tuple[list[list[str] | None], list[Array]]:
+    """For each table, None and its rows; or, if it has no row ids, its columns' names and a copy of each."""
+    tables = [bases.get(source.alias) for source in start.tables]
+    columns = [list(declared_types(reader, source.table)) for source in start.tables]
+    row_ids = [base.row_id if base else None for base in tables]
+    query = start_sql.join_select(start, columns, row_ids)
+    if rows := _join_by_lookup(start, bases, reader.plan(query)[0], check):
+        return [None] * len(tables), [rows[source.alias] for source in start.tables]
+
+    copied = [None if row_id else names for names, row_id in zip(columns, row_ids, strict=True)]
+    finders: list[RowFinder | None] = []
+    for base, names in zip(tables, copied, strict=True):
+        finders += [RowFinder(base.row_ids)] if base and names is None else [None] * len(names or ())
+    width = len(finders)
+    count_from = _BATCH_ROWS + _RUNAWAY_FACTOR * sum(base.rows for base in tables if base)
+
+    def on_progress(rows: int) -> None:
+        nonlocal count_from
+        check()
+        if rows > count_from:
+            count_from = storable_rows(width) + 1
+            (count,) = reader.vectors(start_sql.count_select(start), 1, check)
+            check_rows(cast(float, Column(count)[0]), width)
+
+    # Row ids are turned into rows batch by batch, but a copied column has to be read in one piece.
+    batch = _BATCH_ROWS if all(finders) else storable_rows(width) + 1
+    with reader.scan(query, on_progress, joins=True) as scan:
+        while True:
+            vectors = scan.read(batch, check)
+            check_rows(scan.rows, width)
+            for finder, vector in zip(finders, vectors, strict=True):
+                if finder:
+                    _find_all(finder, Column(vector), check)
+            if len(vectors[0]) < batch:
+                break
+    return copied, [
+        finder.result()[0] if finder else each for finder, each in zip(finders, vectors, strict=True)
+    ]
+
+
+def _join_by_lookup(
+    start: StartingTable, bases: dict[str, BaseTable], outer_loop: str, check: Check
+) -> dict[str, Selection | None] | None:
+    """Join without SQLite, if it would scan one table and reach the others by distinct integer keys.
+
+    Each row of that table then gives one row at most, so the order is the table's own. None for other joins.
+    """
+    outer = outer_loop.removeprefix("SCAN ")
+    if len(bases) < len(start.tables) or outer not in bases or not bases[outer].in_stored_order:
+        return None
+
+    def column(key: JoinKey, rows: Selection | None = None) -> Column:
+        vectors = {name.lower(): vector for name, vector in bases[key.alias].vectors.items()}
+        return Column(vectors[key.column.lower()], rows)
+
+    pairs, reached, steps = start_sql.join_keys(start), [outer], []
+    try:
+        for alias in reached:
+            for known, new in (*pairs, *(pair[::-1] for pair in pairs)):
+                if known.alias == alias and new.alias not in reached:
+                    finder = RowFinder(column(new))
+                    finder.find(column(known), 0, 0)
+                    reached.append(new.alias)
+                    steps.append((known, new, finder))
+    except (KeyError, ValueError):  # not a stored column, or not of distinct integers
+        return None
+    if len(reached) < len(start.tables):
+        return None
+
+    rows: dict[str, Selection | None] = {outer: None}
+    for known, new, finder in steps:
+        _find_all(finder, column(known, rows[known.alias]), check)
+        found, kept = finder.result()
+        if kept is not None:
+            rows = {alias: kept if each is None else each.take(kept) for alias, each in rows.items()}
+        rows[new.alias] = found
+    return rows
+
+
+def _find_all(finder: RowFinder, wanted: Column, check: Check) -> None:
+    for start in range(0, len(wanted), _BATCH_ROWS):
+        check()
+        finder.find(wanted, start, start + _BATCH_ROWS)

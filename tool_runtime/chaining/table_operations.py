@@ -12,6 +12,7 @@ from vakra_engine._core.like import select_like
 from vakra_engine._core.selection import Selection
 from vakra_engine._core.sorting import sorted_rows
 from vakra_engine._core.table import Column, Table, ToolFailure
+from vakra_engine.data.helpers.errors import TaskTooLarge
 from vakra_engine.tool_runtime.chaining import limits
 from vakra_engine.tool_runtime.chaining.regular_expressions import rows_matching
 
@@ -122,7 +123,7 @@ def whole_column(data_label: Table, key_name: str) -> Column:
 def concatenate_tables(data_label_1: Table, data_label_2: Table) -> Table:
     rows = len(data_label_1) + len(data_label_2)
     if rows > limits.MAX_ROWS or rows * len(data_label_1.names) > limits.MAX_STORED_CELLS:
-        raise ToolFailure(f"a table of {rows:,} rows is too large; filter the tables first")
+        raise TaskTooLarge(f"A concatenated table of {rows:,} rows is too large.")
     return concatenate(data_label_1, data_label_2)
 
 

@@ -1,0 +1,13 @@
+from collections.abc import Callable
+from ctypes import CDLL
+
+from vakra_engine._core.vector import Vector
+
+class Scan:
+    def __init__(
+        self, library: CDLL, uri: str, setup: str, query: str, check: Callable[[], object], check_steps: int
+    ) -> None: ...
+    @property
+    def rows(self) -> int: ...
+    def read(self, most: int, check: Callable[[], object] | None = None) -> list[Vector]: ...
+    def close(self) -> None: ...
