@@ -25,6 +25,7 @@ from vakra_engine._core.vector import Vector
 from vakra_engine.tool_runtime.chaining.definitions import AGGREGATIONS, CONDITIONS
 
 REFUSALS = (TypeError, ValueError, LookupError, OverflowError, AttributeError, ToolFailure, BlobInResponse)
+PROCESS_WIDE = ("limit_private_memory", "use_scratch_files")
 
 
 def public_callables():
@@ -36,7 +37,10 @@ def public_callables():
         value
         for module in modules
         for name, value in vars(module).items()
-        if callable(value) and not name.startswith("_") and value.__module__ == module.__name__
+        if callable(value)
+        and not name.startswith("_")
+        and value.__module__ == module.__name__
+        and name not in PROCESS_WIDE
     ]
 
 

@@ -3,21 +3,24 @@
 import json
 import re
 import warnings
+from array import array
+from itertools import accumulate
 
 import pytest
 
 from tests.core import reference
 from tests.support.chains import PATTERNS, TEXTS
-from tests.support.columns import FAILS, ids, outcome, random_column, random_values, seeds
-from vakra_engine._core import transforms
+from tests.support.columns import ids, outcome, random_column, random_values, seeds
+from vakra_engine._core import scratch, transforms
 from vakra_engine._core.aggregates import aggregate
+from vakra_engine._core.buffer import checksum
 from vakra_engine._core.builder import column_from_values, table_from_columns
 from vakra_engine._core.concatenation import concatenate
 from vakra_engine._core.distinct import distinct_rows
 from vakra_engine._core.filters import select_compared
 from vakra_engine._core.like import select_like
 from vakra_engine._core.responses import BlobInResponse, array_text, preview
-from vakra_engine._core.row_ids import locate_rows
+from vakra_engine._core.row_ids import RowFinder
 from vakra_engine._core.selection import Selection
 from vakra_engine._core.sorting import sorted_rows
 from vakra_engine._core.table import Column, Table, ToolFailure
@@ -158,15 +161,72 @@ def test_responses_are_spelled_as_json_dumps_spells_them():
         )
 
 
-def test_row_ids_are_located_or_refused():
+def test_rows_are_found_by_their_keys():
     for rng in seeds(300):
-        known = list(dict.fromkeys(random_values(rng, ["int"]))) or [1]
-        wanted = [
-            *rng.choices(known, k=rng.randrange(20)),
-            *random_values(rng, ["int"], rng.choice([0, 0, 1])),
-        ]
-        listed = ",".join(map(str, wanted)).encode()
-        got = outcome(
-            lambda *given: ids(locate_rows(*given)), listed, column_from_values(known), failure=ValueError
-        )
-        assert got == (repr([known.index(each) for each in wanted]) if set(wanted) <= set(known) else FAILS)
+        known = rng.choice([random_values(rng, ["int"]), range(-2, 7), rng.sample(range(30), 20), [3, 4, 5]])
+        keys = known if isinstance(known, range) else column_from_values(known)
+        if len(set(known)) < len(known):
+            with pytest.raises(ValueError, match="distinct"):
+                RowFinder(keys)
+            continue
+        wanted = [*known[:20], *random_values(rng, ["int null"], rng.choice([0, 0, 5]))]
+        rng.shuffle(wanted)
+        finder, column = RowFinder(keys), column_from_values(wanted)
+        finder.find(column, 0, 3)
+        finder.find(column, 3)
+        found, kept = finder.result()
+        assert ids(found) == [known.index(each) for each in wanted if each in known]
+        matched = [at for at, each in enumerate(wanted) if each in known]
+        assert kept is None if len(matched) == len(wanted) else ids(kept) == matched
+
+
+def test_texts_with_long_common_openings_are_sorted():
+    for rng in seeds(40):
+        opening = "x" * rng.choice([0, 5, 6, 7, 14, 250, 300])
+        texts = [opening + "".join(rng.choices("\0aé", k=rng.randrange(10))) for _ in range(400)]
+        assert ids(sorted_rows(column_from_values(texts), True)) == sorted(range(400), key=texts.__getitem__)
+
+
+def test_integers_that_round_to_one_float_keep_their_order_in_a_dictionary():
+    numbers = [2**62 + offset for offset in range(40, 0, -1)]
+    column = column_from_values([None, *numbers])
+    assert ids(select_compared(column, "greater_than", 2**62 + 37)) == [1, 2, 3]
+
+
+def plain_checksum(data):
+    def mix(word):
+        word = (word ^ word >> 32) * 0x9E3779B97F4A7C15 % 2**64
+        return word ^ word >> 29
+
+    result, whole = len(data), len(data) // 32 * 32
+    for lane in range(4):
+        sums = list(accumulate(array("Q", data[:whole])[lane::4], initial=0))
+        result = mix(mix(result ^ sums[-1] % 2**64) ^ sum(sums) % 2**64)
+    for byte in data[whole:]:
+        result = mix(result ^ byte)
+    return result
+
+
+def test_checksums():
+    for rng in seeds(100):
+        data = rng.randbytes(rng.randrange(200))
+        assert checksum(data) == plain_checksum(data)
+
+
+@pytest.mark.parametrize("budget", [0, 5 * 2**20])
+def test_buffers_past_the_memory_budget_work_from_scratch_files(budget, tmp_path, monkeypatch):
+    values, files = [None, *range(600_000, 0, -1)], []
+    monkeypatch.setattr(scratch, "PRIVATE_BYTES", budget)
+    scratch.use_scratch_files(lambda: files.append(1) or tmp_path)
+    try:
+        column = column_from_values(values)
+        floats = column.inferred()
+        assert (floats[5], floats.is_loaded) == (values[5], False)
+        assert ids(sorted_rows(floats, True)) == [*range(600_000, 0, -1), 0]
+        assert ids(select_compared(column, "equal_to", 7)) == [values.index(7)]
+        assert len(distinct_rows(floats)) == len(values)
+        assert column.to_list() == values
+    finally:
+        monkeypatch.undo()
+        scratch.use_scratch_files(lambda: tmp_path)
+    assert files and not list(tmp_path.iterdir())

@@ -99,4 +99,4 @@ def _raise_if_set(closed: threading.Event) -> None:
 
 def _cost(loaded: LoadedTable) -> int:
     """A table's share of the budget. The floor limits their number, and large ones are mapped files."""
-    return min(max(loaded.size, limits.LOADED_BYTES // limits.LOADED_TABLES), limits.LOADED_BYTES // 16)
+    return min(max(loaded.size, limits.LOADED_BYTES // limits.LOADED_TABLES), limits.LOADED_BYTES // 8)

@@ -23,6 +23,7 @@ _TOKEN = re.compile(rf"\\N\{{[^}}]*\}}|\\.|{_SET}|\{{(?!(?:\d+,?\d*|,\d*)\}})", 
 _REPEATED_GROUP_OR_COMMENT = re.compile(r"\)[*+{]|\(\?#")
 _BACK_REFERENCE = re.compile(r"\\[1-9]|\(\?P=")
 _MAX_UNTIMED_STEPS = 10**7
+_QUICK_SECONDS = 0.005
 
 # `re` warns that sets such as `[[a]]` may change their meaning, which is no concern of the user's.
 warnings.filterwarnings("ignore", category=FutureWarning, module=re.escape(__name__))
@@ -100,25 +101,39 @@ class _TimedSearch:
     def __call__(self, texts: list[str]) -> list[Any]:
         self._seconds_left += (sum(map(len, texts)) + 20 * len(texts)) * limits.PATTERN_SECONDS_PER_CHARACTER
         # This thread's own time is counted, so that a busy machine does not change a reply.
-        deadline = time.thread_time() + self._seconds_left
-        found = [self._find(text, deadline) for text in texts]
-        self._seconds_left = deadline - time.thread_time()
+        self._deadline = time.thread_time() + self._seconds_left
+        self._read_clock()
+        found = list(map(self._find, texts))
+        self._read_clock()
         return found
 
-    def _find(self, text: str, deadline: float) -> Any:
+    def _read_clock(self) -> None:
+        self._seconds_left = self._deadline - time.thread_time()
+        # Reading CPU time is a system call, so quick searches go by the wall clock until it is due again.
+        self._next_reading = time.perf_counter() + _QUICK_SECONDS
+
+    def _find(self, text: str) -> Any:
+        if time.perf_counter() > self._next_reading:
+            self._read_clock()
+        agreed = self._is_ascii and text and text.isascii() and text.isprintable()
+        # `re` can be much the slower, and must not use up the time that `regex` would have met.
+        if (
+            not agreed
+            and len(text) <= self._longest_exact
+            and self._seconds_left > limits.PATTERN_SECONDS / 2
+        ):
+            return self._search_exactly(text)
         # The first try keeps the GIL: handing it over costs more than most searches.
-        timeout, concurrent = 0.005, False
-        while (left := deadline - time.thread_time()) > 0:
-            agreed = self._is_ascii and text and text.isascii() and text.isprintable()
-            # `re` can be much the slower, and must not use up the time that `regex` would have met.
-            if not agreed and len(text) <= self._longest_exact and left > limits.PATTERN_SECONDS / 2:
-                return self._search_exactly(text)
+        timeout, concurrent = _QUICK_SECONDS, False
+        while (left := self._seconds_left) > 0:
             try:
                 return self._search(text, concurrent=concurrent, timeout=timeout)
             except TimeoutError:
-                timeout, concurrent = max(left, timeout), True
-            except MemoryError:
-                break
+                self._read_clock()
+            if self._seconds_left > 0:
+                # `regex` counts the time of all threads, so a try that was cut short is not charged.
+                self._deadline += left - self._seconds_left
+                self._seconds_left, timeout, concurrent = left, max(1.2 * left, 2 * timeout), True
         raise ToolFailure("the pattern takes too long on this column; use a simpler one")
 
 

@@ -1,4 +1,5 @@
 import re
+from types import SimpleNamespace
 
 import pytest
 
@@ -54,3 +55,29 @@ def test_letters_spaces_and_case_are_those_of_re_beyond_ascii(pattern):
     texts = ["", "m", "m²", "e\u0301", "हिन्दी", "\x1c", "i", "ı", "İ"]
     found = [row for row, text in enumerate(texts) if re.search(pattern, text, re.IGNORECASE)]
     assert ids(rows_matching(column_from_values(texts), pattern)) == found
+
+
+def test_time_that_other_threads_use_is_not_charged_to_a_pattern(monkeypatch):
+    clock, timeouts = [0.0], []
+
+    def search(text, concurrent, timeout):
+        """Needs 0.8 s of its own, and gets a fifth of the process's time."""
+        timeouts.append(timeout)
+        clock[0] += min(timeout / 5, 0.8)
+        if timeout / 5 < 0.8:
+            raise TimeoutError
+        return True
+
+    monkeypatch.setattr("time.thread_time", lambda: clock[0])
+    monkeypatch.setattr("regex.compile", lambda *_, **__: SimpleNamespace(search=search))
+    assert ids(rows_matching(column_from_values(["a"]), "a+")) == [0]
+    assert clock[0] > limits.PATTERN_SECONDS
+
+
+def test_running_out_of_memory_is_not_the_patterns_failure(monkeypatch):
+    def search(*_, **__):
+        raise MemoryError
+
+    monkeypatch.setattr("regex.compile", lambda *_, **__: SimpleNamespace(search=search))
+    with pytest.raises(MemoryError):
+        rows_matching(column_from_values(["a"]), "a+")
