@@ -14,7 +14,7 @@ import time
 import zlib
 from collections import deque
 from collections.abc import Callable, Iterable
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from functools import lru_cache
 from pathlib import Path
 from typing import BinaryIO, TypeVar
@@ -27,7 +27,7 @@ from vakra_engine.data.helpers.errors import VakraError
 
 T = TypeVar("T")
 
-_MAP_FROM_BYTES = 4 * 2**20  # each map holds a file descriptor
+_MAP_FROM_BYTES = 4 * 2**20  # processes share a map, but each map holds a file descriptor
 _HASH_EVERY_TIME_BYTES = 256 * 1024
 _HASH_IN_BACKGROUND_BYTES = 64 * 2**20
 _HASHING_THREADS = 4
@@ -48,11 +48,8 @@ def cache_root() -> Path:
 
 
 def cache_path(kind: Kind, key: str, suffix: str = "") -> Path:
-    """Where an entry lives. Its folder is made if it can be."""
-    folder = cache_root() / kind
-    with suppress(OSError):
-        folder.mkdir(parents=True, exist_ok=True)
-    return folder / f"{key}{suffix}"
+    """Where an entry lives. Neither it nor its folder need exist."""
+    return cache_root() / kind / f"{key}{suffix}"
 
 
 def content_key(*parts: str | bytes | int) -> str:
@@ -66,7 +63,7 @@ def content_key(*parts: str | bytes | int) -> str:
 
 def read_entry(kind: Kind, name: str) -> memoryview | None:
     """An entry's bytes, or None. They stay valid if it is deleted. The caller checks them for damage."""
-    path = cache_root() / kind / name
+    path = cache_path(kind, name)
     try:
         with path.open("rb") as file:
             content = view_of(file)
@@ -78,23 +75,42 @@ def read_entry(kind: Kind, name: str) -> memoryview | None:
 
 def write_entry(kind: Kind, name: str, write: Callable[[BinaryIO], object]) -> bool:
     """Store what `write` writes, whole or not at all, and say which. `name` starts with a `content_key`."""
+
+    def write_file(partial: Path) -> None:
+        with partial.open("r+b") as file:
+            write(file)
+
+    return _store(kind, name, Path.touch, write_file)
+
+
+def write_folder(kind: Kind, name: str, write: Callable[[Path], object]) -> bool:
+    """Like `write_entry`, for an entry that is a folder of files."""
+    return _store(kind, name, Path.mkdir, write)
+
+
+def _store(kind: Kind, name: str, create: Callable[[Path], None], write: Callable[[Path], object]) -> bool:
     root = cache_root()
     path = root / kind / name
     partial = path.with_name(f".{name}.{secrets.token_hex(4)}{cache_size.PARTIAL}")
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with partial.open("w+b") as file, cache_size.marked_as_live(file):
-            write(file)
-            file.flush()
-            cache_size.make_room(root, file.seek(0, os.SEEK_END))
-            file.close()  # Windows renames no open file
+        with ExitStack() as lock:
+            # Until it is locked, another process may take it for abandoned, and remove it.
+            while not partial.exists():
+                path.parent.mkdir(parents=True, exist_ok=True)
+                create(partial)
+                with suppress(FileNotFoundError):
+                    lock.enter_context(cache_size.locked(partial, wait=True))
+            write(partial)
+            cache_size.make_room(root, cache_size.size_on_disk(partial))
+            if path.is_dir():
+                cache_size.remove(path)
             partial.replace(path)
     except OSError as error:
         warn_unwritable(error)
         return False
     finally:
         with suppress(OSError):
-            partial.unlink()
+            cache_size.remove(partial)
     return True
 
 
@@ -123,7 +139,7 @@ def cached_value(kind: Kind, key: str, shape: type[T], build: Callable[[], T]) -
 
 
 def view_of(file: BinaryIO) -> memoryview:
-    """All of an open file. A large one is memory-mapped, so that processes share it."""
+    """All of an open file, memory-mapped if it is large."""
     if file.seek(0, os.SEEK_END) >= _MAP_FROM_BYTES:
         return memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
     file.seek(0)

@@ -9,11 +9,10 @@ import re
 import shutil
 import sys
 import threading
-import time
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import BinaryIO, Literal, NamedTuple, get_args
+from typing import Literal, NamedTuple, get_args
 
 from vakra_engine.data.helpers.errors import VakraError
 
@@ -27,7 +26,7 @@ Kind = Literal[
     "documents",
     "embeddings",
     "records",
-    "utf8",
+    "utf8",  # written only by earlier releases
     "mappings",
     "routes",
     "wording",
@@ -42,7 +41,6 @@ DEFAULT_BOUND_BYTES = 50 * 10**9
 
 _PRUNE_TO_SHARE = 0.9  # of the bound, so that a full cache is not measured at every write
 _MEASURE_AFTER_SHARE = 0.05  # other processes write too
-_EMPTY_PARTIAL_GRACE_S = 60
 _BLOCK_BYTES = 4096
 _SIZE = re.compile(r"(\d{1,15}(?:\.\d+)?) *(?:([kmgt])(i?))?b?", re.IGNORECASE)
 # VAKRA_CACHE may name a folder that holds other files too. Only names with a content key are ours.
@@ -79,7 +77,6 @@ def size_bound(root: Path, held: int) -> int:
 
 def make_room(root: Path, size: int) -> None:
     """Prune so that `size` more bytes fit under the bound. Raises `OSError` if they never could."""
-    size = _on_disk(size)
     with _lock:
         if size > _allowance.get(root, -1):
             remove_abandoned(root)
@@ -100,68 +97,71 @@ def list_entries(root: Path, kinds: Iterable[Kind]) -> list[CacheEntry]:
         if child.name.endswith(PARTIAL):
             continue
         with suppress(OSError):  # another process may have removed it
-            files = list(os.scandir(child)) if child.is_dir(follow_symlinks=False) else [child]
-            size = sum(_on_disk(file.stat(follow_symlinks=False).st_size) for file in files)
+            size = size_on_disk(child)
             known = entries.get((kind, key), CacheEntry(0, kind, 0, []))
-            used_at = max(known.used_at, child.stat(follow_symlinks=False).st_mtime)
+            used_at = max(known.used_at, child.stat().st_mtime)
             entries[kind, key] = CacheEntry(used_at, kind, known.size + size, [*known.paths, child.path])
     return list(entries.values())
 
 
 def prune(entries: Collection[CacheEntry], keep_bytes: int) -> int:
     """Remove the least recently used entries until at most `keep_bytes` stay. Returns the bytes freed."""
-    held = sum(entry.size for entry in entries)
+    excess = sum(entry.size for entry in entries) - keep_bytes
     freed = 0
     for entry in sorted(entries):
-        if 0 < keep_bytes >= held - freed:
+        if freed >= excess:
             break
         with suppress(OSError):  # the folder is read-only, or Windows keeps a file that is in use
-            for path in map(Path, entry.paths):
-                if path.is_dir():
-                    shutil.rmtree(path)
-                else:
-                    path.unlink(missing_ok=True)
+            for path in entry.paths:
+                remove(Path(path))
             freed += entry.size
     return freed
 
 
 def remove_abandoned(root: Path) -> int:
-    """Remove the half-written files of processes that were killed. Returns the bytes freed."""
+    """Remove the half-written entries of processes that were killed. Returns the bytes freed."""
     freed = 0
     for _, _, child in _children(root, KINDS):
         if child.name.endswith(PARTIAL):
-            with suppress(OSError):
-                status = child.stat()
-                # A writer takes its lock just after it makes the file, and before it writes.
-                if status.st_size or time.time() - status.st_mtime > _EMPTY_PARTIAL_GRACE_S:
-                    if sys.platform != "win32":
-                        with Path(child).open("rb") as file:
-                            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
-                    Path(child).unlink()
-                    freed += status.st_size
+            with suppress(OSError), locked(Path(child), wait=False):
+                size = size_on_disk(child)
+                remove(Path(child))
+                freed += size
     return freed
 
 
 @contextmanager
-def marked_as_live(partial: BinaryIO) -> Iterator[None]:
-    """Keep `remove_abandoned` from a file that is being written. The lock ends with the process."""
-    if sys.platform == "win32":  # where an open file cannot be removed
+def locked(partial: Path, *, wait: bool) -> Iterator[None]:
+    """Hold the lock that shows that a partial entry has a live writer. It ends with the process."""
+    if sys.platform == "win32":  # where a file that is open cannot be removed anyway
         yield
-        return
-    descriptor = os.dup(partial.fileno())  # holds the lock after the file is closed, until it is renamed
-    try:
-        with suppress(OSError):  # some network file systems have no locks
-            fcntl.flock(descriptor, fcntl.LOCK_EX)
-        yield
-    finally:
-        os.close(descriptor)
+    else:
+        descriptor = os.open(partial, os.O_RDONLY)
+        try:
+            try:
+                fcntl.flock(descriptor, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
+            except OSError:
+                if not wait:  # a writer goes on where a network file system has no locks
+                    raise
+            yield
+        finally:
+            os.close(descriptor)
+
+
+def remove(path: Path) -> None:
+    if path.is_dir() and not path.is_symlink():
+        shutil.rmtree(path)
+    else:
+        path.unlink(missing_ok=True)
+
+
+def size_on_disk(entry: Path | os.DirEntry[str]) -> int:
+    """The size of a file, or of a folder's files, in whole blocks."""
+    sizes = [file.stat().st_size for file in (Path(entry).iterdir() if entry.is_dir() else [entry])]
+    return sum(size // _BLOCK_BYTES + 1 for size in sizes) * _BLOCK_BYTES
 
 
 def _children(root: Path, kinds: Iterable[Kind]) -> Iterator[tuple[Kind, str, os.DirEntry[str]]]:
     for kind in kinds:
         with suppress(OSError), os.scandir(root / kind) as children:
             yield from ((kind, key[0], child) for child in children if (key := _KEY.search(child.name)))
-
-
-def _on_disk(size: int) -> int:
-    return -(-size // _BLOCK_BYTES) * _BLOCK_BYTES

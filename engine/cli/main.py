@@ -28,6 +28,7 @@ COMMANDS = {
     "replay": "Replay tool calls and print the responses.",
     "serve": "Offer a domain's tools over MCP.",
     "doctor": "Check the installation, data, server and model.",
+    "cache": "Show and prune the cache.",
 }
 _BAD_INPUT = 2
 _PLAIN_HELP: dict[str, Any] = {
@@ -116,6 +117,10 @@ def main() -> None:
         if hasattr(stream, "reconfigure"):
             stream.reconfigure(errors="backslashreplace")
     try:
+        if bound := os.environ.get("VAKRA_CACHE_SIZE"):  # refused now, and not at a write in mid-run
+            from vakra_engine.data.helpers.cache_size import parse_size
+
+            parse_size(bound, "VAKRA_CACHE_SIZE")
         app(prog_name="vakra")
     except* (VakraError, OSError) as errors:
         error: BaseException = errors

@@ -57,8 +57,8 @@ def check_up(model: ModelSettings, suite: Path | None = None, **choices: Any) ->
         choices: Other fields of `RunSettings`, such as `capabilities` or `top_k_tools`.
     """
     core, cache = _check_core(), _check_cache()
-    if "failed" in (core.status, cache.status):
-        data, needed = CheckResult("data", "skipped", "Needs the core and the cache."), None
+    if core.status == "failed":
+        data, needed = CheckResult("data", "skipped", "Needs the core."), None
     else:
         from vakra_engine.runs import RunSettings  # which cannot be imported without the core
 
@@ -95,7 +95,9 @@ def _check_cache() -> CheckResult:
         tempfile.TemporaryFile(dir=root).close()
         free = shutil.disk_usage(root).free
     except OSError as error:
-        return CheckResult("cache", "failed", f"Cannot write to {root}: {error.strerror}.", elsewhere)
+        return CheckResult(
+            "cache", "warning", f"Cannot write to {root} ({error.strerror}), so runs are slower.", elsewhere
+        )
     detail = f"{root} has {free / 2**30:,.1f} GiB free."
     return (
         CheckResult("cache", "warning", detail, elsewhere)

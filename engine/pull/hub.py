@@ -1,17 +1,18 @@
 """What the Hugging Face hub holds of the dataset."""
 
 import hashlib
+import threading
 from pathlib import Path
 from typing import NamedTuple
 
 from huggingface_hub import HfApi, hf_hub_url
 from huggingface_hub.errors import RepositoryNotFoundError
-from huggingface_hub.hf_api import RepoFile
+from huggingface_hub.hf_api import DatasetInfo, RepoFile, RepoFolder
 
 from vakra_engine.data.helpers.cache import file_digest
 from vakra_engine.data.helpers.errors import VakraError
 from vakra_engine.data.helpers.files import safe_name
-from vakra_engine.pull.transfer import unreachable
+from vakra_engine.pull.transfer import unreachable, within_rate_limit
 
 DATASET = "ibm-research/VAKRA"
 GATED_DATASET = "ibm-research/VAKRA-GatedTest"
@@ -56,12 +57,20 @@ def list_dataset(split: str) -> HubListing:
 
 def _list(repository: str) -> HubListing:
     api = HfApi()
-    try:
+
+    def describe() -> tuple[DatasetInfo, list[RepoFile | RepoFolder]]:
         info = api.dataset_info(repository, timeout=TIMEOUT_S)  # first: the other calls take no timeout
         if repository == GATED_DATASET:
             api.auth_check(repository, repo_type="dataset")  # anyone may list a gated repository
         # One commit for the whole pull, in case the dataset changes meanwhile.
-        entries = list(api.list_repo_tree(repository, recursive=True, revision=info.sha, repo_type="dataset"))
+        return info, list(
+            api.list_repo_tree(repository, recursive=True, revision=info.sha, repo_type="dataset")
+        )
+
+    try:
+        info, entries = within_rate_limit(describe, threading.Event())
+    except VakraError:
+        raise
     except Exception as error:  # the hub's client has changed its HTTP library, and so its errors
         if repository == GATED_DATASET and isinstance(error, RepositoryNotFoundError):
             raise VakraError(

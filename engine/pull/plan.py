@@ -8,7 +8,7 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 from huggingface_hub.utils import build_hf_headers  # type: ignore[attr-defined]
 
-from vakra_engine.data.helpers.cache import content_key
+from vakra_engine.data.helpers.cache import content_key, remember_digest
 from vakra_engine.data.helpers.errors import VakraError
 from vakra_engine.data.suite import MANIFEST_FILE, default_suite_root
 from vakra_engine.data.upstream import Upstream
@@ -108,6 +108,8 @@ class Pull:
             raise unreachable(file.url, "what arrived does not match the hub's checksum")
         self._path(file).parent.mkdir(parents=True, exist_ok=True)
         partial.replace(self._path(file))
+        if file.is_large:
+            remember_digest(self._path(file), file.digest)  # or the first run would read it all again
 
     def _check_space(self, files: Sequence[RemoteFile]) -> None:
         held = sum(path.stat().st_size for path in map(self._partial, files) if path.exists())

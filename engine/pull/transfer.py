@@ -3,19 +3,29 @@
 `hf_hub_download` discards its partial file when it is interrupted, and some files here are gigabytes.
 """
 
+import logging
+import re
 import threading
 from collections.abc import Callable, Mapping
 from http import HTTPStatus
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, TypeVar
 
 from huggingface_hub import get_session
-from huggingface_hub.errors import OfflineModeIsEnabled
+from huggingface_hub.errors import HfHubHTTPError, OfflineModeIsEnabled
 
 from vakra_engine.data.helpers.errors import VakraError
 
+T = TypeVar("T")
+
 SILENCE_S = 60
 PAUSES_S = (0, 1, 4)  # before each further attempt that follows one without progress
+RATE_LIMIT_WAITS = 5  # in a row
+LONGEST_WAIT_S = 600  # the hub counts requests over five minutes
+ROUNDING_S = 1  # the hub rounds its waits down
+_RAISE_LIMIT = "Logging in with `hf auth login` raises the limit."
+
+_log = logging.getLogger(__name__)
 
 
 class Transfers:
@@ -33,7 +43,7 @@ class Transfers:
             self._on_bytes(furthest)
             while file.tell() < max_bytes:
                 try:
-                    self._append(url, file, headers, max_bytes)
+                    within_rate_limit(lambda: self._append(url, file, headers, max_bytes), self.stopped)
                     return
                 except VakraError:
                     raise
@@ -50,7 +60,9 @@ class Transfers:
             headers["Range"] = f"bytes={file.tell()}-"
         with get_session().stream("GET", url, headers=headers, timeout=SILENCE_S) as response:
             status = response.status_code
-            if status == HTTPStatus.TOO_MANY_REQUESTS or status >= HTTPStatus.INTERNAL_SERVER_ERROR:
+            if status == HTTPStatus.TOO_MANY_REQUESTS:
+                raise HfHubHTTPError(f"HTTP status {status}", response=response)
+            if status >= HTTPStatus.INTERNAL_SERVER_ERROR:
                 raise ConnectionError(f"HTTP status {status}")
             if status == HTTPStatus.OK:  # the whole file, whatever was asked for
                 self._on_bytes(-file.tell())
@@ -73,6 +85,30 @@ class Transfers:
                 f"Cannot write {file.name}: {error.strerror}.", "Free some space and run the command again."
             ) from error
         self._on_bytes(len(chunk))
+
+
+def within_rate_limit(request: Callable[[], T], stopped: threading.Event) -> T:
+    """Make a request. When the hub answers 429 and says how long to wait, wait and make it again."""
+    for _ in range(RATE_LIMIT_WAITS):
+        try:
+            return request()
+        except HfHubHTTPError as error:
+            wait_s = _stated_wait_s(error.response.headers)
+            if error.response.status_code != HTTPStatus.TOO_MANY_REQUESTS or wait_s is None:
+                raise
+            if wait_s > LONGEST_WAIT_S:
+                raise VakraError(f"The hub's rate limit lasts another {wait_s:,} s.", _RAISE_LIMIT) from error
+            _log.warning("The hub's rate limit is reached, so the pull waits %d s. %s", wait_s, _RAISE_LIMIT)
+            if stopped.wait(wait_s + ROUNDING_S):
+                raise
+    return request()
+
+
+def _stated_wait_s(headers: Mapping[str, str]) -> int | None:
+    """Read `RateLimit: "resolvers";r=0;t=55`, where `r` requests remain for `t` seconds, or `Retry-After`."""
+    used_up = re.findall(r"\br=0 *; *t=(\d{1,9})", headers.get("RateLimit", ""))
+    stated = used_up or re.findall(r"^\d{1,9}$", headers.get("Retry-After", ""))
+    return max(map(int, stated), default=None)
 
 
 def unreachable(what: str, cause: object) -> VakraError:

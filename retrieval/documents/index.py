@@ -1,9 +1,10 @@
 """A collection's passages and vectors, as memory-mapped files in the cache."""
 
-import shutil
 from array import array
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import ExitStack, suppress
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any, Literal, NamedTuple
 
 import msgspec
@@ -12,7 +13,7 @@ from filelock import FileLock
 from msgspec import Struct
 from numpy.typing import NDArray
 
-from vakra_engine.data.helpers.cache import cache_path, content_key, file_digest
+from vakra_engine.data.helpers.cache import cache_path, content_key, file_digest, mark_used, write_folder
 from vakra_engine.data.helpers.errors import VakraError
 from vakra_engine.retrieval.embedders import Vectors
 
@@ -56,8 +57,8 @@ class Index:
         self._offsets = np.fromfile(folder / "offsets", np.uint64)
         self._passages = _array(folder / "passages", np.uint8)
         self._vectors = _array(folder / "vectors", np.float32).reshape(len(self), -1)
-        codes = folder / "codes"
-        self._codes = faiss.read_index(str(codes), faiss.IO_FLAG_MMAP_IFC) if codes.exists() else None
+        has_codes = len(self) > MAX_EXACT
+        self._codes = faiss.read_index(str(folder / "codes"), faiss.IO_FLAG_MMAP_IFC) if has_codes else None
 
     def __len__(self) -> int:
         return len(self._offsets) - 1
@@ -105,44 +106,51 @@ def _array(path: Path, kind: type[np.generic]) -> NDArray[Any]:
 
 
 def cached_index(key: str, space: Space, batches: Callable[[], Iterable[PassageBatch]]) -> Index:
-    """The index stored under `key`, first built from `batches` (not empty) if absent or damaged."""
+    """Open the index stored under `key`, first built from `batches` (not empty) if absent or damaged."""
     folder = cache_path("documents", content_key(FORMAT, key, space))
+
+    def build(target: Path) -> None:
+        count = _write_rows(target, space, batches())
+        if count > MAX_EXACT:
+            _write_codes(target, space, count)
+
+    def build_with_checksum(target: Path) -> None:
+        build(target)
+        (target / "checksum").write_bytes(_checksum(target))
+
+    with ExitStack() as stack:
+        with suppress(OSError):  # the second of two processes waits here, and then finds the index built
+            folder.parent.mkdir(parents=True, exist_ok=True)
+            stack.enter_context(FileLock(f"{folder}.lock"))
+        index = _open_if_intact(folder, space)
+        if index is None and write_folder("documents", folder.name, build_with_checksum):
+            index = _open_if_intact(folder, space)
+    if index is not None:
+        return index
     try:
-        # The second of two processes waits here, and then finds the index built.
-        with FileLock(f"{folder}.lock"):
-            if not _is_intact(folder):
-                _rebuild(folder, space, batches())
-            return Index(folder, space)
+        # The cache cannot be written. The index's maps outlive the files.
+        with TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
+            build(Path(scratch))
+            return Index(Path(scratch), space)
     except OSError as error:
         raise VakraError(
-            f"Cannot keep a document index in {folder}: {error.strerror}.",
+            f"Cannot keep a document index in {folder} or in a temporary folder: {error.strerror}.",
             "Check free space and the limit on open files, or set VAKRA_CACHE to another folder.",
         ) from error
 
 
-def _is_intact(folder: Path) -> bool:
-    try:
-        return (folder / "checksum").read_bytes() == _checksum(folder)
-    except FileNotFoundError:
-        return False
+def _open_if_intact(folder: Path, space: Space) -> Index | None:
+    # It may be pruned at any moment, which `file_digest` and FAISS report as the latter two errors.
+    with suppress(OSError, VakraError, RuntimeError):
+        if (folder / "checksum").read_bytes() == _checksum(folder):
+            mark_used(folder)
+            return Index(folder, space)
+    return None
 
 
 def _checksum(folder: Path) -> bytes:
     parts = (folder / name for name in ("offsets", "passages", "vectors", "codes"))
     return content_key(*(file_digest(part) for part in parts if part.exists())).encode()
-
-
-def _rebuild(folder: Path, space: Space, batches: Iterable[PassageBatch]) -> None:
-    shutil.rmtree(folder, ignore_errors=True)
-    folder.mkdir()
-    try:
-        count = _write_rows(folder, space, batches)
-        if count > MAX_EXACT:
-            _write_codes(folder, space, count)
-        (folder / "checksum").write_bytes(_checksum(folder))
-    except BaseException:
-        shutil.rmtree(folder, ignore_errors=True)
-        raise
 
 
 def _write_rows(folder: Path, space: Space, batches: Iterable[PassageBatch]) -> int:

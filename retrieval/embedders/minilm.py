@@ -3,6 +3,7 @@
 import os
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from http import HTTPStatus
 
 import numpy as np
 
@@ -58,7 +59,11 @@ def _fetch(name: str) -> str:
     if isinstance(cached := hub.try_to_load_from_cache(REPOSITORY, name, revision=REVISION), str):
         return cached
     # Without a connection this fails at once and by its cause. A download would retry for half a minute.
-    hub.get_hf_file_metadata(hub.hf_hub_url(REPOSITORY, name, revision=REVISION))
+    try:
+        hub.get_hf_file_metadata(hub.hf_hub_url(REPOSITORY, name, revision=REVISION))
+    except hub.errors.HfHubHTTPError as error:
+        if error.response.status_code != HTTPStatus.TOO_MANY_REQUESTS:  # a download waits as it is told
+            raise
     return hub.hf_hub_download(REPOSITORY, name, revision=REVISION)
 
 

@@ -56,6 +56,12 @@ def test_a_damaged_cache_is_rebuilt(cache, damage):
     assert np.array_equal(embed(TEXTS[:2]), expected)
 
 
+def test_an_unusable_cache_costs_one_warning(cache, caplog):
+    (cache / "embeddings").touch()
+    assert np.isfinite(embed(TEXTS[:2])).all()
+    assert caplog.text.count("Cannot write to the cache") == 1
+
+
 def test_a_changed_model_folder_gets_a_cache_of_its_own(cache):
     (folder := cache / "model").mkdir()
     (folder / "config.json").write_text("{}")

@@ -1,4 +1,5 @@
 import errno
+import shutil
 
 import numpy as np
 import pytest
@@ -54,6 +55,15 @@ def test_a_damaged_index_is_rebuilt(cache, name, damage):
     expected = cached_index("key", "l2", batches).search(VECTORS[5], 3)
     damage(next(cache.glob(f"documents/*/{name}")))
     assert cached_index("key", "l2", batches).search(VECTORS[5], 3) == expected
+
+
+def test_an_index_works_without_a_cache_and_outlives_a_deleted_one(cache, monkeypatch, caplog):
+    monkeypatch.setattr(index, "MAP_FROM_BYTES", 0)
+    stored = cached_index("key", "l2", batches)
+    shutil.rmtree(cache / "documents")
+    (cache / "documents").touch()
+    assert cached_index("key", "l2", batches).search(VECTORS[5], 3) == stored.search(VECTORS[5], 3)
+    assert caplog.text.count("Cannot write to the cache") == 1
 
 
 def test_a_full_disk_is_named_and_leaves_no_half_index(cache):

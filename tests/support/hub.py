@@ -6,6 +6,7 @@ import json
 import re
 import tarfile
 import threading
+import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import unquote, urlsplit
 
@@ -35,6 +36,8 @@ class Hub:
         self.archive = upstream_archive
         self.faults = {}
         self.honours_ranges = True
+        self.limited_until = {}  # by area: None, until a first request there starts a second of 429s
+        self.refused = []
         self.downloads = []  # of (path, first byte)
         self.tokens_seen_elsewhere = []
         self._servers = [ThreadingHTTPServer(("127.0.0.1", 0), _Handler) for _ in range(2)]
@@ -84,6 +87,11 @@ class _Handler(BaseHTTPRequestHandler):
         if not found or found[2] not in hub.repositories:
             return self._send(404, b"", {"X-Error-Code": "RepoNotFound"})
         area, repository, rest = found.groups()
+        if area in hub.limited_until:
+            hub.limited_until[area] = hub.limited_until[area] or time.monotonic() + 0.9
+            if time.monotonic() < hub.limited_until[area]:
+                hub.refused.append(area)
+                return self._send(429, b"", {"RateLimit": '"api";r=0;t=0'})
         files = hub.repositories[repository]
         barred = repository == GATED_DATASET and self.headers["Authorization"] != f"Bearer {TOKEN}"
         if barred and (area == "datasets" or rest == "auth-check"):

@@ -1,3 +1,4 @@
+import hashlib
 import json
 import random
 from contextlib import closing
@@ -9,6 +10,7 @@ from filelock import FileLock
 from tests.support.command import vakra
 from tests.support.documents import add_collection, chroma_client
 from tests.support.hub import TOKEN, Hub, archive
+from vakra_engine.data.helpers import cache
 from vakra_engine.data.helpers.errors import VakraError
 from vakra_engine.data.records import CAPABILITIES
 from vakra_engine.data.upstream import layout
@@ -115,6 +117,20 @@ def test_a_busy_server_is_asked_again(pull, hub, suite):
     hub.faults[BOAT] = lambda due: statuses.pop() if statuses else due
     pull()
     assert held(suite)[BOAT] == FILES[BOAT]
+
+
+def test_a_rate_limit_is_waited_out_as_told(pull, hub, suite):
+    hub.limited_until = {"api/datasets": None, "storage": None}
+    assert "rate limit is reached" in pull("--capability_id", 1)
+    assert hub.refused == ["api/datasets", "storage"]
+    assert held(suite)[BOAT] == FILES[BOAT]
+
+
+def test_a_pulled_database_is_not_hashed_again(pull, suite, monkeypatch):
+    pull("--capability_id", 1)
+    monkeypatch.setattr(cache, "_SETTLED_NS", 0)
+    monkeypatch.setattr(cache, "_hash_file", lambda path: pytest.fail("hashed again"))
+    assert cache.file_digest(suite / BOAT) == hashlib.sha256(FILES[BOAT]).hexdigest()[:32]
 
 
 @pytest.mark.parametrize(
