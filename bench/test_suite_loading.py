@@ -66,6 +66,7 @@ def test_a_huge_gold_answer_is_indexed_without_being_parsed(tmp_path, monkeypatc
     for name, cost in (("Hashing and indexing", cold), ("Reading every row of", streamed)):
         figure(
             f"{name} an 853 MB gold answer",
-            f"{cost.cpu_s:.1f} s and {cost.peak_mb:.0f} MB; json.load {whole.cpu_s:.1f} s and {whole.peak_mb:.0f} MB",
+            f"{cost.cpu_s:.1f} s and {cost.peak_mb:.0f} MB; "
+            f"json.load {whole.cpu_s:.1f} s and {whole.peak_mb:.0f} MB",
             "memory that does not follow the record",
         )

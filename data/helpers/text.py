@@ -41,10 +41,6 @@ def open_binary(path: Path) -> io.BufferedReader:
         raise VakraError(f"Cannot read {path}: {error.strerror}.", "Check the path.") from error
 
 
-def detect_encoding(opening: bytes, path: Path) -> str:
-    return json.detect_encoding(opening).replace("utf-8-sig", "utf-8").replace("utf-8", "utf-8-sig")
-
-
 def read_bytes(path: Path, *, max_bytes: int = MAX_TEXT_BYTES) -> bytes:
     """Read a whole file, unless it is past the limit."""
     with open_binary(path) as file:
