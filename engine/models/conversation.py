@@ -7,9 +7,8 @@ from typing import Any
 from vakra_engine.data.helpers.deadline import Deadline
 from vakra_engine.models.failures import ModelFailure
 from vakra_engine.models.protocol import wire
-from vakra_engine.models.protocol.replies import ParsedMessage
+from vakra_engine.models.protocol.replies import ModelReply, ParsedMessage, ToolCall
 from vakra_engine.models.protocol.tool_block import safe_name, tokens_in, tool_block
-from vakra_engine.models.records import ModelReply, ToolCall
 from vakra_engine.models.scheduling.dispatch import Answer, Dispatcher, Request
 from vakra_engine.store.records import ModelTurn, Usage
 from vakra_engine.tool_runtime.protocol import Tool

@@ -18,11 +18,11 @@ from vakra_engine.models.conversation import Conversation
 from vakra_engine.models.credentials import Scrubber, keys_in_environment, load_environment, read_key
 from vakra_engine.models.failures import Interrupted, ModelUnavailable, Oversized, Unreachable
 from vakra_engine.models.protocol.dialects import OllamaDialect, OpenAIDialect
+from vakra_engine.models.protocol.replies import ModelReply
 from vakra_engine.models.providers import provider_named
-from vakra_engine.models.records import ModelInfo, ModelReply
 from vakra_engine.models.scheduling.dispatch import Dispatcher
 from vakra_engine.models.settings import ModelSettings
-from vakra_engine.store.records import Usage
+from vakra_engine.store.records import ModelInfo, Usage
 from vakra_engine.tool_runtime.protocol import Tool
 
 _CONTROL_TIMEOUT_S = 30

@@ -5,7 +5,7 @@ from typing import Protocol
 
 from msgspec import Struct
 
-from vakra_engine.models.records import ModelInfo
+from vakra_engine.store.records import ModelInfo
 
 MAX_REPLY_BYTES = 8 * 2**20
 Parts = Sequence[Sequence[bytes]]  # a request's body in pieces, which are joined only while it is sent

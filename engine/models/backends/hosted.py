@@ -18,8 +18,8 @@ from vakra_engine.models.credentials import restore_credentials
 from vakra_engine.models.failures import Interrupted, Oversized, Unreachable
 from vakra_engine.models.protocol import wire
 from vakra_engine.models.providers import PROVIDERS, provider_named
-from vakra_engine.models.records import ModelInfo
 from vakra_engine.models.settings import ModelSettings
+from vakra_engine.store.records import ModelInfo
 
 # Without these, LiteLLM fetches tables from GitHub and reads `.env` files of its own choosing.
 _ENVIRONMENT = {

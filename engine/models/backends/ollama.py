@@ -13,8 +13,8 @@ from vakra_engine.models.failures import Interrupted, ModelUnavailable, fatal_er
 from vakra_engine.models.protocol import wire
 from vakra_engine.models.protocol.server_errors import classify, summary
 from vakra_engine.models.protocol.wire import count, mapping, text
-from vakra_engine.models.records import ModelInfo
 from vakra_engine.models.settings import ModelSettings
+from vakra_engine.store.records import ModelInfo
 
 LOAD_TIMEOUT_S = 900
 _LOAD_ATTEMPTS = 6

@@ -10,8 +10,8 @@ from vakra_engine.models.failures import Interrupted, Oversized
 from vakra_engine.models.protocol import wire
 from vakra_engine.models.protocol.wire import count, mapping, text
 from vakra_engine.models.providers import provider_named
-from vakra_engine.models.records import ModelInfo
 from vakra_engine.models.settings import ModelSettings
+from vakra_engine.store.records import ModelInfo
 
 _LISTING_TIMEOUT_S = 5
 

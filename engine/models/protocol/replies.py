@@ -3,12 +3,14 @@
 import re
 from typing import Any
 
+from msgspec import Struct
+
 from vakra_engine.models.protocol import wire
 from vakra_engine.models.protocol.dialects import Dialect
 from vakra_engine.models.protocol.text_calls import has_call_tag, written_calls
 from vakra_engine.models.protocol.tool_block import ToolBlock, safe_name
 from vakra_engine.models.protocol.wire import mapping
-from vakra_engine.models.records import ToolCall
+from vakra_engine.store.records import ModelTurn
 
 _REASONING_TAG = re.compile(r"<(/?)(?:think|thinking|reasoning|thought)>|\[(/?)THINK\]")
 _CONTROL_TOKEN = re.compile(
@@ -17,6 +19,24 @@ _CONTROL_TOKEN = re.compile(
 # Other fields are sent back unchanged: some servers refuse a history that lacks the signatures they added.
 _NOT_ECHOED = frozenset(("role", "content", "tool_calls", "function_call", "annotations", "refusal", "audio"))
 _CALL_FIELDS = frozenset(("id", "type", "function", "index", "name", "arguments"))
+
+
+class ToolCall(Struct, frozen=True):
+    id: str  # unique in its conversation
+    name: str  # the tool's own name, whatever alias the server saw
+    arguments: dict[str, Any]
+    malformed: str | None = None  # the raw arguments, where they could not be read
+
+
+class ModelReply(Struct, frozen=True):
+    turn: ModelTurn
+    calls: tuple[ToolCall, ...] = ()
+    text_calls: tuple[ToolCall, ...] = ()  # calls that the model wrote as text, which are not to be run
+
+    @property
+    def text(self) -> str:
+        """What the model said, without its reasoning."""
+        return self.turn.content
 
 
 class ParsedMessage:
