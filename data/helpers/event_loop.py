@@ -7,6 +7,7 @@ import sys
 import threading
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import asynccontextmanager, contextmanager
+from contextvars import ContextVar
 from typing import TypeVar
 
 import anyio
@@ -18,6 +19,8 @@ T = TypeVar("T")
 _LOOP = {"use_uvloop": sys.platform != "win32"}
 # The middle generation is kept small, because the loop stands still while one is collected.
 _COLLECTION_THRESHOLDS = (8_000, 1, 100)
+_CLEAN_STOP_S = 1.5
+_exit_timer: ContextVar[threading.Timer | None] = ContextVar("exit_timer", default=None)
 
 
 def run_to_end(main: Callable[[], Awaitable[T]]) -> T:
@@ -27,6 +30,21 @@ def run_to_end(main: Callable[[], Awaitable[T]]) -> T:
             return portal.call(main)
     with _fewer_collections():
         return anyio.run(_until_signalled, main, backend_options=_LOOP)
+
+
+@contextmanager
+def exit_after_signal(exit_now: Callable[[], None]) -> Iterator[None]:
+    """Call `exit_now` on another thread if the process still lives shortly after a signal cancelled its loop.
+
+    This is for commands: a thread in a library's code, or in a user's, cannot be cancelled.
+    """
+    timer = threading.Timer(_CLEAN_STOP_S, exit_now)
+    timer.daemon = True
+    token = _exit_timer.set(timer)
+    try:
+        yield
+    finally:
+        _exit_timer.reset(token)
 
 
 def first_error(error: BaseException) -> BaseException:
@@ -58,17 +76,24 @@ async def _until_signalled(main: Callable[[], Awaitable[T]]) -> T:
     if sys.platform == "win32" or threading.current_thread() is not threading.main_thread():
         return await main()
 
-    async def cancel_on_signal() -> None:
-        # The handlers go after the first signal, so that a second one ends the process the usual way.
-        with anyio.open_signal_receiver(signal.SIGINT, signal.SIGTERM) as signals:
-            await anext(signals)
-        group.cancel_scope.cancel()
+    loop, timer, scope = asyncio.get_running_loop(), _exit_timer.get(), anyio.CancelScope()
 
-    async with task_group() as group:
-        group.start_soon(cancel_on_signal)
-        result = await main()
-        group.cancel_scope.cancel()
-        return result
+    # Not one of the loop's handlers, which would wait for an agent that blocks the loop.
+    def on_signal(*_: object) -> None:
+        # A second signal ends the process the usual way.
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        loop.call_soon_threadsafe(scope.cancel)
+        if timer:
+            timer.start()
+
+    earlier = {number: signal.signal(number, on_signal) for number in (signal.SIGINT, signal.SIGTERM)}
+    try:
+        with scope:
+            return await main()
+    finally:
+        for number, handler in earlier.items():
+            signal.signal(number, handler or signal.SIG_DFL)
     raise KeyboardInterrupt
 
 

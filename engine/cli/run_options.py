@@ -1,6 +1,7 @@
 """The flags and the printing that `run`, `sweep` and `score` share."""
 
 import dataclasses
+import functools
 import os
 import sys
 from collections.abc import Iterator, Sequence
@@ -106,12 +107,20 @@ def from_environment() -> dict[str, Any]:
 
 @contextmanager
 def running(stopped: str = _STOPPED) -> Iterator[None]:
-    """Keeps what a user's agent prints out of stdout, and explains how to go on after Ctrl-C."""
+    """Keep what a user's agent prints out of stdout, and end promptly on Ctrl-C, saying how to go on."""
+    from vakra_engine.data.helpers.event_loop import exit_after_signal
+
+    say_stopped = functools.cache(lambda: note(stopped))  # once, whichever way the process ends
+
+    def exit_now() -> None:
+        say_stopped()
+        os._exit(_INTERRUPTED)  # the store has only whole transactions, so it needs no closing
+
     try:
-        with redirect_stdout(sys.stderr):
+        with redirect_stdout(sys.stderr), exit_after_signal(exit_now):
             yield
     except KeyboardInterrupt:
-        note(stopped)
+        say_stopped()
         raise typer.Exit(_INTERRUPTED) from None
 
 
@@ -143,7 +152,7 @@ def _estimate_lines(each: "Estimate") -> Iterator[str]:
     yield each.label
     yield f"  Tasks    {each.tasks:,}" + (f", {each.trials} trials of each" if each.trials > 1 else "")
     if each.tasks_not_runnable:
-        yield f"           {each.tasks_not_runnable:,} cannot run: their tools are not available"
+        yield f"           {each.tasks_not_runnable:,} cannot run: they lack tools, or are too large"
     if not each.requests:
         return
     yield f"  Requests about {each.requests:,}"

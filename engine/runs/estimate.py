@@ -1,7 +1,9 @@
 """Estimates what a run would take, without asking the model."""
 
+from contextlib import nullcontext
 from functools import partial
 
+import anyio
 from msgspec import Struct
 
 from vakra_engine.agents.episode_factory import EpisodeFactory, open_episode_factory
@@ -11,6 +13,8 @@ from vakra_engine.data.records import TaskKey
 from vakra_engine.models import estimate_tokens, load_environment, price_of
 from vakra_engine.runs.plan import Plan, label_of, make_plan
 from vakra_engine.runs.settings import RunOptions, RunSettings, episode_settings
+from vakra_engine.runs.task_loop import large_bytes
+from vakra_engine.runs.task_runner import TOO_LARGE
 from vakra_engine.tool_runtime.toolbox import ToolsUnavailable
 
 REPLY_TOKENS = 100
@@ -66,10 +70,15 @@ async def _estimate(plan: Plan) -> Estimate:
 
 async def _measure_all(plan: Plan) -> list[list[int]]:
     keys, measured = iter(sorted(plan.order)), []
+    one_large_task = anyio.Lock()
 
     async def measure_rest() -> None:
         for key in keys:
-            measured.append(await _prompt_sizes(episodes, key))
+            async with one_large_task if large_bytes(plan.suite, key) else nullcontext():
+                try:
+                    measured.append(await _prompt_sizes(episodes, key))
+                except (*TOO_LARGE, ToolsUnavailable):
+                    measured.append([])
 
     with open_episode_factory(episode_settings(plan.settings), plan.suite) as episodes:
         async with task_group() as group:
@@ -79,12 +88,9 @@ async def _measure_all(plan: Plan) -> list[list[int]]:
 
 
 async def _prompt_sizes(episodes: EpisodeFactory, key: TaskKey) -> list[int]:
-    """The tokens of each request of a task; none if it cannot run."""
+    """The tokens of each request of a task."""
     suite = episodes.toolbox.suite
-    try:
-        episode = await episodes.set_up(suite.task(key), 0)
-    except ToolsUnavailable:
-        return []
+    episode = await episodes.set_up(suite.task(key), 0)
     sizes = [estimate_tokens(episode.tools, *(message.content for message in episode.prompt))]
     results = list(_RESULTS_WITHOUT_GOLD)
     # An attached server's tools may have effects, so a dry run leaves them alone.

@@ -5,6 +5,7 @@ from msgspec import Struct
 from vakra_engine.agents.episode_factory import open_episode_factory
 from vakra_engine.data.suite import Suite
 from vakra_engine.runs.settings import RunSettings, episode_settings
+from vakra_engine.runs.task_runner import TOO_LARGE
 from vakra_engine.tool_runtime.toolbox import ToolsUnavailable
 
 
@@ -21,7 +22,7 @@ def tool_names(settings: RunSettings) -> list[DomainTools]:
         for key in suite.keys(settings.capabilities, settings.domains, 1):
             try:
                 tools = episodes.toolbox.session(key.capability_id, key.domain).tools
-            except ToolsUnavailable:
+            except (*TOO_LARGE, ToolsUnavailable):
                 tools = ()
             listed.append(DomainTools(key.capability_id, key.domain, [tool.name for tool in tools]))
     return listed

@@ -17,6 +17,8 @@ from vakra_engine.data.suite import Suite
 from vakra_engine.runs.plan import RUNS_FOLDER
 from vakra_engine.runs.rescoring import ScoreOptions, score_all, scored_with, scoring_settings
 from vakra_engine.runs.settings import RunSettings
+from vakra_engine.runs.task_loop import database_check
+from vakra_engine.runs.task_runner import TOO_LARGE, not_started
 from vakra_engine.scoring.causes import ending_of_error
 from vakra_engine.store.info import RunDetails, RunIdentity, RunInfo
 from vakra_engine.store.records import Step, Trajectory
@@ -63,7 +65,9 @@ def score_predictions(
 
     async def score() -> None:
         async with RunWriter.open(folder, info) as writer:
-            await score_all(suite, settings, options, info.label, keys, files.trajectories_of, writer.add)
+            writer.before_commit = database_check(suite, keys)
+            trials = [(key, 0) for key in keys]
+            await score_all(suite, settings, options, info.label, trials, files.trajectories_of, writer.add)
 
     run_to_end(score)
     return Imported(folder, dict(files.unknown))
@@ -80,7 +84,10 @@ class _PredictionFiles:
         for prediction in read_predictions(predictions.path, predictions.capability_id):
             key = prediction.key
             if key in wanted:
-                self._found[key] = _trajectory(prediction, suite.task(key), rules)
+                try:
+                    self._found[key] = _trajectory(prediction, suite.task(key), rules)
+                except TOO_LARGE as error:
+                    self._found[key] = not_started(key, 0, error)
             elif key.domain in domains or not predictions.domains:
                 self.unknown[key.domain].append(key.uuid)
         if not self._found:

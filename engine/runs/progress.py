@@ -12,8 +12,8 @@ from vakra_engine.store.writer import StoredTrials
 
 Stop = Literal["interval", "cost"]
 
-# The agent never had its try at these, so running them again cannot favour it.
-_NEVER_TRIED = ("server_error", "not_run")
+# The agent never had its full try at these, so running them again cannot favour it.
+_NEVER_TRIED = ("server_error", "not_run", "too_large")
 
 
 class TaskCounts:
@@ -24,6 +24,7 @@ class TaskCounts:
         self.pending = pending
         self.spent = spent
         self.added = 0
+        self.needs_planned_order = False
         self.counts: Counter[Outcome] = Counter()
 
     @property
@@ -58,6 +59,8 @@ class RunProgress(TaskCounts):
         planned = len(plan.order) * len(self._trials) + sum(key not in in_plan for key, _ in stored)
         super().__init__(planned, sum(len(self.pending_trials(key)) for key in plan.order), spent)
         self.counts.update(self._outcomes.values())
+        # A run that may stop early must be a fair sample by then, so quick domains cannot go ahead.
+        self.needs_planned_order = bool(plan.options.until_ci or plan.options.max_cost)
         self._highest_cost = 0.0
         self._interval = _Interval(plan, self._outcomes) if plan.options.until_ci else None
 

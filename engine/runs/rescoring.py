@@ -16,8 +16,8 @@ from vakra_engine.runs import schedule
 from vakra_engine.runs.display import open_display
 from vakra_engine.runs.progress import TaskCounts
 from vakra_engine.runs.settings import STORED, RunOptions, RunSettings
-from vakra_engine.runs.task_loop import TaskLoop, open_executor
-from vakra_engine.runs.task_runner import Job, TaskResult
+from vakra_engine.runs.task_loop import TaskLoop, database_check, large_bytes, open_executor
+from vakra_engine.runs.task_runner import TOO_LARGE, Job, TaskResult, not_started
 from vakra_engine.scoring.settings import ScoringSettings
 from vakra_engine.store.info import RunDetails, RunInfo, ScoringIdentity, changed_part
 from vakra_engine.store.reader import RunReader
@@ -63,12 +63,13 @@ async def score_all(
     settings: RunSettings,
     options: ScoreOptions,
     label: str,
-    trials: Sequence[TaskKey],
+    trials: Sequence[tuple[TaskKey, int]],
     read: Callable[[Sequence[TaskKey]], list[Trajectory]],
     store: Callable[[Trajectory, Verdict], Awaitable[None]],
 ) -> None:
-    """Put existing trajectories through the task loop. `trials` has a task's key once for each of them."""
-    counts, keys, scoring = TaskCounts(len(trials), len(trials)), sorted(set(trials)), settings.scoring
+    """Put existing trajectories through the task loop. `read` gives those of some tasks."""
+    counts, scoring = TaskCounts(len(trials), len(trials)), settings.scoring
+    keys = sorted({key for key, _ in trials})
     in_flight = _CONCURRENCY_WITHOUT_A_JUDGE * max(1, options.workers)
     run_options = RunOptions(
         workers=options.workers,
@@ -77,7 +78,13 @@ async def score_all(
     blocks = schedule.by_domain(keys, _TRAJECTORIES_IN_A_READ * len(keys) // (len(trials) or 1) or 1)
 
     def jobs(block: list[TaskKey]) -> list[Job]:
-        return [Job(each.key, each.trial, trajectory=each) for each in read(block)]
+        try:
+            found = read(block)
+        except TOO_LARGE as error:
+            if len(block) > 1:
+                return [job for key in block for job in jobs([key])]
+            found = [not_started(key, trial, error) for key, trial in trials if key in block]
+        return [Job(each.key, each.trial, large_bytes(suite, each.key), trajectory=each) for each in found]
 
     async def keep(result: TaskResult) -> None:
         await store(result.trajectory, result.verdict)
@@ -110,8 +117,12 @@ def scored_with(details: RunDetails, scoring: ScoringSettings) -> RunDetails:
 
 async def _score_run(folder: Path, options: ScoreOptions) -> None:
     async with RunWriter.open(folder) as writer:
-        info, trials = writer.info, [key for key, _ in await writer.finished()]
-        suite, digests = await to_thread.run_sync(_checked_suite, info, options, trials, folder)
+        info, trials = writer.info, list(await writer.finished())
+        keys = [key for key, _ in trials]
+        suite, digests = await to_thread.run_sync(
+            _checked_suite, info, options, keys, folder, abandon_on_cancel=True
+        )
+        writer.before_commit = database_check(suite, keys)
         last_rules = info.scored_under or info.rules
         settings = scoring_settings(suite, options, options.rules or last_rules)
         settings = structs.replace(settings, faults=info.faults, fault_seed=info.fault_seed)

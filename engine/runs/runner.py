@@ -13,7 +13,7 @@ from msgspec import Struct, structs
 
 from vakra_engine.data.helpers.errors import VakraError
 from vakra_engine.data.helpers.event_loop import run_to_end
-from vakra_engine.data.records import TaskKey
+from vakra_engine.data.records import Task, TaskKey
 from vakra_engine.models import Model, load_environment, open_model
 from vakra_engine.reports.wording import counted
 from vakra_engine.runs import schedule
@@ -21,14 +21,16 @@ from vakra_engine.runs.display import Display, open_display
 from vakra_engine.runs.plan import Plan, describe, locate, make_plan
 from vakra_engine.runs.progress import RunProgress, Stop
 from vakra_engine.runs.settings import RunOptions, RunSettings
-from vakra_engine.runs.task_loop import TaskLoop, open_executor
-from vakra_engine.runs.task_runner import Job, TaskResult
+from vakra_engine.runs.task_loop import TaskLoop, database_check, large_bytes, open_executor
+from vakra_engine.runs.task_runner import TOO_LARGE, Job, TaskResult
+from vakra_engine.store import queries
+from vakra_engine.store.reader import RunReader
 from vakra_engine.store.records import ModelInfo
 from vakra_engine.store.schema import LOCK_FILE, STORE_FILE
 from vakra_engine.store.writer import RunWriter
 
 _MAX_WARNINGS = 3
-_WARNED_ENDINGS = ("agent_error", "not_run", "server_error")
+_WARNED_ENDINGS = ("agent_error", "not_run", "server_error", "too_large")
 _log = logging.getLogger(__name__)
 
 
@@ -68,7 +70,7 @@ async def arun(
 ) -> RunResult:
     """Do what `run` does, on the caller's asyncio loop."""
     load_environment()
-    plan = await to_thread.run_sync(make_plan, settings, options or RunOptions())
+    plan = await to_thread.run_sync(make_plan, settings, options or RunOptions(), abandon_on_cancel=True)
     plan, folder = await to_thread.run_sync(locate, plan, None if output is None else Path(output))
     with open_display(shown=plan.options.progress) as display:
         return await execute_plan(plan, folder, display)
@@ -100,22 +102,27 @@ async def execute_plan(
 @asynccontextmanager
 async def _open_store(plan: Plan, folder: Path, label: str | None) -> AsyncIterator[RunWriter]:
     """Open the store. A run that fails before its first result is removed, so other settings can be tried."""
-    info = await to_thread.run_sync(describe, plan, label)
-    is_new, was_empty = not folder.exists(), False
+    info = await to_thread.run_sync(describe, plan, label, abandon_on_cancel=True)
+    is_new, writer = not folder.exists(), None
     try:
         async with RunWriter.open(folder, info) as writer:
-            try:
-                yield writer
-            except VakraError:
-                was_empty = not await writer.finished() and not (await writer.spent()).cost
-                raise
-    finally:
-        if was_empty:
-            for name in (STORE_FILE, f"{STORE_FILE}-wal", f"{STORE_FILE}-shm", LOCK_FILE):
-                (folder / name).unlink(missing_ok=True)
-            if is_new:
-                with suppress(OSError):
-                    folder.rmdir()
+            writer.before_commit = database_check(plan.suite, plan.order)
+            yield writer
+    except VakraError:
+        if writer:
+            await to_thread.run_sync(_remove_if_empty, folder, is_new)
+        raise
+
+
+def _remove_if_empty(folder: Path, with_folder: bool) -> None:
+    with suppress(VakraError, OSError):
+        with RunReader(folder) as reader:
+            if queries.domains(reader) or queries.totals(reader).cost:
+                return
+        for name in (STORE_FILE, f"{STORE_FILE}-wal", f"{STORE_FILE}-shm", LOCK_FILE):
+            (folder / name).unlink(missing_ok=True)
+        if with_folder:
+            folder.rmdir()
 
 
 async def _run_pending(plan: Plan, writer: RunWriter, progress: RunProgress, display: Display) -> None:
@@ -123,8 +130,19 @@ async def _run_pending(plan: Plan, writer: RunWriter, progress: RunProgress, dis
     warned: set[str] = set()
 
     def read(block: list[TaskKey]) -> list[Job]:
-        tasks = schedule.by_shared_prefix([plan.suite.task(key) for key in block])
-        return [Job(task.key, trial, task) for task in tasks for trial in progress.pending_trials(task.key)]
+        sizes = {key: large_bytes(plan.suite, key) for key in block}
+        tasks: dict[TaskKey, Task] = {}
+        for key in block:
+            if not sizes[key]:
+                with suppress(*TOO_LARGE):  # the runner meets the error again, and records it
+                    tasks[key] = plan.suite.task(key)
+        order = [task.key for task in schedule.by_shared_prefix(list(tasks.values()))]
+        order += [key for key in block if key not in tasks]
+        return [
+            Job(key, trial, sizes[key], tasks.get(key))
+            for key in order
+            for trial in progress.pending_trials(key)
+        ]
 
     async def keep(result: TaskResult) -> None:
         await writer.add(result.trajectory, result.verdict)

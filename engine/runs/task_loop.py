@@ -1,10 +1,12 @@
 """Starts jobs and passes on their results. Runs, sweeps and scoring again all go through this loop."""
 
-from collections.abc import Awaitable, Callable, Sequence
+from collections import defaultdict, deque
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from contextlib import AbstractAsyncContextManager
 
 import anyio
 from anyio import to_thread
+from msgspec import Struct, field
 
 from vakra_engine.data.helpers.event_loop import task_group
 from vakra_engine.data.records import TaskKey
@@ -14,6 +16,9 @@ from vakra_engine.runs.progress import TaskCounts
 from vakra_engine.runs.settings import RunOptions, RunSettings
 from vakra_engine.runs.task_runner import Executor, Job, TaskResult, open_task_runner
 
+MAX_BYTES_IN_FLIGHT = 128 * 2**20  # of large tasks' records; one that is larger still goes alone
+MIN_SLOTS = 4  # for a domain, however small its share: its tasks reuse the server's prefix cache
+_LARGE_RECORD_BYTES = 256 * 2**10
 _STARTS_BETWEEN_PAUSES = 16
 _CAPACITY_TICK_S = 0.05  # capacity can also grow while no task ends
 
@@ -28,9 +33,37 @@ def open_executor(
     return open_workers(settings, options, suite)
 
 
+def large_bytes(suite: Suite, key: TaskKey) -> int:
+    """The size of a task's records, or 0 if they are too small to matter for memory."""
+    size = suite.record_bytes(key)
+    return size if size > _LARGE_RECORD_BYTES else 0
+
+
+def database_check(suite: Suite, keys: Iterable[TaskKey]) -> Callable[[], None]:
+    """Make a function that raises `InputChanged` once the database of any of these tasks has changed."""
+    one_of_each = list({key.domain: key for key in keys}.values())
+
+    def check() -> None:
+        for key in one_of_each:
+            suite.check_unchanged(key)
+
+    return check
+
+
+class _DomainQueue(Struct):
+    """The work of one domain that has not started yet."""
+
+    blocks: deque[tuple[int, list[TaskKey]]] = field(default_factory=deque)  # each with its planned place
+    jobs: deque[Job] = field(default_factory=deque)  # those left of the first block, once it is read
+    share: float = 0.0  # of all tasks
+    in_flight: int = 0
+
+
 class TaskLoop:
     """Keeps as many jobs in flight as the executor has use for.
 
+    Jobs start in the planned order, except that a domain is passed over while it holds its share of the
+    slots, or while its next task is too large to hold beside those in flight.
     `read` gives the jobs of a block of tasks, and is called on a thread. `keep` stores a result.
     """
 
@@ -46,33 +79,68 @@ class TaskLoop:
         self._read = read
         self._keep = keep
         self._in_flight = 0
+        self._bytes_in_flight = 0
         self._room = anyio.Event()
 
     async def run(self, blocks: Sequence[list[TaskKey]]) -> None:
         """Do every job. If `progress` says to stop, only those in flight are finished."""
+        queues, started = _by_domain(blocks), 0
+        own_thread = anyio.CapacityLimiter(1)  # slow tasks may hold all the others
         async with task_group() as group:
-            for block in blocks:
-                for started, job in enumerate(await to_thread.run_sync(self._read, block), 1):
-                    if not await self._wait_for_room():
-                        return
-                    self._in_flight += 1
-                    group.start_soon(self._do, job)
-                    if started % _STARTS_BETWEEN_PAUSES == 0:
+            while queues and self._progress.stop is None:
+                if (queue := self._next_queue(queues)) is None:
+                    self._room = anyio.Event()
+                    with anyio.move_on_after(_CAPACITY_TICK_S):
+                        await self._room.wait()
+                    continue
+                if not queue.jobs:
+                    queue.jobs.extend(
+                        await to_thread.run_sync(self._read, queue.blocks[0][1], limiter=own_thread)
+                    )
+                else:
+                    self._count(queue, job := queue.jobs.popleft(), 1)
+                    group.start_soon(self._do, queue, job)
+                    if (started := started + 1) % _STARTS_BETWEEN_PAUSES == 0:
                         await anyio.lowlevel.checkpoint()
+                if not queue.jobs:
+                    queue.blocks.popleft()
+                    queues = sorted(
+                        (each for each in queues if each.blocks), key=lambda each: each.blocks[0][0]
+                    )
 
-    async def _wait_for_room(self) -> bool:
-        while self._progress.stop is None:
-            if self._in_flight < self._executor.capacity and self._progress.can_afford(self._in_flight):
-                return True
-            self._room = anyio.Event()
-            with anyio.move_on_after(_CAPACITY_TICK_S):
-                await self._room.wait()
-        return False
+    def _next_queue(self, queues: list[_DomainQueue]) -> _DomainQueue | None:
+        capacity = self._executor.capacity
+        if self._in_flight >= capacity or not self._progress.can_afford(self._in_flight):
+            return None
+        over_share = []
+        for queue in queues[:1] if self._progress.needs_planned_order else queues:
+            size = queue.jobs[0].large_bytes if queue.jobs else 0
+            if size and self._bytes_in_flight and size + self._bytes_in_flight > MAX_BYTES_IN_FLIGHT:
+                continue
+            if queue.in_flight < max(MIN_SLOTS, int(capacity * queue.share)):
+                return queue
+            over_share.append(queue)
+        return min(over_share, key=lambda queue: queue.in_flight / queue.share, default=None)
 
-    async def _do(self, job: Job) -> None:
+    def _count(self, queue: _DomainQueue, job: Job, change: int) -> None:
+        queue.in_flight += change
+        self._in_flight += change
+        self._bytes_in_flight += change * job.large_bytes
+
+    async def _do(self, queue: _DomainQueue, job: Job) -> None:
         result = await self._executor.run(job)
         acting = None if job.trajectory else result.trajectory.usage.cost
         self._progress.add(result, (acting or 0.0) + (result.verdict.judge_usage.cost or 0.0))
         await self._keep(result)
-        self._in_flight -= 1
+        self._count(queue, job, -1)
         self._room.set()
+
+
+def _by_domain(blocks: Sequence[list[TaskKey]]) -> list[_DomainQueue]:
+    queues: dict[str, _DomainQueue] = defaultdict(_DomainQueue)
+    tasks = sum(map(len, blocks))
+    for place, block in enumerate(blocks):
+        queue = queues[block[0].domain]
+        queue.blocks.append((place, block))
+        queue.share += len(block) / tasks
+    return list(queues.values())

@@ -1,12 +1,13 @@
 """Runs one task: sets it up, lets the agent work and scores the result. Each process has one runner."""
 
 import traceback
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import asynccontextmanager
 from functools import partial
 from typing import Protocol
 
-from msgspec import Struct
+from anyio import to_thread
+from msgspec import Struct, structs
 
 from vakra_engine.agents.episode import LiveEpisode
 from vakra_engine.agents.episode_factory import EpisodeFactory, open_episode_factory
@@ -15,19 +16,24 @@ from vakra_engine.agents.loop_throttle import LoopThrottle
 from vakra_engine.agents.oracle import oracle
 from vakra_engine.agents.react import react
 from vakra_engine.agents.user_agent import load_agent, own_agent
-from vakra_engine.data.helpers.errors import VakraError
+from vakra_engine.data.helpers.errors import TaskTooLarge, VakraError
 from vakra_engine.data.helpers.event_loop import first_error
 from vakra_engine.data.records import Task, TaskKey
 from vakra_engine.data.suite import Suite
 from vakra_engine.models import Model, ModelFailure
 from vakra_engine.runs.settings import STORED, RunSettings, episode_settings
 from vakra_engine.scoring.scorer import Scorer, open_scorer
-from vakra_engine.store.records import Ending, Trajectory, Usage, Verdict
+from vakra_engine.store.records import Ending, Evidence, Step, Trajectory, Usage, Verdict
 from vakra_engine.tool_runtime.toolbox import Toolbox, ToolsUnavailable
 
 BASELINE_CONCURRENCY = 32
 OWN_AGENT_CONCURRENCY = 8  # it probably asks a model of its own, whose limits are unknown here
 MAX_SCORING_BACKLOG = 256
+MAX_RESPONSE_CHARS = 256_000  # stored of one call's response
+MAX_RESPONSES_CHARS = 4_000_000  # of a trajectory's; past that, each keeps `MIN_RESPONSE_CHARS`
+MIN_RESPONSE_CHARS = 1_000
+MAX_ANSWER_CHARS = 16_000_000
+TOO_LARGE = (TaskTooLarge, MemoryError)
 _PACKAGE = "vakra_engine."
 
 _Agent = Callable[[LiveEpisode], Awaitable[str]]
@@ -38,7 +44,8 @@ class Job(Struct, frozen=True):
 
     key: TaskKey
     trial: int
-    task: Task | None = None  # where it has been read already
+    large_bytes: int = 0  # the size of its records, if they are large
+    task: Task | None = None  # where it has been read already; a large one is read when it starts
     trajectory: Trajectory | None = None
 
 
@@ -91,14 +98,12 @@ class TaskRunner:
     async def run(self, job: Job) -> TaskResult:
         if job.trajectory:
             return await self._score(job.trajectory)
-        assert job.task is not None
-        task = job.task
+        task, suite = job.task, self._episodes.toolbox.suite
         try:
+            task = task or await to_thread.run_sync(suite.task, job.key, abandon_on_cancel=True)
             episode = await self._episodes.set_up(task, job.trial)
-        except ToolsUnavailable as error:
-            return await self._score(
-                Trajectory(task.key, job.trial, task.query, "not_run", turn_id=task.turn_id, error=str(error))
-            )
+        except (*TOO_LARGE, ToolsUnavailable) as error:
+            return await self._score(not_started(job.key, job.trial, error, task))
         try:
             return await self._score(_trajectory(episode, await self._act(episode)), episode)
         except BaseException:
@@ -112,15 +117,19 @@ class TaskRunner:
                 return _End("answered", await self._agent(episode))
         except ModelFailure as failure:
             return _End(failure.ending, error=str(failure))
-        except VakraError:
-            raise
         except (Exception, SystemExit) as error:
+            if isinstance(first_error(error), TOO_LARGE):
+                return _End("too_large", error=_problem(error))
+            if isinstance(error, VakraError):
+                raise
             return _End("agent_error", error=_described(error))
         if episode.step_limit.cancel_called:
             return _End("step_limit", error=f"No answer after {len(episode.steps):,} calls.")
         return _End("timeout", error=f"No answer within {episode.conditions.timeout_s:g} seconds.")
 
     async def _score(self, trajectory: Trajectory, episode: LiveEpisode | None = None) -> TaskResult:
+        if trajectory.ending == "too_large":
+            return _too_large(trajectory, trajectory.error)
         replies = None
         # Upstream's scorer replays the recorded arguments, which are not those that its agent sent.
         if (
@@ -132,6 +141,11 @@ class TaskRunner:
         self._being_scored += 1
         try:
             verdict = await self._scorer.score(trajectory, replies, task=episode.task if episode else None)
+        except Exception as error:
+            if not isinstance(first_error(error), TOO_LARGE):
+                raise
+            # The trajectory stays as it is, so that a larger machine can score it again.
+            return _too_large(trajectory, _problem(error))
         finally:
             self._being_scored -= 1
         return TaskResult(trajectory, verdict)
@@ -149,6 +163,22 @@ async def open_task_runner(
             yield TaskRunner(episodes, scorer, settings.agent, model, concurrency)
 
 
+def not_started(key: TaskKey, trial: int, error: BaseException, task: Task | None = None) -> Trajectory:
+    """The trajectory of a task that could not be read or set up."""
+    ending: Ending = "too_large" if isinstance(error, TOO_LARGE) else "not_run"
+    query, turn_id = (task.query, task.turn_id) if task else ("", 0)
+    return Trajectory(key, trial, query, ending, turn_id=turn_id, error=_problem(error))
+
+
+def _too_large(trajectory: Trajectory, problem: str) -> TaskResult:
+    return TaskResult(trajectory, Verdict("error", cause="too_large", evidence=Evidence(problem)))
+
+
+def _problem(error: BaseException) -> str:
+    error = first_error(error)
+    return "The task ran out of memory." if isinstance(error, MemoryError) else str(error)
+
+
 def _agent(name: str, model: Model | None, toolbox: Toolbox) -> _Agent:
     if model:
         return partial(react, model, LoopThrottle())
@@ -157,7 +187,10 @@ def _agent(name: str, model: Model | None, toolbox: Toolbox) -> _Agent:
 
 
 def _trajectory(episode: LiveEpisode, end: _End) -> Trajectory:
-    task, notes, steps = episode.task, episode.notes, tuple(episode.steps)
+    task, notes, steps = episode.task, episode.notes, tuple(_bounded(episode.steps))
+    if len(end.answer) > MAX_ANSWER_CHARS:
+        problem = f"The answer has {len(end.answer):,} characters, and the limit is {MAX_ANSWER_CHARS:,}."
+        end = _End("too_large", error=problem)
     if steps and end.ending != "answered" and not episode.conditions.rules.keeps_partial_trajectory:
         notes, steps = [*notes, f"The calls made before the end ({len(steps):,}) were discarded."], ()
     return Trajectory(
@@ -175,6 +208,20 @@ def _trajectory(episode: LiveEpisode, end: _End) -> Trajectory:
         usage=episode.usage,
         duration_s=episode.deadline.elapsed_s,
     )
+
+
+def _bounded(steps: list[Step]) -> Iterator[Step]:
+    """Cut long responses for the store. Scoring replays the calls, and so has them whole."""
+    room = MAX_RESPONSES_CHARS
+    for step in steps:
+        limit = max(MIN_RESPONSE_CHARS, min(MAX_RESPONSE_CHARS, room))
+        room -= min(limit, len(step.response))
+        if (left_out := len(step.response) - limit) > 0:
+            yield structs.replace(
+                step, response=f"{step.response[:limit]} [{left_out:,} more characters not stored]"
+            )
+        else:
+            yield step
 
 
 def _described(error: BaseException) -> str:

@@ -1,7 +1,7 @@
 """Writes a run: commits in batches, from a thread, and holds the lock that keeps other writers out."""
 
 import sqlite3
-from collections.abc import AsyncIterator, Iterable, Iterator
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator
 from contextlib import asynccontextmanager, contextmanager
 from datetime import UTC, datetime
 from pathlib import Path
@@ -10,6 +10,7 @@ from typing import Any
 import aiosqlite
 import anyio
 import filelock
+from anyio import to_thread
 from msgspec import structs
 
 from vakra_engine.data.helpers.errors import VakraError
@@ -32,11 +33,14 @@ class RunWriter:
     def __init__(self, path: Path, connection: aiosqlite.Connection, info: RunInfo, last_id: int) -> None:
         self.path = path
         self.info = info
+        # Called on a thread before results are committed. If it raises, they are dropped and the run stops.
+        self.before_commit: Callable[[], None] | None = None
         self._connection = connection
         self._last_id = last_id
         self._batch = RowBatch()
         self._waiting = anyio.Event()
         self._committing = anyio.Lock()
+        self._own_thread = anyio.CapacityLimiter(1)
 
     @classmethod
     @asynccontextmanager
@@ -115,6 +119,8 @@ class RunWriter:
                 batch, self._batch = self._batch, RowBatch()
                 if not any(batch.rows.values()):
                     return
+                if batch.trials and self.before_commit:
+                    await to_thread.run_sync(self.before_commit, limiter=self._own_thread)
                 await self._connection.execute("BEGIN IMMEDIATE")
                 try:
                     for statement, rows in batch.rows.items():
@@ -134,9 +140,11 @@ class RunWriter:
         async def commit_forever() -> None:
             while True:
                 await self._waiting.wait()
-                await anyio.sleep(_GATHER_S)
-                self._waiting = anyio.Event()
-                await self.flush()
+                try:
+                    await anyio.sleep(_GATHER_S)
+                finally:  # also on Ctrl-C, without waiting for the tasks in flight to stop
+                    self._waiting = anyio.Event()
+                    await self.flush()
 
         try:
             async with task_group() as group:

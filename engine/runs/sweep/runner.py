@@ -72,7 +72,7 @@ def run_sweep(
 
 async def _sweep(runs: Sequence[RunSettings], parent: Path, options: RunOptions) -> SweepResult:
     load_environment()
-    entries = await to_thread.run_sync(_entries, runs, parent, options)
+    entries = await to_thread.run_sync(_entries, runs, parent, options, abandon_on_cancel=True)
     for entry in entries:
         if (model := entry.plan.settings.model) and not (entry.folder / STORE_FILE).exists():
             async with open_model(model):  # a misspelt model is reported now, not when its run starts

@@ -81,7 +81,7 @@ async def open_workers(settings: RunSettings, options: RunOptions, suite: Suite)
         settings.scoring, judge_concurrency=max(1, settings.scoring.judge_concurrency // count)
     )
     settings = structs.replace(settings, scoring=scoring)
-    gold_folders = {number: folder.resolve() for number, folder in suite._gold_folders.items()}
+    gold_folders = {number: folder.resolve() for number, folder in suite.gold_folders.items()}
     setup = WorkerSetup(settings, gold_folders, most and math.ceil(most / count), list(sys.path))
     async with open_all(setup, count) as workers:
         pool = WorkerPool(workers, most)

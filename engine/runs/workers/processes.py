@@ -18,6 +18,7 @@ from vakra_engine.runs.workers.messages import MAX_LOSSES, Worker, WorkerReply, 
 
 LENGTH_BYTES = 8
 _GRACE_S = 5
+_GRACE_WHEN_BUSY_S = 1  # the run was interrupted, and must end soon
 _COMMAND = (sys.executable, "-P", "-m", f"{__package__}.child")
 _log = logging.getLogger(__name__)
 
@@ -69,7 +70,8 @@ class _Child:
     async def _stop(self) -> None:
         """End the child by closing its input, which also happens if the parent is killed."""
         assert self.process.stdin is not None
-        with anyio.move_on_after(_GRACE_S, shield=True), suppress(anyio.BrokenResourceError, OSError):
+        grace_s = _GRACE_WHEN_BUSY_S if self._waiting else _GRACE_S
+        with anyio.move_on_after(grace_s, shield=True), suppress(anyio.BrokenResourceError, OSError):
             await self.process.stdin.aclose()
             await self.process.wait()
         with anyio.CancelScope(shield=True):
