@@ -1,25 +1,59 @@
 """The connection to an attached MCP server, with deadlines, and a fresh start when the server dies."""
 
 import asyncio
+import base64
 import json
 import logging
 import os
+import re
 import tempfile
+from collections.abc import Generator
+from contextlib import suppress
 from typing import IO, Any, TextIO, cast
 
 import anyio
-from mcp import Client, StdioServerParameters, stdio_client, types
+import httpx2
+from mcp import Client, SessionNotFoundError, StdioServerParameters, stdio_client, types
 from mcp.shared.exceptions import MCPError
 
-from vakra_engine.data.helpers.errors import VakraError
+from vakra_engine.data.helpers.deadline import Deadline, time_limit
+from vakra_engine.data.helpers.errors import TaskTooLarge, VakraError
 from vakra_engine.data.helpers.text import is_too_deep, printable
 from vakra_engine.tool_runtime.protocol import Reply, Tool
 
 MAX_TOOLS = 100_000
 MAX_REPLY_CHARACTERS = 128_000_000
 _MAX_FAILED_RESTARTS = 3
+_MAX_NEW_SESSIONS = 3  # for one call
+_TEXT_TYPE = re.compile(r"text/|application/(.+\+)?(json|xml)\b", re.IGNORECASE)
+_HEADER = re.compile(r"([-!#$%&'*+.^_`|~0-9A-Za-z]+)\s*:\s*([ -~]+)")
 
 _log = logging.getLogger(__name__)
+
+
+class _Headers(httpx2.Auth):
+    """Adds a domain's headers from the environment to each request. They go to no other domain's server."""
+
+    def __init__(self, domain: str) -> None:
+        self.last_status = 0
+        self._headers = {}
+        variable = _headers_variable(domain)
+        for number, line in enumerate(os.environ.get(variable, "").splitlines(), 1):
+            if header := _HEADER.fullmatch(line.strip()):
+                self._headers[header[1]] = header[2]
+            elif line.strip():  # it may hold a token, so it is not quoted
+                raise VakraError(
+                    f"Line {number} of {variable} is not an HTTP header.",
+                    "Write one `Name: value` on each line, in ASCII.",
+                )
+
+    def auth_flow(self, request: httpx2.Request) -> Generator[httpx2.Request, httpx2.Response, None]:
+        request.headers.update(self._headers)
+        self.last_status = (yield request).status_code
+
+
+def _headers_variable(domain: str) -> str:
+    return f"VAKRA_MCP_HEADERS_{re.sub(r'[^0-9A-Z]', '_', domain.upper())}"
 
 
 class _McpConnection:
@@ -28,10 +62,12 @@ class _McpConnection:
     def __init__(self, domain: str, target: str | list[str], deadline_s: float) -> None:
         self.client: Client | None = None
         self.tools: tuple[Tool, ...] = ()
+        self.expired = False  # the server has forgotten its session
+        self.headers = _Headers(domain) if isinstance(target, str) else None
         self._problem = "it was stopped"
         self._last_output = ""
         self._opened_or_failed = asyncio.Event()
-        self._scope = anyio.CancelScope(deadline=anyio.current_time() + deadline_s)
+        self._scope = anyio.CancelScope()
         self._stop = asyncio.Event()
         self._task = asyncio.create_task(self._run(domain, target, deadline_s))
 
@@ -58,14 +94,14 @@ class _McpConnection:
         # A server's own logging would break up the progress display, so it is kept for a failure.
         with tempfile.TemporaryFile() as errors:
             try:
-                with self._scope:
-                    async with _client(domain, target, errors) as client:
+                with self._scope, Deadline(deadline_s) as starting:
+                    async with _client(domain, target, self.headers, errors) as client:
                         self.tools = await _list_tools(client)
-                        self._scope.deadline = float("inf")
+                        starting.pause()
                         self.client = client
                         self._opened_or_failed.set()
                         await self._stop.wait()
-                if self._scope.cancelled_caught and not self._stop.is_set():
+                if not self._stop.is_set():
                     self._problem = f"it did not list its tools within {deadline_s:g} s"
             except Exception as error:
                 self._problem = _describe(error)
@@ -90,6 +126,12 @@ class McpClient:
     async def list_tools(self) -> tuple[Tool, ...]:
         connection = await self._connect()
         if connection.client is None:
+            if connection.headers and (status := connection.headers.last_status) in (401, 403):
+                raise VakraError(
+                    f"The MCP server attached to {self._domain!r} refused the connection: HTTP {status}.",
+                    f"Set {_headers_variable(self._domain)} to the header that it needs, "
+                    "such as 'Authorization: Bearer TOKEN'.",
+                )
             raise VakraError(
                 f"The MCP server attached to {self._domain!r} did not start: {connection.problem}",
                 "Check the command or URL given to --attach.",
@@ -97,17 +139,36 @@ class McpClient:
         return connection.tools
 
     async def call(self, name: str, arguments: dict[str, Any]) -> Reply:
+        for _ in range(_MAX_NEW_SESSIONS + 1):
+            if reply := await self._call_once(name, arguments):
+                return reply
+        raise VakraError(
+            f"The MCP server attached to {self._domain!r} forgets each session as soon as it is opened.",
+            "If it runs as several processes, send all of a session's requests to the same one.",
+        )
+
+    async def _call_once(self, name: str, arguments: dict[str, Any]) -> Reply | None:
+        """The reply, or None if the session had expired and the call is to be made in a new one."""
         connection = await self._connect()
         if connection.client is None:
             return _failure("The tool server is down, and could not be started again.")
         try:
-            with anyio.fail_after(self._call_deadline_s):
-                return _reply(await connection.client.call_tool(name, arguments))
+            with time_limit(self._call_deadline_s):
+                result = await connection.client.call_tool(name, arguments)
         except TimeoutError:
-            return _failure(f"The tool server gave no reply within {self._call_deadline_s:g} s.")
+            text = f"The tool server gave no reply within {self._call_deadline_s:g} s."
+            return Reply(text, is_error=True, failed=True, over_budget=True)
+        except SessionNotFoundError:
+            connection.expired = True
         except Exception as error:  # whatever the server does wrong is this call's failure, not the run's
-            if not isinstance(error, MCPError) or error.code != types.CONNECTION_CLOSED:
+            closed = isinstance(error, MCPError) and error.code == types.CONNECTION_CLOSED
+            if not closed and not connection.expired:
                 return _failure(f"Error: {_describe(error)}")
+        else:
+            return _reply(name, result)
+        if connection.expired:
+            connection.end()
+            return None
         if connection.client is not None:
             _log.warning(
                 "The MCP server attached to %r died in a call. The next call restarts it.", self._domain
@@ -132,9 +193,9 @@ class McpClient:
             return new
 
 
-def _client(domain: str, target: str | list[str], errors: IO[bytes]) -> Client:
+def _client(domain: str, target: str | list[str], headers: _Headers | None, errors: IO[bytes]) -> Client:
     if isinstance(target, str):
-        return Client(target, validate_tool_results=False, keep_open_on_network_error=True)
+        return Client(target, auth=headers, validate_tool_results=False, keep_open_on_network_error=True)
     environment = {**os.environ, "MCP_DOMAIN": domain}
     server = StdioServerParameters(command=target[0], args=target[1:], env=environment)
     return Client(stdio_client(server, errlog=cast(TextIO, errors)), validate_tool_results=False)
@@ -154,21 +215,44 @@ async def _list_tools(client: Client) -> tuple[Tool, ...]:
             return tuple(tools)
 
 
-def _reply(result: types.CallToolResult) -> Reply:
-    text = "\n".join(
-        item.text if isinstance(item, types.TextContent) else f"[{item.type}]" for item in result.content
-    )
+def _reply(name: str, result: types.CallToolResult) -> Reply:
+    parts = [_text_of(item) for item in result.content]
+    structured = result.structured_content
+    # A server should repeat its structured content as text, but need not.
+    if structured is not None and not any(part and part.strip() for part in parts):
+        text = json.dumps(structured, indent=2, ensure_ascii=False)
+    else:
+        pairs = zip(parts, result.content, strict=True)
+        text = "\n".join(_placeholder(item) if part is None else part for part, item in pairs)
     if len(text) > MAX_REPLY_CHARACTERS:
-        return _failure(f"The result is over the limit of {MAX_REPLY_CHARACTERS:,} characters.")
+        raise TaskTooLarge(f"The result of {name} is over the limit of {MAX_REPLY_CHARACTERS:,} characters.")
     if result.is_error:
         return _failure(text)
-    if not result.content:
-        return Reply(text, value=result.structured_content)
+    if not result.content and structured is None:
+        return Reply(text)
     try:
         value = json.loads(text)
     except (ValueError, RecursionError):
         return Reply(text, value=text)
     return Reply(text, value=text if is_too_deep(value) else value)
+
+
+def _text_of(item: types.ContentBlock) -> str | None:
+    """The text of a content block or of the resource embedded in it, if it has any."""
+    content = item.resource if isinstance(item, types.EmbeddedResource) else item
+    if isinstance(content, types.TextContent | types.TextResourceContents):
+        return content.text
+    if isinstance(content, types.BlobResourceContents) and _TEXT_TYPE.match(content.mime_type or ""):
+        with suppress(ValueError):
+            return base64.b64decode(content.blob).decode()
+    return None
+
+
+def _placeholder(item: types.ContentBlock) -> str:
+    """What the model is shown for a link, an image or other binary content."""
+    content = item.resource if isinstance(item, types.EmbeddedResource) else item
+    uri = getattr(content, "uri", None)
+    return f"[{item.type} {uri}]" if uri else f"[{item.type}]"
 
 
 def _failure(text: str) -> Reply:

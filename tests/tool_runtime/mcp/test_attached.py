@@ -49,6 +49,7 @@ async def test_calls_overlap_and_each_has_a_deadline(moods):
     assert [reply.value["sum"] for reply in sums] == [1, 2, 3, 4, 5]
     assert (await hanging).text == "The tool server gave no reply within 2 s."
     assert (await hanging).failed
+    assert (await hanging).over_budget
 
 
 @pytest.mark.parametrize(
