@@ -20,10 +20,13 @@ _SCALAR_SHAPES = (Cell, Position, Concat)
 class LargeResult:
     """Spilled rows in the shape of a reply. `constants` are the floats that the shape itself holds."""
 
-    def __init__(self, shape: Shape, rows: SpilledRows, constants: tuple[float, ...]) -> None:
+    def __init__(
+        self, shape: Shape, rows: SpilledRows, constants: tuple[float, ...], skipped: int = 0
+    ) -> None:
         self.shape = shape
         self.rows = rows
         self._constants = constants
+        self._skipped = skipped  # items before its own, if it is a part of a list
         self._table: Table | None = None
         self._lock = threading.Lock()
 
@@ -38,6 +41,19 @@ class LargeResult:
                 self._table = self._build_table(*layout)
             return self._table
 
+    def only_list(self) -> tuple[str, Each, range] | None:
+        """The key, shape and rows of the reply's only member, if that is a list of rows."""
+        if isinstance(self.shape, Object) and len(self.shape.fields) == 1:
+            [(key, each)] = self.shape.fields.items()
+            if isinstance(each, Each):
+                return key, each, self._range_of(each)
+        return None
+
+    def part(self, key: str, each: Each, rows: range) -> "LargeResult":
+        """The same reply with only some rows of its `only_list`."""
+        shape = Object({key: Each(each.item, rows.start, rows.stop)})
+        return LargeResult(shape, self.rows, self._constants, rows.start - self._range_of(each).start)
+
     def _pieces(self, shape: Shape, line_start: str) -> Iterator[str]:
         if isinstance(shape, Object) and shape.fields:
             for place, (key, inner) in enumerate(shape.fields.items()):
@@ -45,13 +61,13 @@ class LargeResult:
                 yield from self._pieces(inner, line_start + "  ")
             yield line_start + "}"
         elif isinstance(shape, Each) and (wanted := self._range_of(shape)):
-            done = 0
+            done = self._skipped
             for batch in self.rows.batches(wanted):
                 items = values_of(shape.item, batch, self.rows, done)
                 # An `At` brings in cells of other rows, whose floats `batch` does not cover.
                 floats = (*batch, self._constants) if _leaves(shape.item, "", 0) is not None else None
                 inside = json_reply(items, floats).text[1:-2]
-                yield ("," if done else "[") + inside.replace("\n", line_start)
+                yield ("," if done > self._skipped else "[") + inside.replace("\n", line_start)
                 done += len(batch)
             yield line_start + "]"
         else:
@@ -82,7 +98,7 @@ class LargeResult:
 
     def _build_table(self, wanted: range, leaves: list[tuple[str, Shape]]) -> Table:
         def batches() -> Iterator[Iterator[tuple[Any, ...]]]:
-            done = 0
+            done = self._skipped
             for batch in self.rows.batches(wanted):
                 columns = (values_of(leaf, batch, self.rows, done) for _, leaf in leaves)
                 yield zip(*map(_blobs_as_text, columns), strict=True)
@@ -102,13 +118,7 @@ class LargeReply(LazyReply, frozen=True, kw_only=True):
     characters: int
 
     def head(self, limit: int) -> str:
-        pieces = []
-        for piece in self.result.text_pieces():
-            pieces.append(piece[:limit])
-            limit -= len(piece)
-            if limit <= 0:
-                break
-        return "".join(pieces)
+        return first_characters(self.result.text_pieces(), limit)
 
     def length(self) -> int:
         return self.characters
@@ -118,6 +128,17 @@ class LargeReply(LazyReply, frozen=True, kw_only=True):
 
     def _value(self) -> Any:
         return json.loads(self.head(self.characters))
+
+
+def first_characters(pieces: Iterator[str], limit: int) -> str:
+    """The start of a text, taking no more of its pieces than are needed."""
+    taken = []
+    for piece in pieces:
+        taken.append(piece[:limit])
+        limit -= len(piece)
+        if limit <= 0:
+            break
+    return "".join(taken)
 
 
 def no_room(error: OSError) -> TaskTooLarge:

@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from vakra_engine.tool_runtime.faults.base import Fault, call_identity
 from vakra_engine.tool_runtime.faults.blocking import Approval
-from vakra_engine.tool_runtime.faults.incomplete import Page, Paged
+from vakra_engine.tool_runtime.faults.incomplete import Paged, Part
 from vakra_engine.tool_runtime.faults.session import CONTROL_TOOLS, REMEDIES
 from vakra_engine.tool_runtime.protocol import Reply
 
@@ -36,9 +36,9 @@ def settled(names: Sequence[str], replies: Sequence[Reply]) -> list[tuple[int, R
 
     Blocked calls and remedies are left out. A result read to its last page is whole, at its call's position.
     """
-    whole = {reply.cursor: reply.whole for reply in replies if isinstance(reply, Page) and reply.whole}
+    whole = {reply.cursor: reply.whole for reply in replies if isinstance(reply, Part) and reply.whole}
     return [
-        (position, whole.get(reply.cursor, reply) if isinstance(reply, Page) else reply)
+        (position, whole.get(reply.cursor, reply) if isinstance(reply, Part) else reply)
         for position, (name, reply) in enumerate(zip(names, replies, strict=True))
         if name not in CONTROL_TOOLS and not (reply.failed and reply.fault)
     ]

@@ -1,5 +1,6 @@
 """The fault profiles, and the session that applies them."""
 
+import asyncio
 from collections.abc import Mapping
 from functools import lru_cache
 from random import Random
@@ -18,6 +19,7 @@ PROFILES = tuple(fault.name for fault in _FAULTS)
 REMEDIES = {fault.name: fault.remedy.name for fault in _FAULTS if fault.remedy}
 CONTROL_TOOLS = frozenset(REMEDIES.values())
 _SECONDS_PER_CALL = 1
+_CUT_ON_THE_LOOP_CHARACTERS = 1 << 20
 _NEVER_FAULTED = "get_data"  # the harness itself calls it to open a task
 
 
@@ -45,6 +47,7 @@ class _FaultySession:
         self._inner = inner
         self._faults = faults
         self._clock = clock
+        self._cuts_results = any(fault.cuts_results for fault in faults)
 
     def call(self, name: str, arguments: Mapping[str, Any]) -> Reply:
         return self._before(name, arguments) or self._after(
@@ -52,8 +55,12 @@ class _FaultySession:
         )
 
     async def acall(self, name: str, arguments: Mapping[str, Any]) -> Reply:
-        early = self._before(name, arguments)
-        return early or self._after(name, arguments, await self._inner.acall(name, arguments))
+        if early := self._before(name, arguments):
+            return early
+        reply = await self._inner.acall(name, arguments)
+        if self._cuts_results and reply.length() > _CUT_ON_THE_LOOP_CHARACTERS:
+            return await asyncio.to_thread(self._after, name, arguments, reply)
+        return self._after(name, arguments, reply)
 
     def _before(self, name: str, arguments: Mapping[str, Any]) -> Reply | None:
         for fault in self._faults:

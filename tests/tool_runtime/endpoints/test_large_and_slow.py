@@ -1,3 +1,4 @@
+import json
 import sqlite3
 import tracemalloc
 from contextlib import closing
@@ -18,9 +19,11 @@ from vakra_engine.data.catalog.shapes import (
     Position,
     Row,
 )
+from vakra_engine.data.records import TaskKey
 from vakra_engine.scoring.results import fields_of
 from vakra_engine.tool_runtime.endpoints import connections, runner
 from vakra_engine.tool_runtime.endpoints.large_replies import LargeReply
+from vakra_engine.tool_runtime.faults import FaultSettings, with_faults
 
 NUMBERS = "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n LIMIT {}) "
 MIXED = NUMBERS.format(300) + (
@@ -60,6 +63,25 @@ def test_a_spilled_reply_reads_as_one_in_memory(tools_of, monkeypatch, fields, h
             assert [(name, repr(list(cells))) for name, cells in fields_of(large.columns())] == [
                 (name, repr(list(cells))) for name, cells in fields_of(plain.value)
             ]
+
+
+@pytest.mark.parametrize("profile", ["partial", "paged"])
+def test_a_fault_cuts_a_spilled_reply_as_it_does_one_in_memory(tools_of, monkeypatch, profile):
+    def parts():
+        shape = Object({"all": Each(Object({"n": Position(1), "row": Row()}), 3)})
+        inner = tools_of(endpoint(MIXED, reply=shape)).session(DOMAIN)
+        session = with_faults(inner, FaultSettings(profile), TaskKey(2, DOMAIN, "t"), 0)
+        replies = [session.call("get", {})]
+        while cursor := json.loads(replies[-1].text).get("next_cursor"):
+            replies.append(session.call("next_page", {"cursor": cursor}))
+        return replies
+
+    plain = parts()
+    monkeypatch.setattr(connections, "SPILL_FROM_BYTES", 0)
+    assert plain[0].fault == profile
+    for small, large in zip(plain, parts(), strict=True):
+        assert (large.text, large.value, large.length()) == (small.text, small.value, len(small.text))
+        assert large.columns().column("n").to_list() == [item["n"] for item in small.value["all"]]
 
 
 @pytest.mark.parametrize("cell", ["1e999", "x'ff'"])
