@@ -61,7 +61,7 @@ def cause_table(report: records.Report) -> TextTable:
         f"{wording.TAGS[tag]} in {wording.counted(count, 'task')} ({tag})."
         for tag, count in report.tags.items()
     )
-    return TextTable("First point of failure", ("Cause", "Whose", "CauseWording", "Tasks"), rows, 3, note)
+    return TextTable("First point of failure", ("Cause", "Whose", "Meaning", "Tasks"), rows, 3, note)
 
 
 def reliability_table(reliability: records.Reliability) -> TextTable:

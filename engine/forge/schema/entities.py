@@ -168,7 +168,7 @@ def _without_ambiguous_fields(entities: list[Entity], tables: Mapping[str, Table
     measured = Counter(
         field.noun for entity in entities for field in entity.fields if field.kind == "measure"
     )
-    # Rows of unlinked figures make poor questions, and are used only where there is nothing else.
+    # Rows of bare figures make poor questions, and are used only where there is nothing else.
     meaningful = [
         entity for entity in entities if entity.label or any(field.groups for field in entity.fields)
     ]
