@@ -4,6 +4,7 @@ import json
 import sqlite3
 from collections import Counter
 from contextlib import closing
+from typing import get_args
 
 import numpy as np
 import pytest
@@ -14,9 +15,9 @@ from tests.support.stored_runs import result, store_run, varied_results
 from vakra_engine.data.helpers.errors import VakraError
 from vakra_engine.reports.document import report_document, report_markdown, write_breakdowns_csv
 from vakra_engine.reports.summary import build_report, standing_of
-from vakra_engine.reports.wording import percent
+from vakra_engine.reports.wording import CAUSES, percent
 from vakra_engine.store.reader import RunReader
-from vakra_engine.store.records import Step, Traits, Usage
+from vakra_engine.store.records import Cause, Step, Traits, Usage
 
 VARIED = list(varied_results(150, trials=2))
 
@@ -56,6 +57,17 @@ def test_each_domain_agrees_with_counting_the_verdicts(varied):
 def test_the_policy_check_is_called_unofficial_and_commands_stay_code_in_markdown(varied):
     markdown = report_markdown(build_report(varied))
     assert "unofficial" in markdown and " `vakra score RUN --judge-provider P" in markdown
+
+
+@pytest.mark.parametrize("cause", ["too_large", "tool_timeout"])
+def test_a_limit_of_the_engine_is_not_blamed_on_the_agent(tmp_path, cause):
+    run = store_run(tmp_path / "run", [result(0, "error", verdict={"cause": cause})])
+    markdown = report_markdown(build_report(run))
+    assert "| Cause | Whose | Meaning | Tasks |" in markdown and f"| {cause} | set-up |" in markdown
+
+
+def test_every_cause_has_its_wording():
+    assert set(CAUSES) == set(get_args(Cause))
 
 
 def test_a_standing_agrees_with_the_whole_report(varied):
