@@ -53,7 +53,8 @@ def test_a_huge_gold_answer_is_indexed_without_being_parsed(tmp_path, monkeypatc
     monkeypatch.setenv("VAKRA_CACHE", str(tmp_path / "cache"))
     thousands = size(8535, 100)  # of rows of 100 characters: the published dataset's largest answer
     write_records(tmp_path, 2, "input", [input_record("small"), input_record("large")])
-    before, after = json.dumps([gold_record("small", [], 1), gold_record("large", [], "@")]).split('"@"')
+    records = [gold_record("small", [], 1), gold_record("large", [], "@")]
+    before, after = json.dumps(records).split('"@"', 1)
     rows = ", ".join(f'["https://example.org/{row:074}"]' for row in range(1000))
     gold = write_records(tmp_path, 2, "output", [])
     with gold.open("w") as file:

@@ -1,11 +1,12 @@
 """Read-only access to a suite's SQLite files."""
 
 import sqlite3
-from pathlib import Path, PurePath
+from pathlib import Path
 
 from vakra_engine.data.helpers.cache import content_key, file_digest
 from vakra_engine.data.helpers.errors import VakraError
 from vakra_engine.data.helpers.file_watch import FileWatch
+from vakra_engine.data.helpers.files import sqlite_uri as sqlite_uri
 from vakra_engine.data.helpers.text import open_binary
 
 _MAGIC = b"SQLite format 3\0"
@@ -14,13 +15,6 @@ _WAL_MODE = b"\2\2"
 
 def quote(identifier: str) -> str:
     return '"' + identifier.replace('"', '""') + '"'
-
-
-def sqlite_uri(path: PurePath, options: str) -> str:
-    """The URI under which SQLite opens a file, with `options` such as `mode=ro`."""
-    uri = (path.resolve() if isinstance(path, Path) else path).as_uri()
-    # SQLite refuses a host name, so a Windows network path is written as a path that starts with `//`.
-    return f"{uri if uri.startswith('file:///') else uri.replace('//', '////', 1)}?{options}"
 
 
 def read_only_uri(path: Path) -> str:

@@ -38,5 +38,5 @@ def read_predictions(path: Path, capability_id: int) -> Iterator[Prediction]:
             try:
                 prediction = records.read(key)
             except TaskTooLarge as error:
-                prediction = Prediction(key, 0, "", "", (), failed=True, error=str(error))
+                prediction = Prediction(key, 0, "", "", (), failed=True, error=str(error), too_large=True)
             yield prediction

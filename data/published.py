@@ -7,15 +7,15 @@ from typing import Any, TypeVar
 import msgspec
 from msgspec import Struct
 
-from vakra_engine.data.helpers.errors import VakraError
-from vakra_engine.data.helpers.json_array import MAX_PARSED_BYTES, LargeValue, loaded
+from vakra_engine.data.helpers.errors import TaskTooLarge, VakraError
+from vakra_engine.data.helpers.json_array import LARGE_BYTES, MAX_PARSED_BYTES, LargeValue, loaded
 from vakra_engine.data.records import Call, Exchange, Gold, GoldTurn, Prediction, Task, TaskKey
 
 T = TypeVar("T")
 
 MAX_CALLS = 10_000
 # The fields that lead to the turns' answers and responses, and those that are of no use unless read whole.
-_ENCLOSING_FIELDS = {"output", "ground_truth", "sequence", "gold_sequence"}
+_ENCLOSING_FIELDS = {"dialogue", "turns", "output", "ground_truth", "sequence", "gold_sequence"}
 _WHOLE_FIELDS = {"query", "tool_call", "additional_instructions", "error"}
 _SEE_SHAPE = "Mend the record; docs/formats.md has its shape."
 
@@ -116,6 +116,25 @@ def parse_prediction(record: Any, key: TaskKey, place: str) -> Prediction:
     if not math.isfinite(duration_s):
         raise VakraError(f"{place}: `duration_s` is {duration_s}.", "Give it in seconds, or leave it out.")
     return Prediction(key, last.turn_id, last.query, answer, last.calls, failed, error, duration_s)
+
+
+def without_long_values(value: Any, field: str = "output") -> Any:
+    """Parse a long record with None for its long answers and responses, so that its shape can be checked.
+
+    Raises `TaskTooLarge` if even that would be slow.
+    """
+    if not isinstance(value, LargeValue):
+        return value
+    if field not in _ENCLOSING_FIELDS | _WHOLE_FIELDS:
+        return None
+    is_whole = field in _WHOLE_FIELDS or value.kind == "scalar"
+    if (value.size if is_whole else value.own_size(0)) > LARGE_BYTES:
+        raise TaskTooLarge(f"`{field}` is too long to be checked in advance.")
+    if is_whole:
+        return value.load()
+    if value.kind == "array":
+        return [without_long_values(item) for item in value.members(0)]
+    return {name: without_long_values(member, name) for name, member in value.members(0).items()}
 
 
 def _with_turns_read(value: Any, field: str = "output") -> Any:

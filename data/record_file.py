@@ -2,16 +2,17 @@
 
 import logging
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
 from msgspec import Struct
 
 from vakra_engine.data.helpers.cache import cached_value, content_key
-from vakra_engine.data.helpers.errors import VakraError
+from vakra_engine.data.helpers.errors import TaskTooLarge, VakraError
 from vakra_engine.data.helpers.files import safe_name
 from vakra_engine.data.helpers.json_array import LARGE_BYTES, JsonFile, LargeValue, Span
-from vakra_engine.data.published import Identity, convert
+from vakra_engine.data.published import Identity, convert, without_long_values
 from vakra_engine.data.records import TaskKey
 
 T = TypeVar("T")
@@ -29,7 +30,7 @@ class _Index(Struct, array_like=True):
 class RecordFile(Generic[T]):
     """Reads a file's records by uuid, and holds only their places.
 
-    A short record is checked on opening. Of a long one only the uuid is read until its task is played.
+    Each record is checked on opening, except for its long answers and responses, which are not parsed.
     """
 
     def __init__(self, path: Path, capability_id: int, parse: Callable[[Any, TaskKey, str], T]) -> None:
@@ -68,8 +69,8 @@ class RecordFile(Generic[T]):
                 raise VakraError(f"{self.path} has more than {MAX_RECORDS:,} records.", "Split the domain.")
             place = f"{self.path}, line {span.line}, record {number}"
             key = self._key(record, place)
-            if not span.outline:
-                self._parse(record, key, place)
+            with suppress(TaskTooLarge):  # which is a matter for its own task alone
+                self._parse(without_long_values(record), key, place)
             if key.uuid not in index.records:
                 index.records[key.uuid] = (key.domain, span)
             elif self._are_equal(first := index.records[key.uuid][1], span):

@@ -118,3 +118,4 @@ class Prediction(Struct, frozen=True):
     failed: bool = False
     error: str = ""
     duration_s: float = 0.0
+    too_large: bool = False  # it failed because its record is past a limit, not through its agent

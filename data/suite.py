@@ -77,7 +77,6 @@ class Suite:
         self.split = safe_name(split, "split")
         self._upstream_dir = None if upstream is None else Path(upstream)
         self.gold_folders = dict(gold_folders or {})
-        self._gold_folders = self.gold_folders
         self._inputs: dict[int, dict[str, Path]] = {}
         self._files: dict[tuple[int, str], _DomainFiles] = {}
         self._watches: dict[str, DatabaseWatch] = {}

@@ -5,7 +5,7 @@ import re
 import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
+from pathlib import Path, PurePath
 
 from vakra_engine.data.helpers.errors import VakraError
 
@@ -41,6 +41,13 @@ def find_path(root: Path, *parts: str) -> Path | None:
 def json_files(folder: Path) -> list[Path]:
     """A folder's JSON files, without the hidden ones that editors and macOS leave."""
     return sorted(p for p in folder.iterdir() if p.suffix.lower() == ".json" and not p.name.startswith("."))
+
+
+def sqlite_uri(path: PurePath, options: str) -> str:
+    """The URI under which SQLite opens a file, with `options` such as `mode=ro`."""
+    uri = (path.resolve() if isinstance(path, Path) else path).as_uri()
+    # SQLite refuses a host name, so a Windows network path is written as a path that starts with `//`.
+    return f"{uri if uri.startswith('file:///') else uri.replace('//', '////', 1)}?{options}"
 
 
 @contextmanager

@@ -15,6 +15,7 @@ from tests.support.suites import write_database
 from vakra_engine.data.database import DatabaseWatch, connect_read_only, database_digest, sqlite_uri
 from vakra_engine.data.helpers import cache, cache_size
 from vakra_engine.data.helpers.errors import InputChanged, VakraError
+from vakra_engine.data.helpers.sqlite_cache import SqliteCache
 
 KEYS = [cache.content_key(number) for number in range(5)]
 WRITE_HALF = f"""
@@ -134,6 +135,16 @@ def test_the_command_shows_and_prunes_and_takes_replies_only_when_asked(root):
     assert shown("--max-size", "0.15 MB") == {"tables": 1, "replies": 1}
     assert shown("--prune-replies") == {"tables": 1}
     assert "not a size" in vakra("cache", expect=2, env={"VAKRA_CACHE_SIZE": "lots"}).stderr
+
+
+def test_a_sqlite_entry_that_is_deleted_in_use_is_begun_again(root):
+    path, schema = root / "embeddings" / f"{KEYS[0]}.sqlite", "CREATE TABLE IF NOT EXISTS t (a)"
+    with closing(SqliteCache(path, schema)) as entry:
+        entry.run(lambda connection: connection.executescript("INSERT INTO t VALUES (1)"))
+        shutil.rmtree(root)
+        entry.run(lambda connection: connection.executescript("INSERT INTO t VALUES (2)"))
+    with closing(SqliteCache(path, schema)) as entry:
+        assert entry.run(lambda connection: connection.execute("SELECT a FROM t").fetchall()) == [(2,)]
 
 
 def test_a_windows_network_path_has_no_host_in_its_uri():

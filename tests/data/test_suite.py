@@ -99,6 +99,7 @@ def test_copies_and_unpaired_records_are_reported(root, caplog):
         ([input_record("a", domain="/etc")], "The domain '/etc' is not a plain name"),
         ([{"dialogue": {}}], "missing required field `uuid`"),
         ([{"uuid": "a"}], "has no question"),
+        ([{"uuid": "a", "dialogue": {"turns": [{"answer": "x" * 2**20}]}}], "missing required field `query`"),
         ([input_record("a", query=7)], r"Expected `str`, got `int` - at `\$.dialogue.turns\[0\].query`"),
     ],
 )
@@ -199,7 +200,7 @@ def test_a_prediction_past_a_limit_fails_alone(tmp_path, monkeypatch):
     records = [gold_record("a", [], "x" * 5 * 2**20), gold_record("b", [], "half \ud83d")]
     (tmp_path / "harbour.json").write_text(json.dumps(records))
     large, small = read_predictions(tmp_path, 2)
-    assert (large.failed, "larger than 1 MB" in large.error, small.answer) == (True, True, "half \ud83d")
+    assert (large.too_large, "larger than 1 MB" in large.error, small.answer) == (True, True, "half \ud83d")
 
 
 def test_gold_alone_gives_tasks(root):
