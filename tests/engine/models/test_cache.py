@@ -99,13 +99,13 @@ async def test_a_cache_that_cannot_be_written_costs_one_warning(server, caplog):
     path.unlink()
     path.mkdir()
     assert not (await exchange(server.settings(cache=True)))[0].turn.cached
-    assert caplog.text.count("cannot be used") == 1
+    assert caplog.text.count("Cannot write to the cache") == 1
 
 
 async def test_a_cache_folder_that_cannot_be_made_costs_one_warning(server, caplog):
     Path(os.environ["VAKRA_CACHE"]).write_text("a file")
     assert all(reply.calls for reply in await exchange(server.settings(cache=True)))
-    assert len(caplog.messages) == caplog.text.count("cannot be used") == 1
+    assert len(caplog.messages) == caplog.text.count("Cannot write to the cache") == 1
 
 
 async def test_a_read_only_cache_is_still_read(server, caplog, monkeypatch):
