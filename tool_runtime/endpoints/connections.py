@@ -8,6 +8,8 @@ from itertools import chain
 from operator import length_hint
 from pathlib import Path
 
+from msgspec import Struct
+
 from vakra_engine.data.catalog.records import Scalar
 from vakra_engine.data.database import DatabaseWatch, connect_read_only
 from vakra_engine.tool_runtime.endpoints.spilled_rows import ReplyTooLarge, Rows, SpilledRows
@@ -48,18 +50,16 @@ class Database:
         return self._version
 
 
-class Statement:
+class Statement(Struct, eq=False):
     """SQL with its values, and the state of its execution."""
 
-    cancelled = False
-    checks = 0
+    version: DatabaseWatch
+    sql: str
+    values: tuple[Scalar, ...]
+    all_rows: bool
+    cancelled: bool = False
+    checks: int = 0
     connection: sqlite3.Connection | None = None
-
-    def __init__(self, version: DatabaseWatch, sql: str, values: tuple[Scalar, ...], all_rows: bool) -> None:
-        self.version = version
-        self.sql = sql
-        self.values = values
-        self.all_rows = all_rows
 
     def may_go_on(self) -> bool:
         """Asked every few milliseconds while the statement runs."""
@@ -138,20 +138,22 @@ class Connections:
             raise (KeyboardInterrupt if on_main_thread else MemoryError) from None
         finally:
             cursor.close()
-            connection.set_progress_handler(None, 0)
             self._give_back(statement, connection)
 
     def _fetch_all(self, cursor: sqlite3.Cursor, may_go_on: Callable[[], bool]) -> Rows:
-        rows = cursor.fetchmany(16)
-        if len(rows) < 16:
-            return rows
-        batches, held, size = _batches(cursor, rows, may_go_on), [], 0
-        for batch, batch_size in batches:
-            held.append(batch)
-            size += batch_size
+        rows = batch = cursor.fetchmany(16)
+        wanted, size = 16, 0
+        while len(batch) == wanted:
+            row_size = _row_size(batch)
+            size += row_size * wanted
             if size > SPILL_FROM_BYTES:
-                return SpilledRows.write(chain(held, (each for each, _ in batches)), self._max_characters)
-        return list(chain.from_iterable(held))
+                return SpilledRows.write(_batches(cursor, rows, may_go_on), self._max_characters)
+            if not may_go_on():
+                raise Stopped
+            wanted = min(wanted * 8, _BATCH_BYTES // row_size + 1)
+            batch = cursor.fetchmany(wanted)
+            rows += batch
+        return rows
 
     def _borrow(self, statement: Statement, reuse: bool) -> sqlite3.Connection:
         with self._lock:
@@ -182,14 +184,16 @@ def _connect(path: Path) -> sqlite3.Connection:
     return connect_read_only(path, cached_statements=_PREPARED_STATEMENTS)
 
 
-def _batches(
-    cursor: sqlite3.Cursor, batch: Rows, may_go_on: Callable[[], bool]
-) -> Iterator[tuple[Rows, int]]:
-    """The first batch of rows and all that follow, each with roughly its size in memory."""
+def _batches(cursor: sqlite3.Cursor, batch: Rows, may_go_on: Callable[[], bool]) -> Iterator[Rows]:
+    """The rows fetched so far, and then the rest in batches."""
     while batch:
-        sample = batch[::32]  # measuring every cell would slow each call
-        row_size = 32 + 16 * len(batch[0]) + sum(map(length_hint, chain.from_iterable(sample))) // len(sample)
-        yield batch, row_size * len(batch)
+        yield batch
         if not may_go_on():
             raise Stopped
-        batch = cursor.fetchmany(min(len(batch) * 8, _BATCH_BYTES // row_size + 1))
+        batch = cursor.fetchmany(min(len(batch) * 8, _BATCH_BYTES // _row_size(batch) + 1))
+
+
+def _row_size(batch: Rows) -> int:
+    """Roughly the bytes that a row takes in memory. It is sampled, since every cell would slow each call."""
+    sample = batch[::32]
+    return 32 + 16 * len(batch[0]) + sum(map(length_hint, chain.from_iterable(sample))) // len(sample)

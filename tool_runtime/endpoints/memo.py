@@ -3,6 +3,7 @@
 import re
 import threading
 from collections.abc import Hashable
+from operator import itemgetter, length_hint
 
 from cachetools import LRUCache
 from msgspec import structs
@@ -30,30 +31,29 @@ def is_volatile(endpoint: Endpoint) -> bool:
 
 def names_the_clock(values: tuple[Scalar, ...]) -> bool:
     """Whether a bound value could make a statement read the clock, as 'now' does in `date(?)`."""
-    return any(isinstance(value, str) and value.lower() in _CLOCK_WORDS for value in values)
+    return bool([value for value in values if isinstance(value, str) and value.lower() in _CLOCK_WORDS])
 
 
 class Memo:
     """Keeps recent replies in memory, up to a total length of text. Safe to use from several threads."""
 
     def __init__(self, max_characters: int = MEMO_CHARACTERS) -> None:
-        self._entries: LRUCache[Hashable, tuple[Reply, int]] = LRUCache(max_characters, lambda each: each[1])
+        self._entries: LRUCache[Hashable, tuple[Reply, int]] = LRUCache(max_characters, itemgetter(1))
         self._lock = threading.Lock()
 
     def get(self, key: Hashable) -> Reply | None:
         with self._lock:
-            return _unread(self._entries[key][0]) if key in self._entries else None
+            if key not in self._entries:
+                return None
+            reply = self._entries[key][0]
+        # A lazy reply keeps its text once that is read, so callers never get the memo's own copy.
+        return structs.replace(reply) if isinstance(reply, LazyReply) else reply
 
     def put(self, key: Hashable, reply: Reply, values: tuple[Scalar, ...]) -> None:
         largest = int(self._entries.maxsize) // 8
-        size = _ENTRY_OVERHEAD + reply.length() + sum(len(v) for v in values if isinstance(v, str))
+        size = _ENTRY_OVERHEAD + reply.length() + sum(map(length_hint, values))
         if isinstance(reply, LazyReply):
-            size = largest  # it holds a file rather than memory, and only a few are kept
+            reply, size = structs.replace(reply), largest  # it holds a file, so only a few are kept
         if size <= largest:
             with self._lock:
-                self._entries[key] = (_unread(reply), size)
-
-
-def _unread(reply: Reply) -> Reply:
-    """The reply, or a copy of a lazy one: that keeps its text once read, which the memo must not hold."""
-    return structs.replace(reply) if isinstance(reply, LazyReply) else reply
+                self._entries[key] = (reply, size)

@@ -9,11 +9,10 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
-from msgspec import structs
+from msgspec import field, structs
 
-from vakra_engine.data.catalog.records import Endpoint, Parameter, Scalar
+from vakra_engine.data.catalog.records import Endpoint, Parameter
 from vakra_engine.data.catalog.shapes import reads_all_rows
-from vakra_engine.data.database import DatabaseWatch
 from vakra_engine.data.helpers.errors import TaskTooLarge, VakraError
 from vakra_engine.tool_runtime.endpoints.arguments import Unparsable, bind, parse_arguments, schema_violation
 from vakra_engine.tool_runtime.endpoints.connections import (
@@ -38,7 +37,7 @@ from vakra_engine.tool_runtime.endpoints.replies import (
     reply_to,
     route_failure,
 )
-from vakra_engine.tool_runtime.endpoints.spilled_rows import ReplyTooLarge, SpilledRows
+from vakra_engine.tool_runtime.endpoints.spilled_rows import ReplyTooLarge, Rows, SpilledRows
 from vakra_engine.tool_runtime.endpoints.workers import Workers
 from vakra_engine.tool_runtime.protocol import Reply
 
@@ -69,26 +68,16 @@ class Route:
         return constants_of(self.endpoint)
 
 
-class _Query(Statement):
+class _Query(Statement, eq=False, kw_only=True):
     """The statement of a call, with the callers that await it. `memo_key` is None if its result can vary."""
 
-    started_cpu_s = 0.0
+    route: Route
+    arguments: Mapping[str, Any]
+    memo_key: Hashable | None
+    waiters: "list[asyncio.Future[Reply]]" = field(default_factory=list)
+    started_cpu_s: float = 0.0
     slow_slots: threading.Semaphore | None = None  # set while it runs among quick queries
-    holds_slot = False
-    waiters: "list[asyncio.Future[Reply]]"
-
-    def __init__(
-        self,
-        route: Route,
-        arguments: Mapping[str, Any],
-        version: DatabaseWatch,
-        bound: tuple[str, tuple[Scalar, ...]],
-        memo_key: Hashable | None,
-    ) -> None:
-        super().__init__(version, *bound, route.all_rows)
-        self.route = route
-        self.arguments = arguments
-        self.memo_key = memo_key
+    holds_slot: bool = False
 
     def may_go_on(self) -> bool:
         if self.slow_slots is not None and not self.holds_slot:
@@ -129,7 +118,6 @@ class Runner:
         if first is not None and first.arguments == arguments:
             query = first
         else:
-            query.waiters = []
             path = query.version.path
             workers = self._workers.get(path) or self._workers.setdefault(path, Workers())
             workers.quick.submit(partial(self._run_among_quick, query, workers, loop))
@@ -194,7 +182,7 @@ class Runner:
         if violation := schema_violation(route.checked_against, arguments):
             return refusal(f"Input validation error: {violation}")
         try:
-            bound = bind(endpoint, parse_arguments(endpoint.parameters, arguments))
+            sql, values = bind(endpoint, parse_arguments(endpoint.parameters, arguments))
         except Unparsable as fault:
             return route_failure(endpoint, arguments, 422, str(fault))
         except ValueError as fault:
@@ -202,15 +190,16 @@ class Runner:
         if route.database is None:
             return route_failure(endpoint, arguments, 500, "its database is missing")
         version = route.database.version()
-        if route.volatile or names_the_clock(bound[1]):
-            return _Query(route, arguments, version, bound, None)
-        key = (route, version, bound[1])
-        return self._memo.get(key) or _Query(route, arguments, version, bound, key)
+        key = None if route.volatile or names_the_clock(values) else (route, version, values)
+        if key and (reply := self._memo.get(key)):
+            return reply
+        return _Query(version, sql, values, route.all_rows, route=route, arguments=arguments, memo_key=key)
 
     def _answer(self, query: _Query) -> Reply:
         endpoint = query.route.endpoint
         try:
-            reply = self._stored_reply(query) or self._computed_reply(query)
+            may_be_stored = query.route.was_slow is not False and query.memo_key is not None
+            reply = (may_be_stored and self._stored_reply(query)) or self._computed_reply(query)
             if reply.length() > self._max_reply_characters:
                 raise ReplyTooLarge
         except _QUERY_FAULTS as fault:
@@ -228,12 +217,10 @@ class Runner:
 
     def _stored_reply(self, query: _Query) -> Reply | None:
         route = query.route
-        if query.memo_key is None:
-            return None
         if route.was_slow is None:
             route.was_slow = has_been_slow(route.endpoint)
         result = load_result(route.endpoint, query, self._max_steps) if route.was_slow else None
-        return None if result is None else self._reply(query, result)
+        return None if result is None else self._reply(query, result.rows, result.characters or 0)
 
     def _computed_reply(self, query: _Query) -> Reply:
         query.started_cpu_s = time.thread_time()
@@ -241,22 +228,22 @@ class Runner:
             rows = self._connections.query(query)
         except OverBudget:
             rows = None
-        reply = self._reply(query, QueryResult(rows))
+        reply = self._reply(query, rows)
         if query.memo_key is not None and time.thread_time() - query.started_cpu_s > SLOW_CPU_S:
             query.route.was_slow = True
             characters = reply.length() if isinstance(reply, LargeReply) else None
             store_result(query.route.endpoint, query, self._max_steps, QueryResult(rows, characters))
         return reply
 
-    def _reply(self, query: _Query, result: QueryResult) -> Reply:
+    def _reply(self, query: _Query, rows: Rows | None, characters: int = 0) -> Reply:
+        """The reply to rows, or to a query past its budget. `characters` is its length, if that is known."""
         endpoint, constants = query.route.endpoint, query.route.constants
-        if result.rows is None:
+        if rows is None:
             reason = "" if endpoint.path else f"the query took more than {self._max_steps:,} steps"
             return structs.replace(failure(reason), over_budget=True)
-        if not isinstance(result.rows, SpilledRows):
-            return reply_to(endpoint, result.rows, constants)
-        large = LargeResult(endpoint.reply, result.rows, constants)
-        characters = result.characters or 0
+        if type(rows) is not SpilledRows:
+            return reply_to(endpoint, rows, constants)
+        large = LargeResult(endpoint.reply, rows, constants)
         # The text is gone through once without being kept, which also finds any cell that JSON cannot hold.
         for piece in () if characters else large.text_pieces():
             characters += len(piece)
