@@ -17,10 +17,10 @@ Rows = list[list[Any]]
 MAX_ROWS = 10_000
 MAX_VALUE_BYTES = 10_000_000
 _BYTES_FOR_A_ROW = 1_000  # on average, when a result has as many rows as it may
-# The limit is counted in SQLite's own steps, so that a slow machine forges the same suite. The clock is a
+# The limit is counted in SQLite's own steps, so that a slow machine forges the same suite. CPU time is a
 # backstop for single steps that are slow.
 MAX_STEPS = 200_000_000
-DEADLINE_S = 30.0
+MAX_CPU_S = 30.0
 _STEPS_BETWEEN_CHECKS = 10_000
 
 _READING = {sqlite3.SQLITE_SELECT, sqlite3.SQLITE_READ, sqlite3.SQLITE_FUNCTION, sqlite3.SQLITE_RECURSIVE}
@@ -42,7 +42,7 @@ class DirectSql:
         self._connection.close()
 
     def rows(self, sql: str, parameters: Sequence[Any] = (), *, limit: int = MAX_ROWS) -> Rows:
-        self._steps, self._deadline, self._denied = 0, time.monotonic() + DEADLINE_S, False
+        self._steps, self._deadline, self._denied = 0, time.thread_time() + MAX_CPU_S, False
         try:
             with closing(self._connection.execute(sql, parameters)) as cursor:
                 return _fetch(cursor, limit)
@@ -70,7 +70,7 @@ class DirectSql:
         return self._has_run_out()
 
     def _has_run_out(self) -> bool:
-        return self._steps > MAX_STEPS or time.monotonic() > self._deadline
+        return self._steps > MAX_STEPS or time.thread_time() > self._deadline
 
 
 def _fetch(cursor: sqlite3.Cursor, limit: int) -> Rows:

@@ -151,7 +151,11 @@ class Runner:
             workers.slow_slots.release()
         if isinstance(outcome, Stopped) and not (query.cancelled or self._connections.closed):
             query.route.was_slow = True
-            return partial(workers.slow.submit, partial(self._run_among_slow, query, workers, loop))
+            try:
+                workers.slow.submit(partial(self._run_among_slow, query, workers, loop))
+                return lambda: None
+            except RuntimeError as error:  # no thread could be started
+                outcome = error
         return partial(loop.call_soon_threadsafe, self._deliver, query, outcome)
 
     def _run_among_slow(

@@ -74,11 +74,11 @@ class EndpointTools:
         self._upstream = upstream
         self._runner = Runner(rules.query_steps, max_reply_characters)
         self._sessions: dict[str, EndpointSession] = {}
-        self._loading = threading.Lock()
+        self._loading: dict[str, threading.Lock] = {}
 
     def session(self, domain: str, start: StartingTable | None = None) -> EndpointSession:
         if domain not in self._sessions:
-            with self._loading:
+            with self._loading.setdefault(domain, threading.Lock()):
                 if domain not in self._sessions:
                     self._sessions[domain] = EndpointSession(self._routes(domain), self._runner)
         return self._sessions[domain]

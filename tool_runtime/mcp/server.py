@@ -96,7 +96,10 @@ class ToolServer(Server[Any]):
         session = await client.session()
         async with client.lock if self._stateful else contextlib.nullcontext():
             before = session.tools
-            reply = await session.acall(request.name, request.arguments or {})
+            try:
+                reply = await session.acall(request.name, request.arguments or {})
+            except VakraError as error:
+                raise MCPError(types.INTERNAL_ERROR, str(error)) from None
             changed = session.tools is not before and _listing(session.tools) != _listing(before)
         if changed:
             await self._announce_change(context)

@@ -90,6 +90,14 @@ def test_running_out_of_memory_or_disk_is_no_reply(tools_of, monkeypatch, error,
         session.call("get", {})
 
 
+def test_a_sort_that_fills_the_disk_is_no_reply(tools_of, monkeypatch):
+    full = sqlite3.OperationalError("database or disk is full")
+    full.sqlite_errorcode = sqlite3.SQLITE_FULL
+    monkeypatch.setattr(connections.Connections, "_fetch_all", Mock(side_effect=full))
+    with pytest.raises(TaskTooLarge, match="disk is full"):
+        tools_of(NAMES_BY_RIG).session(DOMAIN).call("get_names", SLOOP)
+
+
 def test_one_long_row_does_not_condemn_a_result_within_the_limit(tools_of):
     sql = FOREVER + "SELECT iif(i = 16, printf('%.*c', 500000, 'x'), i) FROM n LIMIT 3000"
     session = tools_of(endpoint(sql, reply=column_list("all")), max_reply_characters=10**6).session(DOMAIN)
