@@ -70,9 +70,6 @@ def main(arguments: list[str] | None = None) -> int:
     except VakraError as error:
         print(error, file=sys.stderr)
         return 2
-    except KeyboardInterrupt:
-        print("Stopped. Repeat the command to carry on.", file=sys.stderr)
-        return 130
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -199,5 +196,6 @@ def _bytes_in(folder: Path) -> int:
 
 
 if __name__ == "__main__":
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    # Python's own handler would wait for SQLite, which can take minutes. A kill at any point loses nothing.
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
     sys.exit(main())

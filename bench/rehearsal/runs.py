@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import signal
 import subprocess
 import sys
 import time
@@ -55,6 +56,12 @@ def run_oracle(suite: Path, upstream: Path | None, output: Path, cache: Path, ta
 def _watch(process: subprocess.Popen) -> tuple[float, int]:
     """Wait for the process. Returns its CPU seconds, and the most private memory seen on the way."""
     watched, peak = psutil.Process(process.pid), 0
+
+    def stop_both(number: int, _frame: object) -> None:
+        process.terminate()
+        sys.exit(128 + number)
+
+    earlier_handler = signal.signal(signal.SIGTERM, stop_both)
     try:
         while not (ended := os.wait4(process.pid, os.WNOHANG))[0]:
             with suppress(psutil.NoSuchProcess):
@@ -64,10 +71,8 @@ def _watch(process: subprocess.Popen) -> tuple[float, int]:
                 if peak > _KILL_AT_BYTES:
                     watched.kill()
             time.sleep(_POLL_SECONDS)
-    except BaseException:
-        process.terminate()
-        process.wait()
-        raise
+    finally:
+        signal.signal(signal.SIGTERM, earlier_handler)
     _, status, usage = ended
     process.returncode = os.waitstatus_to_exitcode(status)
     return usage.ru_utime + usage.ru_stime, peak
