@@ -253,6 +253,7 @@ class _TextWindow:
     def __init__(self, file: JsonFile) -> None:
         self._file = file
         self._line = 1
+        self._at = 0
         self._move_to(len(_BYTE_ORDER_MARK) * (file.read(0, 3) == _BYTE_ORDER_MARK))
 
     def peek(self) -> str:
