@@ -1,72 +1,102 @@
 # cython: auto_pickle=False, binding=False
-"""Replays a chain of gold calls, which name earlier results by label and not by handle.
+"""One call of a chain: checks its arguments, looks up its tables by handle, and runs its kernels."""
 
-Calls have `name`, `arguments` and `label`. Replies have `failed`, `value` and `handle`.
-"""
+cimport cython
 
 from vakra_engine._core.table cimport Table
 
-cdef dict TABLE_ARGUMENTS = {
-    f"{name}{suffix}": f"data_label{suffix}"
-    for name in ("data", "data_source", "data_label")
-    for suffix in ("", "_1", "_2")
-}
-cdef tuple SCALAR_ARGUMENTS = ("value", "n", "limit", "start_index", "end_index")
+from vakra_engine._core.table import ToolFailure
+
+cdef tuple HANDLE_ARGUMENTS = ("data_label", "data_label_1", "data_label_2")
+# Roughly: row ids, once for the result and once for each joined table that is read through it.
+cdef Py_ssize_t BYTES_PER_ROW = 16, BYTES_PER_CELL = 8, BYTES_PER_COLUMN = 200
 
 
-def replay_chain(calls, to_live, run):
-    """Pairs of a live call and its reply. A label can only name an earlier result, so none is cyclic."""
-    cdef dict earlier = {}
-    cdef list played = []
-    for call in calls:
-        live = to_live(call, earlier)
-        reply = run(live.name, live.arguments)
-        if call.label:
-            earlier[call.label] = reply
-        played.append((live, reply))
-    return played
+class BadArguments(Exception):
+    """The arguments do not fit the tool's schema."""
 
 
-def labels_in(arguments):
-    """The labels that these arguments refer to, in order, without repeats."""
-    cdef dict labels = {}
-    for value in arguments.values():
-        for item in value if type(value) is list else [value]:
-            label = _label(item)
-            if label is not None:
-                labels[label] = None
-    return tuple(labels)
+class UnknownKeys(Exception):
+    """The table lacks some columns. The arguments are those names, and the names that it has."""
 
 
-def resolve_labels(arguments, earlier):
-    """The arguments as the live tools take them: handles for tables, and values elsewhere."""
-    cdef dict live = {}
-    for name, value in arguments.items():
-        if name in TABLE_ARGUMENTS:
-            reply = earlier.get(_label(value))
-            live[TABLE_ARGUMENTS[name]] = value if reply is None or reply.handle is None else reply.handle
-        elif type(value) is list:
-            live[name] = [_resolved(item, earlier, True) for item in value]
-        else:
-            live[name] = _resolved(value, earlier, name in SCALAR_ARGUMENTS)
-    return live
+@cython.final
+cdef class Handles:
+    """The tables of one session, under the names that upstream gives them."""
+
+    cdef readonly dict tables
+    cdef dict _counts
+    cdef Py_ssize_t _room
+
+    def __cinit__(self, Py_ssize_t max_bytes):
+        self.tables, self._counts, self._room = {}, {}, max_bytes
+
+    def store(self, str kind not None, Table table not None):
+        """Keep a table, and return its handle."""
+        cdef Py_ssize_t width = len(table.names), per_row = BYTES_PER_ROW
+        if kind == "retrieved" or kind == "concatenated":
+            per_row = 0 if kind == "retrieved" else BYTES_PER_CELL * width
+        cdef Py_ssize_t size = table.count * per_row + width * BYTES_PER_COLUMN
+        if size > self._room:
+            raise ToolFailure("this session holds too many large tables; answer from those it has")
+        self._room -= size
+        number = self._counts[kind] = self._counts.get(kind, 0) + 1
+        stem, underscore, _ = table.names[0].partition("_") if width else ("", "", "")
+        handle = f"{kind}_{stem if underscore else 'data'}_{number}"
+        self.tables[handle] = table
+        return handle
+
+    cdef Table _table(self, handle):
+        if (table := self.tables.get(handle)) is None:
+            recent = list(self.tables)[-20:]
+            raise ToolFailure(f"no table has the handle {handle[:200]!r}. Available handles: {recent}")
+        return table
 
 
-cdef object _label(value):
-    if type(value) is not str or len(value) < 3 or value[0] != "$" or value[-1] != "$":
-        return None
-    return value[1:-1].removesuffix(".data_path")
+@cython.final
+cdef class Operation:
+    """A chaining tool. `run` takes its arguments by name, with tables in place of handles."""
+
+    cdef readonly object signature
+    cdef readonly str handle_kind
+    cdef object _run
+    cdef dict _defaults, _plain_types, _choices
+    cdef tuple _integers
+
+    def __cinit__(self, signature, run, str handle_kind=""):
+        self.signature, self._run, self.handle_kind = signature, run, handle_kind
+        self._defaults, self._integers = signature.defaults, signature.integers
+        self._plain_types, self._choices = signature.plain_types, signature.choices
+
+    def apply(self, arguments, Handles handles not None):
+        """The call's result. A bad call raises `BadArguments`, `UnknownKeys` or `ToolFailure`."""
+        cdef dict bound = self._defaults.copy()
+        bound.update(arguments)
+        if not self._plainly_fit(arguments, bound) and (problem := self.signature.violation(arguments)):
+            raise BadArguments(problem)
+        for name in self._integers:
+            # JSON Schema lets `3.0` pass as an integer, and pydantic takes it if it fits in 64 bits.
+            if type(bound[name]) is float and abs(bound[name]) >= 9223372036854775808.0:
+                raise ToolFailure(f"{name} is too large to be read as an integer")
+            bound[name] = int(bound[name])
+        for name in HANDLE_ARGUMENTS:
+            if name in bound:
+                bound[name] = handles._table(bound[name])
+        if (keys := arguments.get("key_name")) is not None:
+            names = (<Table?>bound["data_label"]).names
+            unknown = [key for key in ((keys,) if type(keys) is str else keys) if key not in names]
+            if unknown:
+                raise UnknownKeys(unknown, list(names))
+        return self._run(**bound)
+
+    cdef bint _plainly_fit(self, arguments, dict bound) except -1:
+        """A quick test that passes most calls. The signature looks into the others."""
+        for name, value in arguments.items():
+            if type(value) not in self._plain_types.get(name, ()) and value not in self._choices.get(name, ()):
+                return False
+        return len(bound) == len(self._plain_types)
 
 
-cdef object _resolved(reference, earlier, bint scalar):
-    reply = earlier.get(_label(reference))
-    if reply is None:
-        return reference
-    if reply.failed:
-        # No tool takes this shape, so the failure spreads and is not mistaken for text.
-        return {"failed": reference}
-    value = reply.value
-    if type(value) is Table:
-        columns = [column.to_list() for column in (<Table>value).columns]
-        value = columns[0] if len(columns) == 1 else columns
-    return value[0] if scalar and type(value) is list and len(value) == 1 else value
+def handles_used(arguments):
+    """The handles of the tables that a call reads."""
+    return tuple([arguments[name] for name in HANDLE_ARGUMENTS if isinstance(arguments.get(name), str)])

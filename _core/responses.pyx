@@ -16,10 +16,10 @@ from vakra_engine._core.cell cimport (
 )
 from vakra_engine._core.table cimport Column, Reader, Table, read_cell
 
-from vakra_engine._core.table import ToolFailure
-
 cdef extern from "Python.h":
     int Py_DTSF_ADD_DOT_0
+
+cdef str NO_BLOBS = "Object of type bytes is not JSON serializable"
 
 
 class BlobInResponse(Exception):
@@ -50,22 +50,45 @@ def preview(Table table not None, str handle not None, bint blob_placeholder):
     return PyUnicode_DecodeASCII(out.data, out.size, NULL)
 
 
-def array_text(Column column not None, bint blob_placeholder, Py_ssize_t max_size=PY_SSIZE_T_MAX):
-    """A whole column."""
+def array_text(Column column not None, bint blob_placeholder, Py_ssize_t limit=PY_SSIZE_T_MAX):
+    """A column as a JSON array, or the first `limit` characters of that."""
     cdef Buffer out = allocate(0)
     cdef Reader reader = column.reader()
     cdef Py_ssize_t row
     with nogil:
         _put(out, "[")
         for row in range(reader.count):
+            if out.size >= limit:
+                break
             if row:
                 _put(out, ", ")
             _put_cell(out, read_cell(&reader, row), blob_placeholder)
-            if out.size > max_size:
-                with gil:
-                    raise ToolFailure(f"the column takes more than {max_size:,} characters; filter the table first")
         _put(out, "]")
-    return PyUnicode_DecodeASCII(out.data, out.size, NULL)
+    return PyUnicode_DecodeASCII(out.data, max(0, min(out.size, limit)), NULL)
+
+
+def array_length(Column column not None):
+    """The length of the whole `array_text`, with no more than one cell's text in memory."""
+    cdef Buffer out = allocate(0)
+    cdef Reader reader = column.reader()
+    cdef Py_ssize_t row, length = 2 * max(1, reader.count)
+    with nogil:
+        for row in range(reader.count):
+            _put_cell(out, read_cell(&reader, row), True)
+            length += out.size
+            out.size = 0
+    return length
+
+
+def refuse_blobs(tuple columns not None, Py_ssize_t rows):
+    """Raise `BlobInResponse`, as writing them would, if the first `rows` of a column hold a blob."""
+    cdef Column column
+    cdef Py_ssize_t row
+    for column in columns:
+        if column is not None and column.vector.kinds & BLOB_CELL:
+            for row in range(min(rows, column.count)):
+                if column.cell(row).kind == BLOB_CELL:
+                    raise BlobInResponse(NO_BLOBS)
 
 
 cdef inline int _put(Buffer out, const char* text) except -1 nogil:
@@ -91,7 +114,7 @@ cdef int _put_cell(Buffer out, Cell cell, bint blob_placeholder) except -1 nogil
         return _put_float(out, cell.real)
     if not blob_placeholder:
         with gil:
-            raise BlobInResponse("Object of type bytes is not JSON serializable")
+            raise BlobInResponse(NO_BLOBS)
     _put(out, '"<blob of ')
     _put_decimal(out, False, cell.size, 0)
     return _put(out, ' bytes>"')

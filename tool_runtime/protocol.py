@@ -13,6 +13,7 @@ from vakra_engine.data.records import StartingTable
 if TYPE_CHECKING:
     from vakra_engine._core.table import Table
 
+PREVIEW_ROWS = 3  # of a table, in the reply that gives its handle
 # `control` tools belong to a fault profile and never yield data.
 ToolKind = Literal["chaining", "endpoint", "retriever", "external", "control"]
 
@@ -50,6 +51,10 @@ class Reply(Struct, frozen=True):
     def length(self) -> int:
         """The number of characters in `text`."""
         return len(self.text)
+
+    def weight(self) -> int:
+        """Roughly the work of reading the result, counted in characters. It takes no time to find."""
+        return self.length()
 
     def columns(self) -> "Table | None":
         """The rows of `value` as core columns, named by their keys, if the reply holds them that way."""

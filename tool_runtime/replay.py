@@ -7,6 +7,7 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
+from vakra_engine._core.replay import Replay
 from vakra_engine.data.helpers.errors import VakraError
 from vakra_engine.data.helpers.text import MAX_NESTING, parse_json, read_lines
 from vakra_engine.data.published import convert
@@ -36,7 +37,7 @@ def replay_file(toolbox: Toolbox, path: Path) -> Iterator[list[Reply]]:
             session = toolbox.session(line.capability_id, line.domain)
         except VakraError as error:
             raise VakraError(f"{path}, line {number}: {error.problem}", error.next_step) from error
-        yield [session.call(call.name, call.arguments or {}) for call in line.calls]
+        yield Replay(line.calls).run(session.call).replies
 
 
 def _parse(text: str, path: Path, number: int) -> _Line:

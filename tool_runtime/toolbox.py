@@ -1,4 +1,4 @@
-"""A tool session for a user's own program."""
+"""Opens the tools of a domain or a task. Runs, scoring, the forge, MCP and the explorer all start here."""
 
 import threading
 from collections.abc import Iterator, Mapping
@@ -6,13 +6,15 @@ from contextlib import contextmanager
 from functools import lru_cache
 from importlib import import_module
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self, cast
+from typing import TYPE_CHECKING, Any, NamedTuple, Self, cast
 
 from vakra_engine.data.helpers.errors import VakraError
-from vakra_engine.data.records import StartingTable, check_capabilities
+from vakra_engine.data.records import StartingTable, Task, check_capabilities
 from vakra_engine.data.rules import Rules, RulesName, rules_named
 from vakra_engine.data.suite import Suite
+from vakra_engine.tool_runtime.faults import FaultSettings, with_faults
 from vakra_engine.tool_runtime.protocol import Reply, Tool, ToolSession, ToolSource
+from vakra_engine.tool_runtime.threads import in_thread
 
 if TYPE_CHECKING:
     from vakra_engine.data.upstream import Upstream
@@ -30,8 +32,22 @@ class ToolsUnavailable(VakraError):
     """The domain's tools cannot run here. Its tasks are reported as not run; the others go on."""
 
 
+class OpenTask(NamedTuple):
+    """A task's session, ready for its first call."""
+
+    session: ToolSession
+    opening: Reply | None  # in capability 1, the starting table
+
+    @property
+    def tools(self) -> dict[str, Tool]:
+        return tools_by_name(self.session.tools)
+
+
 class Toolbox:
-    """`attached` maps a domain to tools that replace its own, such as an MCP server's."""
+    """Opens tool sessions on one suite.
+
+    `attached` maps a domain to tools that replace its own, such as an MCP server's.
+    """
 
     def __init__(
         self,
@@ -81,9 +97,19 @@ class Toolbox:
         """As `session`, but anything that has to be loaded first is loaded off the event loop."""
         if self._is_loaded(capability_id, domain, start):
             return self.session(capability_id, domain, start)
-        from anyio import to_thread
+        return await in_thread(domain, lambda: self.session(capability_id, domain, start))
 
-        return await to_thread.run_sync(self.session, capability_id, domain, start)
+    def open_task(self, task: Task) -> OpenTask:
+        """A fresh session on which the starting table, if the task has one, has been fetched. This blocks."""
+        session = self.session(task.key.capability_id, task.key.domain, task.start)
+        return OpenTask(session, session.call("get_data", {}) if task.start else None)
+
+    async def aopen_task(self, task: Task, faults: FaultSettings | None = None, trial: int = 0) -> OpenTask:
+        """As `open_task`, without holding up the event loop. Later calls meet the `faults` of that trial."""
+        key = task.key
+        session = await self.asession(key.capability_id, key.domain, task.start)
+        opening = await session.acall("get_data", {}) if task.start else None
+        return OpenTask(with_faults(session, faults, key, trial) if faults else session, opening)
 
     def _is_loaded(self, capability_id: int, domain: str, start: StartingTable | None) -> bool:
         if domain in self._attached:
@@ -117,6 +143,11 @@ class _JoinedSession:
 
     def _owner(self, name: str) -> ToolSession:
         return self._first if name in self._first_names else self._second
+
+
+@lru_cache(maxsize=512)
+def tools_by_name(tools: tuple[Tool, ...]) -> dict[str, Tool]:
+    return {tool.name: tool for tool in tools}
 
 
 @lru_cache(maxsize=256)

@@ -8,6 +8,7 @@ from typing import Any
 import anyio
 from msgspec import Struct
 
+from vakra_engine._core.replay import coerce_arguments
 from vakra_engine.agents.offers import Offer
 from vakra_engine.agents.prompts import Prompter
 from vakra_engine.agents.protocol import PromptMessage
@@ -18,8 +19,8 @@ from vakra_engine.data.records import Task
 from vakra_engine.data.rules import Rules
 from vakra_engine.models import Deadline
 from vakra_engine.store.records import ModelTurn, Step, Usage
-from vakra_engine.tool_runtime.coercion import coerce_arguments
-from vakra_engine.tool_runtime.protocol import Reply, Tool, ToolSession
+from vakra_engine.tool_runtime.protocol import Reply, Tool
+from vakra_engine.tool_runtime.toolbox import OpenTask
 
 MAX_CALLS = 10_000
 
@@ -38,21 +39,14 @@ class LiveEpisode:
     """Implements `Episode`. What is not in that protocol is for the harness and the built-in agents."""
 
     def __init__(
-        self,
-        task: Task,
-        trial: int,
-        conditions: Conditions,
-        session: ToolSession,
-        offer: Offer,
-        opening: Reply | None,
+        self, task: Task, trial: int, conditions: Conditions, opened: OpenTask, offer: Offer
     ) -> None:
         self.task = task
         self.trial = trial
         self.tools = offer.shown
         self.offered = offer.names
         self.conditions = conditions
-        self.session = session
-        self.opening = opening
+        self.opened = opened
         self.deadline = Deadline(conditions.timeout_s)
         self.step_limit = anyio.CancelScope()
         self.steps: list[Step] = []
@@ -66,7 +60,7 @@ class LiveEpisode:
 
     @cached_property
     def table(self) -> dict[str, Any] | None:
-        return None if self.opening is None else json.loads(self.opening.text)
+        return json.loads(self.opened.opening.text) if self.opened.opening else None
 
     @cached_property
     def prompt(self) -> tuple[PromptMessage, ...]:
@@ -96,7 +90,7 @@ class LiveEpisode:
             return self._add(step, None)
 
     async def end_at_step_limit(self) -> None:
-        """Never returns: the agent is cancelled, which `except Exception` cannot stop."""
+        """Cancel the agent, which `except Exception` cannot stop. This never returns."""
         self.step_limit.cancel()
         await anyio.sleep_forever()
 
@@ -121,7 +115,7 @@ class LiveEpisode:
                 sent = arguments_sent(tool, arguments)
             except ArgumentsRefused as refusal:
                 return Reply(str(refusal), is_error=True, failed=True)
-        return await self.session.acall(tool.name, sent)
+        return await self.opened.session.acall(tool.name, sent)
 
     def _not_offered(self, name: str) -> Reply:
         if self.conditions.rules.upstream_loop:

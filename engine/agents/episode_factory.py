@@ -3,19 +3,17 @@
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 
-from anyio import to_thread
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from vakra_engine.agents.episode import Conditions, LiveEpisode
 from vakra_engine.agents.offers import Offers
 from vakra_engine.agents.prompts import OwnPromptWording, Prompter
-from vakra_engine.data.helpers.errors import VakraError
+from vakra_engine.data.helpers.errors import InputChanged, TaskTooLarge, VakraError
 from vakra_engine.data.helpers.open_files import sockets_allowed
 from vakra_engine.data.records import Task
 from vakra_engine.data.rules import RULES, RulesName
 from vakra_engine.data.suite import Suite
-from vakra_engine.tool_runtime.faults import FaultSettings, with_faults
-from vakra_engine.tool_runtime.protocol import Reply, Tool, ToolSession
+from vakra_engine.tool_runtime.faults import FaultSettings
 from vakra_engine.tool_runtime.toolbox import Toolbox, ToolsUnavailable
 
 _OPEN_FILES = 4_096
@@ -49,41 +47,28 @@ class EpisodeFactory:
         )
 
     async def set_up(self, task: Task, trial: int) -> LiveEpisode:
-        """Raises `ToolsUnavailable` where this task cannot run but others may."""
-        if task.start is None:
-            session, opening = await self.toolbox.asession(task.key.capability_id, task.key.domain), None
-        else:
-            session, opening = await self._open_table(task)
-        session = self._with_faults(session, task, trial)
-        tools = session.tools
-        if task.start is not None and not self._conditions.rules.offers_getters:
-            tools = await to_thread.run_sync(self._tools_at_start_up, task, trial)
-        offer = await self._offers.offer(tools, task.query)
-        return LiveEpisode(task, trial, self._conditions, session, offer, opening)
-
-    async def _open_table(self, task: Task) -> tuple[ToolSession, Reply]:
+        """Start a try at a task. Raises `ToolsUnavailable` where this task cannot run but others may."""
         try:
-            session = await self.toolbox.asession(task.key.capability_id, task.key.domain, task.start)
+            opened = await self.toolbox.aopen_task(task, self._faults, trial)
         except VakraError as error:
+            if task.start is None or isinstance(error, TaskTooLarge | InputChanged):
+                raise
             raise ToolsUnavailable(error.problem, error.next_step) from error
-        opening = await session.acall("get_data", {})
-        if opening.failed:
-            raise ToolsUnavailable(f"The starting table cannot be opened: {opening.text}")
-        return session, opening
-
-    def _tools_at_start_up(self, task: Task, trial: int) -> tuple[Tool, ...]:
-        """Upstream lists a domain's tools once, before it has switched to any task."""
-        return self._with_faults(self.toolbox.session(1, task.key.domain), task, trial).tools
-
-    def _with_faults(self, session: ToolSession, task: Task, trial: int) -> ToolSession:
-        return session if self._faults is None else with_faults(session, self._faults, task.key, trial)
+        if opened.opening and opened.opening.failed:
+            raise ToolsUnavailable(f"The starting table cannot be opened: {opened.opening.text}")
+        listing = opened
+        if task.start and not self._conditions.rules.offers_getters:
+            # Upstream lists a domain's tools once, before it has switched to any task.
+            listing = await self.toolbox.aopen_task(structs.replace(task, start=None), self._faults, trial)
+        offer = await self._offers.offer(listing.session.tools, task.query)
+        return LiveEpisode(task, trial, self._conditions, opened, offer)
 
 
 @contextmanager
 def open_episode_factory(
     settings: EpisodeSettings, suite: Suite, most_tools: int | None = None
 ) -> Iterator[EpisodeFactory]:
-    """`most_tools` is the provider's limit on one request."""
+    """Open a suite's tools for a run. `most_tools` is the provider's limit on one request."""
     # Each mapped column and index holds a descriptor, and a shell may start a process with room for 256.
     sockets_allowed(_OPEN_FILES)
     rules, attached = RULES[settings.rules], {}

@@ -22,7 +22,7 @@ class Offer(Struct, frozen=True):
 
 
 class Offers:
-    """`top_k` is the user's limit and `most` the provider's; 0 is no limit."""
+    """Shortlists a task's tools. `top_k` is the user's limit and `most` the provider's; 0 is no limit."""
 
     def __init__(self, rules: Rules, top_k: int, most: int = 0) -> None:
         self._rules = rules
@@ -31,7 +31,10 @@ class Offers:
         self._shortlisters: dict[int, Shortlister] = {}
 
     async def offer(self, tools: tuple[Tool, ...], query: str) -> Offer:
-        """A fault profile's own tools are always offered, and count only towards the provider's limit."""
+        """Choose the tools for a question.
+
+        A fault profile's own tools are always offered, and count only towards the provider's limit.
+        """
         ordinary, controls = _apart(tools)
         limits = (self._top_k, self._most and self._most - len(controls))
         room = min(filter(None, limits), default=len(ordinary))

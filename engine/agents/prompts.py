@@ -34,7 +34,7 @@ class PromptWording(Protocol):
 
 
 class OwnPromptWording:
-    """Used where there is no copy of upstream to take the prompts from."""
+    """The project's own prompts, for when there is no copy of upstream to take them from."""
 
     def chaining(self, preview: Mapping[str, Any]) -> str:
         columns = preview["key_details"]
@@ -61,7 +61,7 @@ class Prompter:
         self._shared_length = _shared_length(wording)
 
     def prompt(self, task: Task, table: Mapping[str, Any] | None) -> Prompt:
-        """`table` is the preview of a capability 1 task's starting table."""
+        """A task's opening messages. `table` is the preview of capability 1's starting table."""
         system, question = [], task.query
         if table is not None:
             instructions = self._wording.chaining(table)

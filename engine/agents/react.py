@@ -64,7 +64,7 @@ async def _ask(conversation: Conversation, episode: LiveEpisode) -> ModelReply:
 
 async def _run_written_call(reply: ModelReply, episode: LiveEpisode) -> str | None:
     """Upstream's fallback outside capability 1: a first call written as text is run, and is the answer."""
-    if episode.steps or episode.opening is not None or not reply.text_calls:
+    if episode.steps or episode.task.start or not reply.text_calls:
         return None
     call = reply.text_calls[0]
     if call.malformed is not None or all(tool.name != call.name for tool in episode.tools):

@@ -6,13 +6,13 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Literal
 
-from msgspec import Struct, structs
+from msgspec import Struct
 
 from vakra_engine.data.helpers.errors import VakraError
-from vakra_engine.data.records import Gold, Task, TaskKey
+from vakra_engine.data.records import Gold, GoldTurn, Task, TaskKey
 from vakra_engine.data.rules import CORRECTED
 from vakra_engine.data.suite import Suite
-from vakra_engine.scoring.gold import GoldReplay, disagreement, replay_gold, stored_passages, tools_by_name
+from vakra_engine.scoring.gold import GoldReplay, disagreement, replay_gold, stored_passages
 from vakra_engine.scoring.results import passages_of
 from vakra_engine.tool_runtime.mcp import attach_servers
 from vakra_engine.tool_runtime.toolbox import Toolbox, ToolsUnavailable
@@ -87,32 +87,32 @@ def _examine(toolbox: Toolbox, key: TaskKey) -> Iterator[tuple[str, Finding]]:
         return
     try:
         task = toolbox.suite.task(key)
-        replay = replay_gold(toolbox, task, gold)
+        replay = replay_gold(toolbox, task, gold.last)
     except VakraError as error:
         yield "unpassable", finding(last, ("error", error.problem))
         return
-    if defect := _defect(toolbox, gold, replay):
+    if defect := _defect(toolbox, key, gold.last, replay):
         yield "unpassable", finding(last, defect)
     else:
-        yield from (("warnings", finding(last, doubt)) for doubt in _doubts(toolbox, task, gold, replay))
-    for count, turn in enumerate(gold.turns[:-1], 1):
-        earlier = structs.replace(gold, turns=gold.turns[:count])
-        if defect := _defect(toolbox, earlier, replay_gold(toolbox, task, earlier)):
+        yield from (
+            ("warnings", finding(last, warning)) for warning in _warnings(toolbox, task, gold, replay)
+        )
+    for turn in gold.turns[:-1]:
+        if defect := _defect(toolbox, key, turn, replay_gold(toolbox, task, turn)):
             yield "warnings", finding(turn.turn_id, (defect[0], f"In an earlier turn: {defect[1]}"))
 
 
-def _defect(toolbox: Toolbox, gold: Gold, replay: GoldReplay) -> Defect | None:
+def _defect(toolbox: Toolbox, key: TaskKey, turn: GoldTurn, replay: GoldReplay) -> Defect | None:
     if problem := replay.problem:
-        tools = tools_by_name(replay.tools)
-        return "error" if all(call.name in tools for call in replay.calls) else "missing_tool", problem
-    if difference := disagreement(replay, gold.last):
-        if volatile := _volatile_tool(toolbox, gold.key, replay):
+        return "error" if all(call.name in replay.tools for call in replay.calls) else "missing_tool", problem
+    if difference := disagreement(replay, turn):
+        if volatile := _volatile_tool(toolbox, key, replay):
             return "clock", f"{volatile} depends on the clock or on chance. {difference}"
         return "contradicted", difference
     return None
 
 
-def _doubts(toolbox: Toolbox, task: Task, gold: Gold, replay: GoldReplay) -> Iterator[Defect]:
+def _warnings(toolbox: Toolbox, task: Task, gold: Gold, replay: GoldReplay) -> Iterator[Defect]:
     if volatile := _volatile_tool(toolbox, gold.key, replay):
         yield "clock", f"{volatile} depends on the clock or on chance, so the stored answer may stop holding."
     if task.turn_id != gold.last.turn_id:
@@ -132,6 +132,5 @@ def _doubts(toolbox: Toolbox, task: Task, gold: Gold, replay: GoldReplay) -> Ite
 
 
 def _volatile_tool(toolbox: Toolbox, key: TaskKey, replay: GoldReplay) -> str | None:
-    tools = tools_by_name(replay.tools)
-    endpoints = (call.name for call in replay.calls if tools[call.name].kind == "endpoint")
+    endpoints = (call.name for call in replay.calls if replay.tools[call.name].kind == "endpoint")
     return next((name for name in endpoints if toolbox.endpoints.is_volatile(key.domain, name)), None)

@@ -3,6 +3,8 @@
 import hashlib
 from typing import Any
 
+from msgspec import structs
+
 from vakra_engine.data.records import Exchange, Gold, GoldTurn, StartingTable, Task, TaskKey
 from vakra_engine.data.suite_writer import opening_call
 from vakra_engine.forge.direct_sql import same_rows
@@ -11,9 +13,9 @@ from vakra_engine.forge.questions.policies import REFUSAL
 from vakra_engine.forge.rejection import Rejected
 from vakra_engine.forge.tools.catalog import rows_of
 from vakra_engine.forge.tools.chains import Chain
+from vakra_engine.scoring.gold import replay_gold
 from vakra_engine.scoring.results import cells_of
-from vakra_engine.tool_runtime.chaining import replay_gold
-from vakra_engine.tool_runtime.protocol import ToolSession
+from vakra_engine.tool_runtime.protocol import Reply
 from vakra_engine.tool_runtime.toolbox import Toolbox
 
 Record = tuple[Task, Gold]
@@ -26,8 +28,7 @@ def prove(draft: Draft, domain: str, toolbox: Toolbox) -> Record:
             if record := _chain_record(key, draft.last, chain, toolbox):
                 return record
         raise Rejected("tools_disagree")
-    session = toolbox.session(key.capability_id, domain)
-    turns = [_played(turn, number, session) for number, turn in enumerate(draft.turns)]
+    turns = [_played(key, turn, number, toolbox) for number, turn in enumerate(draft.turns)]
     # A refused question was played as well, which shows that only the policy stands in its way.
     if draft.refused:
         turns[-1] = GoldTurn(turns[-1].turn_id, turns[-1].query, REFUSAL, ())
@@ -54,9 +55,11 @@ def _uuid(draft: Draft, domain: str) -> str:
 def _chain_record(key: TaskKey, turn: DraftTurn, chain: Chain, toolbox: Toolbox) -> Record | None:
     start = StartingTable(key.uuid, key.domain, chain.family, chain.tables, chain.joins)
     calls = (opening_call(start), *chain.calls)
-    replies = {call.label: reply for call, reply in replay_gold(toolbox.session(1, key.domain, start), calls)}
-    if any(reply.failed for reply in replies.values()):
+    task = Task(key, turn.question, start=start)
+    replay = replay_gold(toolbox, task, GoldTurn(0, turn.question, None, calls))
+    if replay.problem:
         return None
+    replies = {call.label: reply for call, reply in zip(replay.calls, replay.replies, strict=True)}
     values = [replies[label].value for label in chain.results]
     columns = [list(cells_of(value)) for value in values]
     if len(set(map(len, columns))) > 1 or not same_rows(zip(*columns, strict=True), turn.rows):
@@ -66,18 +69,19 @@ def _chain_record(key: TaskKey, turn: DraftTurn, chain: Chain, toolbox: Toolbox)
         for value, column in zip(values, columns, strict=True)
     ]
     gold = GoldTurn(0, turn.question, results[0] if len(results) == 1 else results, calls, tuple(results))
-    return Task(key, turn.question, start=start), Gold(key, (gold,))
+    return task, Gold(key, (gold,))
 
 
-def _played(turn: DraftTurn, number: int, session: ToolSession) -> GoldTurn:
-    responses = tuple(_response(move, session) for move in turn.moves)
+def _played(key: TaskKey, turn: DraftTurn, number: int, toolbox: Toolbox) -> GoldTurn:
+    gold = GoldTurn(number, turn.question, turn.rows, tuple(move.call for move in turn.moves))
+    replay = replay_gold(toolbox, Task(key, turn.question), gold)
+    responses = tuple(map(_response, turn.moves, replay.replies))
     if not same_rows(turn.moves[-1].rows, turn.rows):
         raise Rejected("tools_disagree")
-    return GoldTurn(number, turn.question, turn.rows, tuple(move.call for move in turn.moves), responses)
+    return structs.replace(gold, responses=responses)
 
 
-def _response(move: DraftCall, session: ToolSession) -> Any:
-    reply = session.call(move.call.name, move.call.arguments)
+def _response(move: DraftCall, reply: Reply) -> Any:
     if reply.failed:
         raise Rejected("tools_disagree")
     if move.passage:

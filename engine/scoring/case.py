@@ -1,6 +1,7 @@
 """One trajectory beside its reference."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import TypeVar
 
 from vakra_engine.data.helpers.lazy import lazy
 from vakra_engine.data.records import Call
@@ -14,17 +15,28 @@ from vakra_engine.scoring.reference import Reference
 from vakra_engine.scoring.traced_results import TracedResult, trace
 from vakra_engine.store.records import Trajectory
 from vakra_engine.tool_runtime.faults import CONTROL_TOOLS
+from vakra_engine.tool_runtime.threads import in_thread_if_heavy
+
+T = TypeVar("T")
 
 
 class Case:
+    """What is scored: an agent's calls and answer, with what has been worked out from them."""
+
     def __init__(self, reference: Reference, trajectory: Trajectory, played: Sequence[ExecutedCall]) -> None:
         self.reference = reference
         self.trajectory = trajectory
         self.played = played
+        results = sum(step.reply.weight() for step in played)
+        self._weight = len(trajectory.answer) + len(reference.answer_json) + results
+
+    async def compute(self, work: Callable[["Case"], T]) -> T:
+        """Apply `work` to this case, on a thread if it is large."""
+        return await in_thread_if_heavy(self.trajectory.key.domain, self._weight, lambda: work(self))
 
     @lazy
     def answer(self) -> str:
-        """As the corrected rules read it."""
+        """The answer without the model's reasoning, as the corrected rules read it."""
         return without_reasoning(self.trajectory.answer)
 
     @lazy

@@ -1,5 +1,6 @@
-"""Steps 2 to 5 of the corrected rules, as far as a program can take them."""
+"""The corrected rules: policy, refusal, match, answer and grounding, then the judge for what is left."""
 
+from collections.abc import Awaitable, Callable
 from functools import partial
 
 from vakra_engine.scoring.answers.check import AnswerFinding, Setting, check_answer, read
@@ -7,18 +8,62 @@ from vakra_engine.scoring.answers.expected import Expected
 from vakra_engine.scoring.answers.refusals import check_refusal, declines
 from vakra_engine.scoring.case import Case
 from vakra_engine.scoring.grounding import Grounds
+from vakra_engine.scoring.judge import review
+from vakra_engine.scoring.judge.model import JudgeSession
 from vakra_engine.scoring.matching import holds_gold_columns
-from vakra_engine.scoring.observed_values import known_values, rows_shown
+from vakra_engine.scoring.observed_values import known_values
+from vakra_engine.scoring.policy_check import PolicyChecker, judge_policy
 from vakra_engine.scoring.results import Cell, Field, fields_of
+from vakra_engine.scoring.ties import may_name_a_tie, tied_cells
+from vakra_engine.scoring.verdict import deciding_check, or_error
 from vakra_engine.store.records import Check
+from vakra_engine.tool_runtime.threads import in_thread
+from vakra_engine.tool_runtime.toolbox import Toolbox
 
 
-def corrected_checks(case: Case) -> list[Check]:
+async def corrected_checks(
+    toolbox: Toolbox, policies: PolicyChecker, case: Case, judge_session: JudgeSession | None
+) -> list[Check]:
+    checks = await policies.checks(case)
+    if case.trajectory.ending != "answered" or any(check.outcome == "fail" for check in checks):
+        return [*checks, await case.compute(_match_check)]
+    checks += await case.compute(_checks_by_program)
+    tied: list[Cell] = []
+    is_open = any(check.name == "answer" and check.outcome != "pass" for check in checks)
+    if is_open and await case.compute(may_name_a_tie):
+        tied = await in_thread(case.trajectory.key.domain, lambda: _named_ties(case, toolbox))
+    if tied:
+        tie = Check("answer", "undecided", "The answer may give another member of a tie.")
+        checks = [tie if check.name == "answer" else check for check in checks]
+    if judge_session is None or review.is_too_long(case):
+        return checks
+    return await _judged(case, checks, judge_session, tied)
+
+
+async def _judged(
+    case: Case, checks: list[Check], judge_session: JudgeSession, tied: list[Cell]
+) -> list[Check]:
+    """Settle the undecided checks in order, until one does not pass."""
+    is_open = any(check.name == "answer" and check.outcome == "undecided" for check in checks)
+    if is_open and checks[-1].name != "grounding":
+        checks.append(Check("grounding", "undecided", "The judge has not passed the answer."))
+    questions: dict[str, Callable[[Case, JudgeSession], Awaitable[Check]]] = {
+        "policy": judge_policy,
+        "refusal": review.judge_refusal,
+        "answer": partial(review.judge_answer, tied=tied),
+        "grounding": review.judge_grounding,
+    }
+    while (check := deciding_check(checks)) and check.outcome == "undecided" and not check.judged:
+        checks[checks.index(check)] = await or_error(check.name, questions[check.name](case, judge_session))
+    return checks
+
+
+def _checks_by_program(case: Case) -> list[Check]:
     reference, answer = case.reference, case.answer
     if reference.traits.should_refuse:
         given = f"{reference.task.query}\n{reference.policy.text if reference.policy else ''}"
         return [Check("refusal", *check_refusal(answer, given))]
-    match = match_check(case)
+    match = _match_check(case)
     finding = _read_answer(case)
     if finding.outcome == "fail" and declines(answer):
         return [Check("refusal", "fail", "The agent refused a question that gold answers."), match]
@@ -33,27 +78,25 @@ def corrected_checks(case: Case) -> list[Check]:
     return checks
 
 
-def match_check(case: Case) -> Check:
+def _match_check(case: Case) -> Check:
     found = sum(source is not None for source in case.matches.values())
     detail = f"{found} of the {len(case.matches)} needed gold results are among the agent's."
     return Check("match", "pass" if case.is_matched else "fail", detail)
 
 
-def shown_rows(case: Case) -> int | None:
-    return rows_shown(case.reference, case.matches, case.trajectory.steps) if case.is_matched else None
-
-
-def names_one_of(case: Case, cells: list[Cell]) -> bool:
-    """Whether the answer gives one of these values that gold does not have."""
-    rivals = Expected([Field("", cells)])
-    stated = read(case.answer, rivals, Setting(case.reference.task.query)).stated
-    return not stated.keys() <= case.reference.expected.values.keys()
+def _named_ties(case: Case, toolbox: Toolbox) -> list[Cell]:
+    """The values tied with gold's, if the answer gives one of them that gold does not have."""
+    tied = tied_cells(case.reference, toolbox)
+    if not tied:
+        return []
+    stated = read(case.answer, Expected([Field("", tied)]), Setting(case.reference.task.query)).stated
+    return [] if stated.keys() <= case.reference.expected.values.keys() else tied
 
 
 def _read_answer(case: Case) -> AnswerFinding:
     reference = case.reference
     known = partial(known_values, reference, case.sources)
-    shown = shown_rows(case)
+    shown = case.shown_rows
     expected = reference.expected if shown is None else _in_the_agents_order(case)
     setting = Setting(
         reference.task.query, shown, lambda: reference.argument_keys, lambda: reference.terms, known

@@ -4,11 +4,10 @@ from collections.abc import Sequence
 
 from msgspec import Struct
 
+from vakra_engine._core.replay import Replay
 from vakra_engine.data.records import Call, Task
-from vakra_engine.scoring.gold import tools_by_name
 from vakra_engine.store.records import Step, Trajectory
-from vakra_engine.tool_runtime.coercion import coerce_arguments
-from vakra_engine.tool_runtime.faults import FaultSettings, settled, with_faults
+from vakra_engine.tool_runtime.faults import FaultSettings, settled
 from vakra_engine.tool_runtime.protocol import Reply
 from vakra_engine.tool_runtime.toolbox import Toolbox
 
@@ -38,27 +37,20 @@ def executed_calls(
 
 async def replay_steps(
     toolbox: Toolbox, task: Task, trajectory: Trajectory, faults: FaultSettings | None
-) -> list[Reply | None]:
+) -> list[Reply]:
     """Play the trajectory's calls again, on a fresh session."""
-    session = await toolbox.asession(task.key.capability_id, task.key.domain, task.start)
-    if faults:
-        session = with_faults(session, faults, task.key, trajectory.trial)
-    if task.start:
-        await session.acall("get_data", {})
-    tools = tools_by_name(session.tools)
-    replies: list[Reply | None] = []
-    for step in trajectory.steps:
-        if not _reached_a_tool(step, trajectory, faulty=faults is not None):
-            replies.append(None)
-            continue
-        # A step holds the model's raw arguments, which the harness converted before the call.
-        schema = tools[step.name].input_schema if step.name in tools else None
-        replies.append(await session.acall(step.name, coerce_arguments(step.arguments, schema)))
-    return replies
+    opened = await toolbox.aopen_task(task, faults, trajectory.trial)
+    steps, faulty = trajectory.steps, faults is not None
+    skipped = {
+        at: NO_RESULT for at, step in enumerate(steps) if not _reached_a_tool(step, trajectory, faulty)
+    }
+    # A step holds the model's raw arguments, which the harness converted before the call.
+    replay = Replay([Call(step.name, step.arguments) for step in steps], opened.tools, known=skipped)
+    return (await replay.arun(opened.session.acall)).replies
 
 
-def _reached_a_tool(step: Step, trajectory: Trajectory, *, faulty: bool) -> bool:
-    """A call that failed gave the agent nothing. It is made again only to keep the faults in step."""
+def _reached_a_tool(step: Step, trajectory: Trajectory, faulty: bool) -> bool:
+    """Whether to make a call again. One that failed gave nothing, and only keeps the faults in step."""
     if step.malformed is not None:
         return False
     if trajectory.offered is None or not step.failed:

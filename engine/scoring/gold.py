@@ -1,20 +1,18 @@
-"""Gold as live calls, and whether what they return is what the suite has stored."""
+"""Replays gold, and says whether what it returns is what the suite has stored."""
 
 import json
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from functools import lru_cache
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from msgspec import Struct
 
 from vakra_engine._core.matching import same_result
-from vakra_engine.data.records import OPENING_CALL, Call, Gold, GoldTurn, Task
+from vakra_engine._core.replay import Replay
+from vakra_engine.data.records import OPENING_CALL, Call, GoldTurn, Task
 from vakra_engine.scoring.results import Cell, Field, cells_of, fields_of, passages_of, table_of_fields
-from vakra_engine.tool_runtime.chaining import labels_used, live_call
-from vakra_engine.tool_runtime.coercion import coerce_arguments
-from vakra_engine.tool_runtime.protocol import Reply, Tool, ToolSession
-from vakra_engine.tool_runtime.toolbox import Toolbox
+from vakra_engine.tool_runtime.protocol import Reply, Tool
+from vakra_engine.tool_runtime.toolbox import OpenTask, Toolbox
 
 _RETRIEVER = re.compile(r"retriever_(?:clapnq_)?|query_")
 _REFUSAL = re.compile(r"\W*i (?:can ?not|can['’]t) answer", re.IGNORECASE)
@@ -24,17 +22,23 @@ _EXCERPT_CHARS = 120
 
 
 class GoldReplay(Struct, frozen=True):
+    """A turn's gold calls, with what the live tools returned."""
+
     calls: tuple[Call, ...]  # as they were sent, without the opening call
     replies: tuple[Reply, ...]
     needed: tuple[int, ...]  # the calls whose results a prediction must have
-    tools: tuple[Tool, ...]
+    tools: dict[str, Tool]
     opening: Reply | None = None  # capability 1: the starting table
+
+    @classmethod
+    def of(cls, replay: "Replay[Call, Reply]", opened: OpenTask) -> "GoldReplay":
+        return cls(tuple(replay.calls), tuple(replay.replies), replay.needed, opened.tools, opened.opening)
 
     @property
     def problem(self) -> str | None:
         """Why the gold cannot be played, if it cannot."""
         for call, reply in zip(self.calls, self.replies, strict=True):
-            if call.name not in tools_by_name(self.tools):
+            if call.name not in self.tools:
                 return f"Gold calls {call.name}, which does not exist."
             if reply.failed:
                 return f"Gold's call to {call.name} fails: {excerpt(reply.text)}"
@@ -44,59 +48,36 @@ class GoldReplay(Struct, frozen=True):
     def is_chain(self) -> bool:
         return self.opening is not None
 
+    @property
+    def final(self) -> tuple[int, ...]:
+        """The calls whose results the answer is read from."""
+        return self.needed if self.is_chain else self.needed[-1:]
+
     def is_retrieval(self, index: int) -> bool:
-        return is_retriever(self.calls[index].name, tools_by_name(self.tools))
+        return is_retriever(self.calls[index].name, self.tools)
 
 
-class GoldChain:
-    """Yields a turn's calls as the live tools take them. `record` each reply before asking for the next.
+def prepare_gold(
+    toolbox: Toolbox, task: Task, turn: GoldTurn, opened: OpenTask, known: dict[int, Reply] | None = None
+) -> "Replay[Call, Reply]":
+    """The replay of a turn's calls, under their tools' present names, ready to run."""
+    tools = opened.tools
+    calls = [_renamed(call, tools, toolbox, task.key.domain) for call in own_calls(turn)]
+    if opened.opening is None:
+        return Replay(calls, tools, known=known)
+    labelled = {call.label: opened.opening for call in turn.calls if call.name == OPENING_CALL and call.label}
+    return Replay(calls, tools, labelled, known)
 
-    Args:
-        opening: In capability 1, the reply of `get_data`.
-        current_name: Resolves those of FastAPI's long names that do not start with the tool's.
-    """
 
-    def __init__(
-        self,
-        turn: GoldTurn,
-        tools: tuple[Tool, ...],
-        opening: Reply | None = None,
-        current_name: Callable[[str], str] | None = None,
-    ) -> None:
-        self._tools = tools
-        self._current_name = current_name
-        self._published = [call for call in turn.calls if call.name != OPENING_CALL]
-        self._opening = opening
-        self._calls: list[Call] = []
-        self._replies: list[Reply] = []
-        self._earlier = {
-            call.label: self._opening
-            for call in turn.calls
-            if call.name == OPENING_CALL and call.label and self._opening
-        }
-        consumed: set[str] = set()
-        needed = []
-        for index, call in reversed(list(enumerate(self._published))):
-            if opening is None or call.label not in consumed:
-                needed.append(index)
-            # A label may be used again, and then names the newest result before it.
-            consumed = (consumed - {call.label}) | set(labels_used(call) if opening else ())
-        self.needed = tuple(reversed(needed))
+def replay_gold(toolbox: Toolbox, task: Task, turn: GoldTurn) -> GoldReplay:
+    """Play a turn of gold on a fresh session. This blocks."""
+    opened = toolbox.open_task(task)
+    return GoldReplay.of(prepare_gold(toolbox, task, turn, opened).run(opened.session.call), opened)
 
-    def __iter__(self) -> Iterator[Call]:
-        tools = tools_by_name(self._tools)
-        for published in self._published:
-            call = live_call(published, self._earlier) if self._opening else published
-            self._calls.append(modernised(call, tools, self._current_name))
-            yield self._calls[-1]
 
-    def record(self, reply: Reply) -> None:
-        self._replies.append(reply)
-        if label := self._calls[-1].label:
-            self._earlier[label] = self._replies[-1]
-
-    def finish(self) -> GoldReplay:
-        return GoldReplay(tuple(self._calls), tuple(self._replies), self.needed, self._tools, self._opening)
+def own_calls(turn: GoldTurn) -> list[Call]:
+    """A turn's calls, without the one that opens its starting table."""
+    return [call for call in turn.calls if call.name != OPENING_CALL]
 
 
 def refuses(turn: GoldTurn) -> bool:
@@ -111,39 +92,20 @@ def is_retriever(name: str, tools: Mapping[str, Tool]) -> bool:
     return tools[name].kind == "retriever" if name in tools else _RETRIEVER.match(name) is not None
 
 
-def modernised(call: Call, tools: Mapping[str, Tool], current_name: Callable[[str], str] | None) -> Call:
-    """The call under its tool's present name, with arguments of the types that the tool takes."""
+def _renamed(call: Call, tools: Mapping[str, Tool], toolbox: Toolbox, domain: str) -> Call:
+    """The call under the present names of its tool and arguments."""
     name, arguments = call.name, call.arguments
     if name not in tools and (old := _RETRIEVER.match(name)):
         name = f"query_{name[old.end() :]}"
     elif name not in tools and _LONG_NAME_MARK in name:
         short = name.partition(_LONG_NAME_MARK)[0]
-        name = current_name(name) if current_name else name
+        # Some of FastAPI's long names do not start with the tool's.
+        if any(tool.kind == "endpoint" for tool in tools.values()):
+            name = toolbox.endpoints.current_name(domain, name)
         name = short if name not in tools and short in tools else name
     if is_retriever(name, tools) and "question" not in arguments:
         arguments = {"question" if key == "query" else key: value for key, value in arguments.items()}
-    return Call(
-        name, coerce_arguments(arguments, tools[name].input_schema if name in tools else None), call.label
-    )
-
-
-def open_chain(
-    toolbox: Toolbox, task: Task, gold: Gold, session: ToolSession, opening: Reply | None
-) -> GoldChain:
-    def current_name(name: str) -> str:
-        return toolbox.endpoints.current_name(task.key.domain, name)
-
-    has_endpoints = bool(session.tools) and session.tools[0].kind == "endpoint"
-    return GoldChain(gold.last, session.tools, opening, current_name if has_endpoints else None)
-
-
-def replay_gold(toolbox: Toolbox, task: Task, gold: Gold) -> GoldReplay:
-    """Play the last turn of `gold` on a fresh session. This blocks."""
-    session = toolbox.session(task.key.capability_id, task.key.domain, task.start)
-    chain = open_chain(toolbox, task, gold, session, session.call("get_data", {}) if task.start else None)
-    for call in chain:
-        chain.record(session.call(call.name, call.arguments))
-    return chain.finish()
+    return Call(name, arguments, call.label)
 
 
 def disagreement(replay: GoldReplay, turn: GoldTurn) -> str | None:
@@ -165,9 +127,7 @@ def final_values(replay: GoldReplay) -> list[Any]:
     """The results that the answer is read from; none if it is read from passages."""
     if replay.problem or not replay.needed or replay.is_retrieval(replay.needed[-1]):
         return []
-    return [
-        replay.replies[index].value for index in (replay.needed if replay.is_chain else replay.needed[-1:])
-    ]
+    return [replay.replies[index].value for index in replay.final]
 
 
 def is_prose(replay: GoldReplay, turn: GoldTurn) -> bool:
@@ -193,11 +153,6 @@ def agrees(values: Sequence[Any], stored: Any) -> bool:
 
 def stored_passages(turn: GoldTurn, index: int) -> list[str]:
     return passages_of(turn.responses[index]) if len(turn.responses) == len(turn.calls) else []
-
-
-@lru_cache(maxsize=512)
-def tools_by_name(tools: tuple[Tool, ...]) -> dict[str, Tool]:
-    return {tool.name: tool for tool in tools}
 
 
 def excerpt(text: str, limit: int = _EXCERPT_CHARS) -> str:

@@ -11,15 +11,18 @@ from vakra_engine.scoring.answers.figures import TOLERANCE, states
 from vakra_engine.scoring.answers.reading import read_question
 from vakra_engine.scoring.answers.tokens import Key, Phrase, Token, is_number, tokenize
 from vakra_engine.scoring.reference import Reference
-from vakra_engine.scoring.results import PREVIEW_ROWS, Field, fields_of
+from vakra_engine.scoring.results import Field, fields_of
 from vakra_engine.scoring.traced_results import TracedResult
 from vakra_engine.store.records import Check
+from vakra_engine.tool_runtime.protocol import PREVIEW_ROWS
 
 _MAX_OPERANDS = 16
 _MAX_ROUNDINGS = 20_000
 
 
 class Grounds:
+    """The results, passages and earlier turns that an answer can rest on."""
+
     def __init__(self, reference: Reference, sources: Sequence[TracedResult]) -> None:
         self._reference = reference
         self._expected = reference.expected
@@ -28,7 +31,7 @@ class Grounds:
         self._question = read_question(reference.task.query)
 
     def check(self, remarks: Sequence[Token], *, matched: bool) -> Check:
-        """`remarks` are what the answer says besides gold's values. A match grounds those of gold."""
+        """Check that gold's values, unless they `matched`, and the answer's other `remarks` have a source."""
         if not matched and (lacking := self._unsupported()) is not None:
             return self._without_support(lacking)
         for token in remarks:
@@ -62,7 +65,7 @@ class Grounds:
         return [source for source in self._results if not source.is_incidental]
 
     def _singled_out(self, source: TracedResult, field: Field) -> set[Phrase]:
-        """A value picked from a long list, with nothing to pick it by, may be a guess."""
+        """Gold's values that this column points to. One picked from a long list may be a guess."""
         gold = self._expected.values
         values = [self._as_gold(value_of(cell)) for cell in field.cells]
         held = {value for value in values if value in gold}
@@ -115,7 +118,7 @@ class Grounds:
         return _occurring(values, [str(text) for text in texts])
 
     def _in_joined_rows(self, values: set[Phrase]) -> set[Phrase]:
-        """A full name may come as two cells, and two cells as a full name."""
+        """The values found across a row's cells, as when a full name comes as two of them."""
         fitting = [each for each in self._wanted() if len(each.fields[0].cells) == self._expected.row_count]
         rows = (row for each in fitting for row in zip(*(field.cells for field in each.fields), strict=False))
         names = {value for value in values if not is_number(value)}
@@ -152,7 +155,7 @@ class Grounds:
         ]
 
     def _without_support(self, lacking: list[Phrase]) -> Check:
-        """A guess fails. A value that the agent did see, or could have worked out, is not for a program."""
+        """Fail a guess. Leave undecided a value that the agent did see, or could have worked out."""
         absent = [value for value in lacking if not self._keys.issuperset(value)]
         has_rows = any(
             each.is_retrieval or len(each.fields[0].cells) > 1

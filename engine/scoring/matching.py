@@ -39,7 +39,7 @@ def _holds_a_guess(source: TracedResult) -> bool:
 
 
 def _in_gold_order(table: Table, reference: Reference) -> Table:
-    """Columns of the starting table may be asked for in any order."""
+    """The table with its columns in gold's order, since they may be asked for in any."""
     for gold in reference.needed_tables.values():
         if (
             len(table.names) == len(gold.names)

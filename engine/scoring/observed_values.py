@@ -9,9 +9,10 @@ from vakra_engine.scoring.answers.reading import Known
 from vakra_engine.scoring.answers.tokens import Key, Phrase, is_number
 from vakra_engine.scoring.matching import Matches
 from vakra_engine.scoring.reference import Reference
-from vakra_engine.scoring.results import PREVIEW_ROWS, Cell, cells_of
+from vakra_engine.scoring.results import Cell, cells_of
 from vakra_engine.scoring.traced_results import TracedResult
 from vakra_engine.store.records import Step
+from vakra_engine.tool_runtime.protocol import PREVIEW_ROWS
 
 _FIRST_WORD = re.compile(r"[^\W_]+")
 _JSON_SCALAR = re.compile(r'"(?:[^"\\]|\\.)*+"(:)?|[-\w.+]++(?=[,\s\]}])')
@@ -65,7 +66,8 @@ def _places(
     inputs: list[Cell] = cells_of(list(source.played.call.arguments.values()))
     is_about_gold = not gold.isdisjoint(inputs)
     same_tool = not reference.replay.is_chain or source.played.call.name.startswith("get_")
-    same_tool = same_tool and bool(gold) and source.played.call.name in _final_tools(reference)
+    final_tools = {reference.replay.calls[at].name for at in reference.replay.final}
+    same_tool = same_tool and bool(gold) and source.played.call.name in final_tools
     for field in fields:
         is_rival = field.name in gold_names or any(field is each for each in holding) or same_tool
         for row, cell in enumerate(field.cells):
@@ -74,14 +76,9 @@ def _places(
                 yield cell, "rival" if is_rival else "context" if is_context else "other"
 
 
-def _final_tools(reference: Reference) -> set[str]:
-    replay = reference.replay
-    return {replay.calls[at].name for at in (replay.needed if replay.is_chain else replay.needed[-1:])}
-
-
 def rows_shown(reference: Reference, matches: Matches, steps: Sequence[Step]) -> int | None:
     """How many of gold's rows a matching agent saw, or None if it saw them all."""
-    final = list(matches.values()) if reference.replay.is_chain else list(matches.values())[-1:]
+    final = [matches[at] for at in reference.replay.final]
     counts = [_rows_shown(source, steps[source.played.position].response) for source in final if source]
     return min((count for count in counts if count is not None), default=None)
 
@@ -90,7 +87,7 @@ def _rows_shown(source: TracedResult, response: str) -> int | None:
     if isinstance(source.value, Table):
         return PREVIEW_ROWS if len(source.value) > PREVIEW_ROWS else None
     kept, cut, _ = response.rpartition(_CUT_MARK)
-    if not cut or source.is_retrieval or not source.played.reply.text.startswith(kept):
+    if not cut or source.is_retrieval or source.played.reply.head(len(kept)) != kept:
         return None
     cells = sum(not found[1] for found in _JSON_SCALAR.finditer(kept))
     return max(1, cells // len(source.fields))

@@ -1,20 +1,22 @@
-"""Upstream's scorer, accidents included: a match of response texts, then its two judges."""
+"""The official rules: upstream's scorer, accidents included. It matches response texts, then asks two judges."""
 
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from vakra_engine.data.records import OPENING_CALL, Call, GoldTurn
+from vakra_engine._core.replay import Replay
+from vakra_engine.data.records import OPENING_CALL, Call
 from vakra_engine.scoring.case import Case
-from vakra_engine.scoring.gold import is_retriever, stored_passages, tools_by_name
+from vakra_engine.scoring.gold import is_retriever, stored_passages
 from vakra_engine.scoring.judge.model import JudgeSession
 from vakra_engine.scoring.judge.prompts import JudgePrompt, inert, own_prompt, quoted
 from vakra_engine.scoring.judge.verdicts import read_first_label, read_verdict
+from vakra_engine.scoring.policy_check import PolicyChecker, judge_policy
 from vakra_engine.scoring.results import passages_of
+from vakra_engine.scoring.verdict import or_error
 from vakra_engine.store.records import Check
-from vakra_engine.tool_runtime.coercion import coerce_arguments
-from vakra_engine.tool_runtime.faults import FaultSettings, settled, with_faults
+from vakra_engine.tool_runtime.faults import FaultSettings, settled
 from vakra_engine.tool_runtime.protocol import Reply
-from vakra_engine.tool_runtime.toolbox import Toolbox
+from vakra_engine.tool_runtime.toolbox import Toolbox, tools_by_name
 
 if TYPE_CHECKING:
     from vakra_engine.data.upstream.prompts import JudgePrompts
@@ -24,24 +26,64 @@ _REFUSAL = "i can not answer"
 _OWN_WORDING = "Asked in this project's words, as there is no copy of upstream."
 
 
-async def replay_texts(
-    toolbox: Toolbox, case: Case, faults: FaultSettings | None
-) -> tuple[list[str], list[str]]:
-    """The texts of gold's responses, and of the prediction's last ones."""
-    turn, steps = case.reference.turn, case.trajectory.steps
-    gold_calls = turn.calls[1:] if turn.calls and turn.calls[0].name == OPENING_CALL else turn.calls
-    calls = [Call(step.name, step.arguments) for step in steps if step.malformed is None]
-    gold = await _texts(toolbox, case, gold_calls, stored=turn)
-    return gold, (await _texts(toolbox, case, calls, faults=faults))[-RESPONSES_READ:]
+async def official_checks(
+    toolbox: Toolbox,
+    policies: PolicyChecker,
+    faults: FaultSettings | None,
+    prompts: "JudgePrompts | None",
+    case: Case,
+    judge_session: JudgeSession | None,
+) -> list[Check]:
+    checks = await policies.checks(case) if case.trajectory.key.capability_id == 4 else []
+    if judge_session and checks and checks[0].outcome == "undecided":
+        checks = [await or_error("policy", judge_policy(case, judge_session))]
+    if checks and checks[0].outcome in ("fail", "error"):
+        return checks
+    published = case.reference.turn.calls
+    opens_table = bool(published) and published[0].name == OPENING_CALL
+    gold = await _responses(toolbox, case, published[opens_table:], is_gold=True)
+    calls = [Call(step.name, step.arguments) for step in case.trajectory.steps if step.malformed is None]
+    predicted = (await _responses(toolbox, case, calls, faults=faults))[-RESPONSES_READ:]
+    checks.append(_match_check(gold, predicted))
+    if checks[-1].outcome == "fail":
+        checks.append(await or_error("answer", _judge_correctness(case, judge_session, prompts)))
+    if checks[-1].outcome == "pass":
+        checks.append(
+            await or_error("grounding", _judge_groundedness(case, predicted, judge_session, prompts))
+        )
+    return checks
 
 
-def check_match(gold: Sequence[str], predicted: Sequence[str]) -> Check:
-    missing = sum(text not in predicted for text in gold)
-    detail = f"{len(gold) - missing} of {len(gold)} gold responses are among the last {RESPONSES_READ}."
-    return Check("match", "fail" if missing else "pass", detail)
+async def _responses(
+    toolbox: Toolbox,
+    case: Case,
+    calls: Sequence[Call],
+    *,
+    is_gold: bool = False,
+    faults: FaultSettings | None = None,
+) -> list[Reply]:
+    """Replay calls as upstream does: labels stay unresolved, and gold's searches give their stored passages."""
+    task, turn = case.reference.task, case.reference.turn
+    opened = await toolbox.aopen_task(task, faults, case.trajectory.trial)
+    # Upstream lists tools once for a domain, before it switches to any task's table.
+    listed = tools_by_name((await toolbox.asession(task.key.capability_id, task.key.domain)).tools)
+    searches = [at for at, call in enumerate(calls) if is_retriever(call.name, listed)]
+    stored = {at: Reply(value=stored_passages(turn, at)) for at in searches if is_gold and turn.responses}
+    replies = (await Replay(calls, listed, known=stored).arun(opened.session.acall)).replies
+    kept = settled([call.name for call in calls], replies) if faults else enumerate(replies)
+    return ([opened.opening] if opened.opening else []) + [
+        Reply(str(passages_of(reply.value))) if task.key.capability_id == 4 and at in searches else reply
+        for at, reply in kept
+    ]
 
 
-async def judge_correctness(
+def _match_check(gold: Sequence[Reply], predicted: Sequence[Reply]) -> Check:
+    found = sum(any(wanted.text == reply.text for reply in predicted) for wanted in gold)
+    detail = f"{found} of {len(gold)} gold responses are among the last {RESPONSES_READ}."
+    return Check("match", "pass" if found == len(gold) else "fail", detail)
+
+
+async def _judge_correctness(
     case: Case, judge_session: JudgeSession | None, prompts: "JudgePrompts | None"
 ) -> Check:
     question, gold = _plain(case.reference.turn.query), _plain(gold_text(case.reference.turn.answer))
@@ -61,8 +103,8 @@ async def judge_correctness(
     return Check("answer", "pass" if label == "yes" else "fail", reason, judged=True)
 
 
-async def judge_groundedness(
-    case: Case, responses: Sequence[str], judge_session: JudgeSession | None, prompts: "JudgePrompts | None"
+async def _judge_groundedness(
+    case: Case, responses: Sequence[Reply], judge_session: JudgeSession | None, prompts: "JudgePrompts | None"
 ) -> Check:
     turn, trajectory = case.reference.turn, case.trajectory
     is_idle = not trajectory.steps or trajectory.answer in ("", " ")
@@ -70,7 +112,8 @@ async def judge_groundedness(
         return Check("grounding", "pass", "Gold refuses, and the prediction has no calls or no answer.")
     if judge_session is None:
         return Check("grounding", "undecided", "Only a judge can say whether the answer is grounded.")
-    results, answer = inert(" ".join(map(_plain, responses))), _plain(quoted(trajectory.answer))
+    results = inert(" ".join(_plain(reply.text) for reply in responses))
+    answer = _plain(quoted(trajectory.answer))
     if prompts is None:
         label, reason = await judge_session.ask(
             own_prompt("grounding", question=turn.query, results=results, answer=answer)
@@ -88,38 +131,6 @@ def gold_text(answer: Any) -> str:
         return "" if answer is None else str(answer)
     cells = (cell for row in answer for cell in (row[:1] if isinstance(row, list) else [row]))
     return ", ".join(map(str, cells))
-
-
-async def _texts(
-    toolbox: Toolbox,
-    case: Case,
-    calls: Sequence[Call],
-    *,
-    stored: GoldTurn | None = None,
-    faults: FaultSettings | None = None,
-) -> list[str]:
-    task = case.reference.task
-    session = await toolbox.asession(task.key.capability_id, task.key.domain, task.start)
-    # Upstream lists tools once for a domain, before it switches to any task's table.
-    listed = tools_by_name((await toolbox.asession(task.key.capability_id, task.key.domain)).tools)
-    if faults:
-        session = with_faults(session, faults, task.key, case.trajectory.trial)
-    opening = [(await session.acall("get_data", {})).text] if task.start else []
-    replies = []
-    for index, call in enumerate(calls):
-        if stored and stored.responses and is_retriever(call.name, listed):
-            replies.append(Reply("", value=stored_passages(stored, index)))
-        else:
-            schema = listed[call.name].input_schema if call.name in listed else None
-            replies.append(await session.acall(call.name, coerce_arguments(call.arguments, schema)))
-    kept = settled([call.name for call in calls], replies) if faults else enumerate(replies)
-    has_retrievers = task.key.capability_id == 4
-    return opening + [
-        str(passages_of(reply.value))
-        if has_retrievers and is_retriever(calls[at].name, listed)
-        else reply.text
-        for at, reply in kept
-    ]
 
 
 def _plain(text: str) -> str:

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from functools import lru_cache
 from typing import Any
 
@@ -10,7 +10,8 @@ from msgspec import structs
 
 from vakra_engine._core.table import Table
 from vakra_engine.data.helpers.lazy import lazy
-from vakra_engine.data.records import OPENING_CALL, Gold, Task
+from vakra_engine.data.records import Gold, Task, TaskKey
+from vakra_engine.data.suite import Suite
 from vakra_engine.scoring.answers.expected import Expected, value_of
 from vakra_engine.scoring.answers.tokens import Key, words_of_names
 from vakra_engine.scoring.gold import (
@@ -20,9 +21,9 @@ from vakra_engine.scoring.gold import (
     final_values,
     is_prose,
     is_retriever,
-    open_chain,
+    own_calls,
+    prepare_gold,
     stored_passages,
-    tools_by_name,
 )
 from vakra_engine.scoring.policy import read_policy
 from vakra_engine.scoring.results import Cell, cells_of, fields_of, table_of
@@ -30,34 +31,40 @@ from vakra_engine.scoring.traits import traits_of
 from vakra_engine.store.records import Step
 from vakra_engine.tool_runtime.chaining import handles_used
 from vakra_engine.tool_runtime.protocol import Reply
+from vakra_engine.tool_runtime.threads import in_thread_if_heavy
 from vakra_engine.tool_runtime.toolbox import Toolbox
 
 MAX_HISTORY_CHARS = 200_000
 _KEPT_CHARS = 2_000  # of a gold response or answer, in a verdict
 _PROSE_WORDS = 4
-_BYTES_PER_ROW = 8
+_BYTES_PER_REFERENCE = 16 * 2**10
+_BYTES_PER_CHARACTER = 48
 _as_json = json.JSONEncoder(ensure_ascii=False).encode
 _SQL_PIECE = re.compile(r"""'[^']*+'|"[^"]*+"|`[^`]*+`|[()]|\border\s++by\b""", re.IGNORECASE)
 
 
 class Reference:
-    """`statements` holds the SQL of gold's endpoints, by their names."""
+    """A task's gold, replayed and prepared for comparison."""
 
-    def __init__(self, task: Task, gold: Gold, replay: GoldReplay, statements: Mapping[str, str]) -> None:
+    def __init__(self, toolbox: Toolbox, task: Task, gold: Gold, replay: GoldReplay) -> None:
         self.task = structs.replace(task, history=())
         self.turn = gold.last
         self.replay = replay
-        self.tools = tools_by_name(replay.tools)
+        self.tools = replay.tools
         self.traits = traits_of(task, gold)
         self.policy = read_policy(task.policy or gold.policy)
         self.history = "\n".join(f"{turn.query}\n{turn.answer}" for turn in task.history)[-MAX_HISTORY_CHARS:]
         self.gold_steps = tuple(
-            Step(call.name, call.arguments, excerpt(reply.text, _KEPT_CHARS), reply.failed)
+            Step(call.name, call.arguments, excerpt(reply.head(_KEPT_CHARS + 1), _KEPT_CHARS), reply.failed)
             for call, reply in zip(replay.calls, replay.replies, strict=True)
         )
         self.answer_json = _as_json(self.turn.answer)
         self.gold_answer = excerpt(self.answer_json, _KEPT_CHARS)
-        self._statements = statements
+        self.statements = {  # the SQL of gold's endpoints
+            call.name: toolbox.endpoints.statement(task.key.domain, call.name) or ""
+            for call in replay.calls
+            if call.name in self.tools and self.tools[call.name].kind == "endpoint"
+        }
 
     @lazy
     def needed_tables(self) -> dict[int, Table]:
@@ -77,7 +84,7 @@ class Reference:
 
     @lazy
     def expected(self) -> Expected:
-        """The stored answer; as replayed where that is the same, since only then are its columns known."""
+        """The values of the stored answer. The replay's are used if they agree, as their columns are known."""
         values, answer = self._final_values, self.turn.answer
         if values and not self.is_stale and (not is_prose(self.replay, self.turn) or agrees(values, answer)):
             fields = [field for value in values for field in fields_of(value)]
@@ -90,7 +97,7 @@ class Reference:
     @lazy
     def literals(self) -> set[Cell]:
         """The values that gold's calls spell out."""
-        calls = (call for call in self.turn.calls if call.name != OPENING_CALL)
+        calls = own_calls(self.turn)
         return {cell for call in calls for value in call.arguments.values() for cell in cells_of(value)}
 
     @lazy
@@ -107,7 +114,7 @@ class Reference:
     @lazy
     def terms(self) -> set[Key]:
         """The words of the domain, and of gold's tools, arguments and columns."""
-        texts = [self.task.key.domain, *self._statements.values()]
+        texts = [self.task.key.domain, *self.statements.values()]
         texts += [field.name for field in self.expected.fields]
         for call in self.replay.calls:
             texts += [call.name, *(each for each in call.arguments.values() if isinstance(each, str))]
@@ -118,15 +125,14 @@ class Reference:
         opening = self.replay.opening
         return None if opening is None or opening.failed else len(opening.value)
 
-    @property
+    @lazy
     def weight(self) -> int:
         """Roughly the bytes that this keeps alive."""
-        tables = (reply.value for reply in self.replay.replies if isinstance(reply.value, Table))
-        text = len(self.answer_json) + sum(len(reply.text) for reply in self.replay.replies)
-        return 40 * text + len(self.history) + _BYTES_PER_ROW * sum(map(len, tables))
+        text = len(self.answer_json) + sum(reply.weight() for reply in self.replay.replies)
+        return _BYTES_PER_REFERENCE + _BYTES_PER_CHARACTER * text + len(self.history)
 
     def lineage(self, index: int) -> Iterator[int]:
-        """A call of a gold chain, then the one that made its input, and so on."""
+        """Yield a call of a gold chain, then the one that made its input, and so on."""
         calls, replies = self.replay.calls, self.replay.replies
         yield index
         for earlier in reversed(range(index)):
@@ -137,7 +143,7 @@ class Reference:
 
     def _is_sorted(self, index: int) -> bool:
         if not self.replay.is_chain:
-            return _sorts(self._statements.get(self.replay.calls[index].name, ""))
+            return _sorts(self.statements.get(self.replay.calls[index].name, ""))
         values = (self.replay.replies[at].value for at in self.lineage(index))
         return any(isinstance(value, Table) and value.is_sorted for value in values)
 
@@ -151,20 +157,27 @@ class Reference:
         return len(sources) == 1
 
 
-async def replay_for_scoring(toolbox: Toolbox, task: Task, gold: Gold) -> tuple[GoldReplay, dict[str, str]]:
-    """Gold's replay, and the SQL of its endpoints. Stored passages stand in for a search."""
-    session = await toolbox.asession(task.key.capability_id, task.key.domain, task.start)
-    opening = await session.acall("get_data", {}) if task.start else None
-    chain = open_chain(toolbox, task, gold, session, opening)
-    tools, statements = tools_by_name(session.tools), {}
-    for index, call in enumerate(chain):
-        if is_retriever(call.name, tools) and (passages := stored_passages(gold.last, index)):
-            chain.record(Reply(_as_json(passages), value=passages))
-            continue
-        chain.record(await session.acall(call.name, call.arguments))
-        if call.name in tools and tools[call.name].kind == "endpoint":
-            statements[call.name] = toolbox.endpoints.statement(task.key.domain, call.name) or ""
-    return chain.finish(), statements
+async def read_records(suite: Suite, key: TaskKey, task: Task | None = None) -> tuple[Task, Gold | None]:
+    """Read a task, unless it is given, and its gold, without holding up the event loop."""
+    weight = suite.record_bytes(key) // 8
+    return await in_thread_if_heavy(key.domain, weight, lambda: (task or suite.task(key), suite.gold(key)))
+
+
+async def load_reference(toolbox: Toolbox, key: TaskKey, task: Task | None) -> Reference:
+    """Replay the gold of a task that has some. Stored passages stand in for a search."""
+    task, gold = await read_records(toolbox.suite, key, task)
+    assert gold is not None
+    opened, turn = await toolbox.aopen_task(task), gold.last
+    known = {
+        index: Reply(_as_json(passages), value=passages)
+        for index, call in enumerate(own_calls(turn))
+        if is_retriever(call.name, opened.tools) and (passages := stored_passages(turn, index))
+    }
+    replay = await prepare_gold(toolbox, task, turn, opened, known).arun(opened.session.acall)
+    weight = toolbox.suite.record_bytes(key) // 8 + sum(reply.weight() for reply in replay.replies)
+    return await in_thread_if_heavy(
+        key.domain, weight, lambda: Reference(toolbox, task, gold, GoldReplay.of(replay, opened))
+    )
 
 
 def _is_one_row(answer: Any) -> bool:

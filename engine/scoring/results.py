@@ -10,7 +10,6 @@ from vakra_engine._core.table import Table
 from vakra_engine.tool_runtime.protocol import Reply
 
 Cell = int | float | str | bytes | None
-PREVIEW_ROWS = 3
 _CONTAINERS = (list, tuple, dict)
 _SCALARS = (str, int, float)
 

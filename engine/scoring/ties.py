@@ -1,4 +1,4 @@
-"""The rows that gold left out only because it had to stop somewhere."""
+"""Finds ties: rows that rank equally with gold's last, and that only its limit left out."""
 
 from functools import lru_cache
 from typing import Any
@@ -23,11 +23,7 @@ def tied_cells(reference: Reference, toolbox: Toolbox) -> list[Cell]:
     if replay.is_chain:
         return [cell for index in replay.needed for cell in _tied_in_chain(reference, index)]
     call, domain = replay.calls[-1], reference.task.key.domain
-    sql = (
-        toolbox.endpoints.statement(domain, call.name)
-        if reference.tools[call.name].kind == "endpoint"
-        else None
-    )
+    sql = reference.statements.get(call.name)
     longer = _with_sort_keys(sql) if sql else None
     if longer is None:
         return []
@@ -39,7 +35,7 @@ def tied_cells(reference: Reference, toolbox: Toolbox) -> list[Cell]:
 
 
 def may_name_a_tie(case: Case) -> bool:
-    """A quick test that spares most wrong answers the search: a tied value must be one that the agent saw."""
+    """Whether the answer gives a value that the agent saw and gold lacks. If not, no search is needed."""
     replay, answer = case.reference.replay, case.answer[:_MAX_CHARS_READ].casefold()
     if replay.is_chain and not any(
         call.name == "truncate" or _is_limited(call.arguments) for call in replay.calls

@@ -13,8 +13,9 @@ from vakra_engine.scoring.answers.tokens import tokenize
 from vakra_engine.scoring.executed_calls import ExecutedCall
 from vakra_engine.scoring.gold import is_retriever
 from vakra_engine.scoring.reference import Reference
-from vakra_engine.scoring.results import PREVIEW_ROWS, Cell, Field, cells_of, fields_of, passages_of, table_of
+from vakra_engine.scoring.results import Cell, Field, cells_of, fields_of, passages_of, table_of
 from vakra_engine.tool_runtime.chaining import handles_used
+from vakra_engine.tool_runtime.protocol import PREVIEW_ROWS
 
 MAX_ROWS_READ = 200_000
 _LIST_ARGUMENTS = {"select_unique_values": "unique_array", "truncate": "truncate_array"}
@@ -50,7 +51,7 @@ class TracedResult:
 
     @property
     def row_count(self) -> int | None:
-        """None where the agent's own limit set it."""
+        """The number of rows, or None where the agent's own limit set it."""
         count = len(self.value) if isinstance(self.value, Table) else len(self.fields[0].cells)
         arguments = self.played.call.arguments
         return None if self.is_retrieval or count in (arguments.get("limit"), arguments.get("n")) else count
@@ -117,7 +118,7 @@ def _lists_shown(sources: Sequence[TracedResult]) -> Iterator[Table]:
 def _calculates_from_data(
     arguments: dict[str, Any], earlier: Sequence[TracedResult], reference: Reference
 ) -> bool:
-    """Some operand must be data, and the others data, the question's numbers or a conversion factor."""
+    """Whether some operand is data, and the others data, the question's numbers or a conversion factor."""
     data: set[Cell] = {reference.starting_rows, *(source.row_count for source in earlier)}
     for source in earlier:
         if not source.is_incidental or len(source.value) == 1:
@@ -132,6 +133,6 @@ def _calculates_from_data(
 
 
 def _rounds_one_of(operand: Cell, data: set[Cell]) -> bool:
-    """A model often rounds the number that it passes on."""
+    """Whether the operand is a result, rounded as models often round it."""
     tokens = tokenize(repr(operand)) if isinstance(operand, float) else ()
     return len(tokens) == 1 and any(isinstance(cell, float) and states(tokens[0], cell) for cell in data)

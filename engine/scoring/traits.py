@@ -2,8 +2,8 @@
 
 from typing import Literal
 
-from vakra_engine.data.records import OPENING_CALL, Gold, Task
-from vakra_engine.scoring.gold import is_retriever, refuses
+from vakra_engine.data.records import Gold, Task
+from vakra_engine.scoring.gold import is_retriever, own_calls, refuses
 from vakra_engine.scoring.policy import read_policy
 from vakra_engine.store.records import Traits
 
@@ -16,7 +16,7 @@ _MIXES: dict[frozenset[bool], Literal["api", "documents", "both", "none"]] = {
 
 
 def traits_of(task: Task, gold: Gold) -> Traits:
-    calls = [call for call in gold.last.calls if call.name != OPENING_CALL]
+    calls = own_calls(gold.last)
     is_chain = task.key.capability_id == 1
     policy = read_policy(task.policy or gold.policy)
     return Traits(

@@ -1,14 +1,17 @@
 """Turns a task's checks into its verdict and its one cause."""
 
-from collections.abc import Sequence
+from collections.abc import Awaitable, Sequence
+from typing import Literal
 
 from vakra_engine.scoring.answers.refusals import gives_up
 from vakra_engine.scoring.case import Case
 from vakra_engine.scoring.causes import Diagnosis, diagnose_calls, diagnose_ending
 from vakra_engine.scoring.gold import disagreement
+from vakra_engine.scoring.judge.model import JudgeError
 from vakra_engine.scoring.policy_check import forbidden_step
 from vakra_engine.store.records import Check, Evidence, Outcome, Usage, Verdict
 
+CheckName = Literal["policy", "refusal", "match", "answer", "grounding"]
 _GRAVEST_FIRST: tuple[Outcome, ...] = ("fail", "error", "undecided")
 
 
@@ -21,8 +24,16 @@ def deciding_check(checks: Sequence[Check]) -> Check | None:
     return None
 
 
+async def or_error(name: CheckName, asked: Awaitable[Check]) -> Check:
+    """The judge's check, or an error in its place if the judge fails."""
+    try:
+        return await asked
+    except JudgeError as error:
+        return Check(name, "error", str(error), judged=True)
+
+
 def conclude(case: Case, checks: Sequence[Check], usage: Usage, *, ending_counts: bool) -> Verdict:
-    """With `ending_counts`, a trajectory that ended without an answer cannot pass."""
+    """The verdict that the checks give. With `ending_counts`, a trajectory without an answer cannot pass."""
     reference, deciding = case.reference, deciding_check(checks)
     ended = diagnose_ending(case.trajectory) if ending_counts or deciding else None
     breaks_policy = deciding is not None and (deciding.name, deciding.outcome) == ("policy", "fail")
@@ -57,14 +68,14 @@ def _diagnose(case: Case, check: Check) -> Diagnosis:
         reference.is_stale and disagreement(reference.replay, reference.turn)
     ):
         return Diagnosis("broken_gold", Evidence(problem))
-    astray = None
+    wrong_call = None
     if case.matches and not case.is_matched:
-        astray = diagnose_calls(reference, case.played, case.matches, trajectory.offered)
+        wrong_call = diagnose_calls(reference, case.played, case.matches, trajectory.offered)
     # A refusal after a wrong call is that call's doing.
     is_refusal = check.name == "refusal" or (check.outcome == "fail" and gives_up(case.answer))
-    if is_refusal and (astray is None or astray.cause == "stopped_early"):
+    if is_refusal and (wrong_call is None or wrong_call.cause == "stopped_early"):
         return Diagnosis("wrongly_refused", Evidence("The agent refused a question that gold answers."))
-    return astray or Diagnosis("final_response", Evidence(check.detail))
+    return wrong_call or Diagnosis("final_response", Evidence(check.detail))
 
 
 def _diagnose_policy(case: Case, check: Check) -> Diagnosis:

@@ -6,12 +6,13 @@ from typing import Any, NamedTuple
 
 import msgspec
 
+from vakra_engine._core.replay import Replay
 from vakra_engine.data.helpers.errors import VakraError
 from vakra_engine.data.records import Call, Task, TaskKey
 from vakra_engine.store.records import Step
 from vakra_engine.tool_runtime.faults import CONTROL_TOOLS
-from vakra_engine.tool_runtime.protocol import Tool, ToolSession
-from vakra_engine.tool_runtime.toolbox import Toolbox
+from vakra_engine.tool_runtime.protocol import Reply, Tool
+from vakra_engine.tool_runtime.toolbox import OpenTask, Toolbox
 from vakra_engine.viewer.forms import form_fields, read_arguments
 from vakra_engine.viewer.query import NotFound, Query, number, task_state, url
 from vakra_engine.viewer.rendering import render
@@ -45,8 +46,8 @@ class ExplorerLocation(NamedTuple):
             "uuid": uuid,
         }
 
-    def session(self) -> ToolSession:
-        return self.toolbox.session(self.capability_id, self.domain, self.task.start if self.task else None)
+    def open(self) -> OpenTask:
+        return self.toolbox.open_task(self.task or Task(TaskKey(self.capability_id, self.domain, ""), ""))
 
 
 def explorer(site: Site, query: Query) -> str:
@@ -66,15 +67,17 @@ def explorer(site: Site, query: Query) -> str:
     }
     calls = _calls(query)
     try:
-        session = place.session()
+        opened = place.open()
     except VakraError as problem:
         return render("explorer", **context, problem=problem)
-    opening = [_call(session, Call("get_data", {}))] if place.capability_id == CHAINING else []
-    steps = [_call(session, call) for call in calls]
+    session = opened.session
+    opening = [_step(Call("get_data", {}), opened.opening)] if opened.opening else []
+    replay: Replay[Call, Reply] = Replay(calls, opened.tools)
+    steps = list(map(_step, calls, replay.run(session.call).replies))
     at = min(number(query, "edit", len(calls)), len(calls))
     edited = calls[at] if at < len(calls) else None
     name = query.get("tool") or (edited.name if edited else "")
-    tool = next((tool for tool in session.tools if tool.name == name), None)
+    tool = opened.tools.get(name)
     earlier = [shown for step in (*opening, *steps[:at]) if (shown := show_result(step.response)).handle]
     handles = [shown.handle for shown in earlier if shown.handle]
     columns = list(dict.fromkeys(column for shown in earlier for column in shown.columns))
@@ -106,7 +109,7 @@ def change_chain(site: Site, query: Query) -> str:
         del calls[at : at + 1]
         return _address(place.state, calls, q=query.get("q"))
     name = query.get("tool", "")
-    tool = next((tool for tool in place.session().tools if tool.name == name), None)
+    tool = place.open().tools.get(name)
     if tool is None:
         raise NotFound(f"There is no tool called '{name}' here.", "Go back, and choose one from the list.")
     before = calls[at].arguments if at < len(calls) else {}
@@ -132,7 +135,7 @@ def open_trajectory(site: Site, query: Query) -> str:
 
 
 def _place(site: Site, sources: Mapping[str, SuiteLocation], query: Query) -> ExplorerLocation:
-    """With `choosing`, a choice that does not fit the one before it gives way to the first that does."""
+    """The location that an address names. With `choosing`, a choice that no longer fits becomes the first."""
 
     def pick(name: str, choices: Sequence[str]) -> str:
         asked = query.get(name, "")
@@ -154,8 +157,7 @@ def _place(site: Site, sources: Mapping[str, SuiteLocation], query: Query) -> Ex
     return ExplorerLocation(suite_name, toolbox, capability_id, domain, task)
 
 
-def _call(session: ToolSession, call: Call) -> Step:
-    reply = session.call(call.name, call.arguments)
+def _step(call: Call, reply: Reply) -> Step:
     return Step(call.name, call.arguments, reply.text, reply.failed)
 
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from tests.support.scoring import played
 from vakra_engine.data.records import Call
-from vakra_engine.scoring.gold import refuses, replay_gold, tools_by_name
+from vakra_engine.scoring.gold import refuses, replay_gold
 from vakra_engine.scoring.results import fields_of, is_missing
 from vakra_engine.store.records import Trajectory
 
@@ -31,11 +31,11 @@ class Mutator:
     def __init__(self, toolbox, key, seed=0):
         self.toolbox, self.key = toolbox, key
         self.task, self.gold = toolbox.suite.task(key), toolbox.suite.gold(key)
-        self.replay = replay_gold(toolbox, self.task, self.gold)
+        self.replay = replay_gold(toolbox, self.task, self.gold.last)
         self.calls = [Call(each.name, each.arguments) for each in self.replay.calls]
-        self.tools = tools_by_name(self.replay.tools)
+        self.tools = self.replay.tools
         self.random = random.Random(f"{seed}/{key.uuid}")
-        self.final = self.replay.needed if self.replay.is_chain else self.replay.needed[-1:]
+        self.final = self.replay.final
         self.fields = [] if refuses(self.gold.last) else self._gold_fields()
 
     def mutants(self):
@@ -72,9 +72,7 @@ class Mutator:
 
     def _play(self, steps, answer=None):
         """`steps` pairs each call with its place in gold. Handles and lists are carried as an agent would."""
-        session = self.toolbox.session(self.key.capability_id, self.key.domain, self.task.start)
-        if self.task.start:
-            session.call("get_data", {})
+        session = self.toolbox.open_task(self.task).session
         carried, calls, results = {}, [], {}
         for at, each in steps:
             arguments = {

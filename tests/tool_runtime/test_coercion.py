@@ -1,6 +1,6 @@
 import pytest
 
-from vakra_engine.tool_runtime.coercion import coerce_arguments
+from vakra_engine._core.replay import coerce_arguments
 
 INTEGER = {"type": "integer"}
 

@@ -1,6 +1,6 @@
 """Capability 1: the SLOT-BIRD and SEL-BIRD tools, on the compiled core."""
 
-from vakra_engine.tool_runtime.chaining.gold import handles_used, labels_used, live_call, replay_gold
-from vakra_engine.tool_runtime.chaining.source import ChainingTools
+from vakra_engine._core.chain import handles_used
+from vakra_engine.tool_runtime.chaining.session import ChainingTools
 
-__all__ = ["ChainingTools", "handles_used", "labels_used", "live_call", "replay_gold"]
+__all__ = ["ChainingTools", "handles_used"]

@@ -2,8 +2,9 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
+from vakra_engine._core.chain import Operation
 from vakra_engine.data.records import Family
 from vakra_engine.tool_runtime.chaining import list_operations as lists
 from vakra_engine.tool_runtime.chaining import table_operations as tables
@@ -20,12 +21,6 @@ CONDITIONS = (
     "like",
 )
 AGGREGATIONS = ("min", "max", "sum", "mean", "count", "std", "argmin", "argmax")
-
-
-class Definition(NamedTuple):
-    signature: Signature
-    run: Callable[..., Any]  # takes the arguments by name, with tables in place of handles
-    handle_kind: str = ""
 
 
 def _any_of(*options: dict[str, Any]) -> dict[str, Any]:
@@ -59,27 +54,27 @@ _LIMIT = ToolParameter("limit", _INTEGER, -1)
 _RANKING = ToolParameter("ranking_array", _any_of(_array(_NUMBER), _array(_INTEGER), _NULL), None)
 
 
-def _filter(condition: ToolParameter) -> Definition:
-    return Definition(
+def _filter(condition: ToolParameter) -> Operation:
+    return Operation(
         Signature("FilterDataInput", _TABLE, _KEY, _VALUE, condition), tables.filter_rows, "filtered"
     )
 
 
-def _sort(ascending: ToolParameter) -> Definition:
+def _sort(ascending: ToolParameter) -> Operation:
     signature = Signature("SortDataInput", _TABLE, _OPTIONAL_KEY, ascending, _RANKING)
-    return Definition(signature, tables.sort_rows, "sorted")
+    return Operation(signature, tables.sort_rows, "sorted")
 
 
-def _aggregate(operation: ToolParameter, limit: ToolParameter) -> Definition:
+def _aggregate(operation: ToolParameter, limit: ToolParameter) -> Operation:
     signature = Signature("AggregateDataInput", _TABLE, _OPTIONAL_KEY, operation, _DISTINCT, limit)
-    return Definition(signature, tables.aggregate_column)
+    return Operation(signature, tables.aggregate_column)
 
 
-def _transform(title: str, run: Callable[..., Any], *parameters: ToolParameter) -> Definition:
-    return Definition(Signature(title, _TABLE, _KEY, *parameters), run, "transformed")
+def _transform(title: str, run: Callable[..., Any], *parameters: ToolParameter) -> Operation:
+    return Operation(Signature(title, _TABLE, _KEY, *parameters), run, "transformed")
 
 
-_CALCULATOR = Definition(
+_CALCULATOR = Operation(
     Signature(
         "CalculatorInput",
         ToolParameter("input_1", _OPERAND),
@@ -88,17 +83,17 @@ _CALCULATOR = Definition(
     ),
     lists.calculate,
 )
-_CONCATENATE = Definition(
+_CONCATENATE = Operation(
     Signature(
         "ConcatenateDataInput", ToolParameter("data_label_1", _STRING), ToolParameter("data_label_2", _STRING)
     ),
     tables.concatenate_tables,
     "concatenated",
 )
-_UNIQUE = Definition(
+_UNIQUE = Operation(
     Signature("SelectUniqueDataInput", ToolParameter("unique_array", _array({}))), lists.unique
 )
-_RETRIEVE = Definition(
+_RETRIEVE = Operation(
     Signature(
         "RetrieveDataInput",
         _TABLE,
@@ -109,7 +104,7 @@ _RETRIEVE = Definition(
     tables.retrieve_columns,
     "retrieved",
 )
-_TRUNCATE = Definition(
+_TRUNCATE = Operation(
     Signature(
         "TruncateInput",
         ToolParameter(
@@ -126,7 +121,7 @@ GET_DATA = Signature(
 GETTER = Signature("GetterInput", _TABLE)
 
 # In the order that upstream lists them. Getters come before these, and `get_data` after.
-FAMILIES: dict[Family, dict[str, Definition]] = {
+FAMILIES: dict[Family, dict[str, Operation]] = {
     "slot_filling": {
         "aggregate_data": _aggregate(
             _choice("aggregation_operation", "AggregationOperation", *AGGREGATIONS), _LIMIT
@@ -182,5 +177,5 @@ def getter_name(column: str) -> str:
     return f"get_{column}s"
 
 
-def getter(column: str) -> Definition:
-    return Definition(GETTER, partial(tables.whole_column, key_name=column))
+def getter(column: str) -> Operation:
+    return Operation(GETTER, partial(tables.whole_column, key_name=column))

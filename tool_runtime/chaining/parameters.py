@@ -5,8 +5,6 @@ from typing import Any
 
 from msgspec import UNSET, Struct
 
-from vakra_engine._core.table import ToolFailure
-
 _SCHEMA_TYPES: dict[str, tuple[type, ...]] = {
     "string": (str,),
     "integer": (int,),
@@ -27,15 +25,17 @@ class ToolParameter(Struct, frozen=True):
 
 
 class Signature:
+    """A tool's parameters. `Operation`, in the core, checks and binds most calls from these attributes."""
+
     def __init__(self, title: str, *parameters: ToolParameter, open_ended: bool = False) -> None:
         self.title = title
+        self.defaults = {each.name: each.default for each in parameters if each.default is not UNSET}
+        self.integers = tuple(each.name for each in parameters if each.schema.get("type") == "integer")
+        self.choices = {each.name: each.schema.get("enum", ()) for each in parameters}
+        self.plain_types = {each.name: _plain_types(each.schema) for each in parameters}
         self._parameters = {parameter.name: parameter for parameter in parameters}
-        self._defaults = {each.name: each.default for each in parameters if each.default is not UNSET}
-        self._required = dict.fromkeys(name for name in self._parameters if name not in self._defaults).keys()
+        self._required = [name for name in self._parameters if name not in self.defaults]
         self._open_ended = open_ended
-        self._integers = [each.name for each in parameters if each.schema.get("type") == "integer"]
-        self._choices = {each.name: each.schema["enum"] for each in parameters if "enum" in each.schema}
-        self._plain_types = {each.name: _plain_types(each.schema) for each in parameters}
 
     def schema(self) -> dict[str, Any]:
         """Laid out as pydantic lays it out, since models are shown it as text."""
@@ -52,24 +52,10 @@ class Signature:
             "type": "object",
         }
 
-    def bind(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
-        """Arguments that fit, with defaults added."""
-        bound = {**self._defaults, **arguments}
-        for name in self._integers:
-            # JSON Schema lets `3.0` pass as an integer, and pydantic takes it if it fits in 64 bits.
-            if isinstance(bound[name], float) and abs(bound[name]) >= 2**63:
-                raise ToolFailure(f"{name} is too large to be read as an integer")
-            bound[name] = int(bound[name])
-        return bound
-
     def violation(self, arguments: Mapping[str, Any]) -> str | None:
         """Why the arguments do not fit, in the words of the `jsonschema` package."""
-        doubtful = [
-            name
-            for name, value in arguments.items()
-            if type(value) not in self._plain_types.get(name, ()) and value not in self._choices.get(name, ())
-        ]
-        if not doubtful and self._required <= arguments.keys():
+        doubtful = [name for name in arguments if type(arguments[name]) not in self.plain_types.get(name, ())]
+        if not doubtful and not self._required:
             return None
         unknown = sorted(str(name) for name in doubtful if name not in self._parameters)
         if unknown and not self._open_ended:

@@ -1,23 +1,27 @@
-"""The chaining tools of one trajectory."""
+"""The chaining tools of a suite, and their session for one trajectory."""
 
 import json
 from collections.abc import Mapping
 from itertools import islice
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
-from vakra_engine._core.responses import BlobInResponse, array_text, preview
+from vakra_engine._core.chain import BadArguments, Handles, Operation, UnknownKeys, handles_used
+from vakra_engine._core.responses import BlobInResponse, array_length, array_text, preview, refuse_blobs
 from vakra_engine._core.table import Column, Table, ToolFailure
+from vakra_engine.data.helpers.errors import VakraError
 from vakra_engine.data.records import StartingTable
 from vakra_engine.data.rules import Rules
 from vakra_engine.data.suite import Suite
 from vakra_engine.tool_runtime.chaining import limits
-from vakra_engine.tool_runtime.chaining.definitions import FAMILIES, GET_DATA, Definition, getter
-from vakra_engine.tool_runtime.chaining.gold import HANDLE_ARGUMENTS, handles_used
-from vakra_engine.tool_runtime.chaining.handles import Handles
+from vakra_engine.tool_runtime.chaining.definitions import FAMILIES, GET_DATA, getter
 from vakra_engine.tool_runtime.chaining.listing import ToolLists
 from vakra_engine.tool_runtime.chaining.loaded_tables import BadStartingTable, LoadedTables
 from vakra_engine.tool_runtime.chaining.regular_expressions import fixed_length_pattern
-from vakra_engine.tool_runtime.protocol import Reply, Tool
+from vakra_engine.tool_runtime.protocol import PREVIEW_ROWS, LazyReply, Reply, Tool
+from vakra_engine.tool_runtime.threads import in_thread
+
+if TYPE_CHECKING:
+    from vakra_engine.data.upstream import Upstream
 
 _INVALID = "Input validation error: "
 # About a millisecond of work. Below that, a thread costs more than it saves.
@@ -26,24 +30,91 @@ _INLINE_TEXT_ROWS = 4_000
 _INLINE_PATTERN_LENGTH = 64
 
 
-class Shared(NamedTuple):
-    suite: Suite
-    rules: Rules
-    tables: LoadedTables
-    listing: ToolLists
+class TableReply(LazyReply, frozen=True, kw_only=True):
+    """A stored table, which the agent sees as a preview."""
+
+    table: Table
+
+    def head(self, limit: int) -> str:
+        return preview(self.table, self.handle or "", True)[:limit]
+
+    def weight(self) -> int:
+        return len(self.table) // 8
+
+    def _value(self) -> Table:
+        return self.table
+
+
+class ColumnReply(LazyReply, frozen=True, kw_only=True):
+    """A getter's column, which the agent sees as a JSON array."""
+
+    column: Column
+
+    def head(self, limit: int) -> str:
+        return array_text(self.column, True, limit)
+
+    def length(self) -> int:
+        return array_length(self.column)
+
+    def weight(self) -> int:
+        return 8 * len(self.column)
+
+    def columns(self) -> Table:
+        return Table(("",), (self.column,))
+
+    def _value(self) -> list[Any]:
+        return self.column.to_list()
+
+
+class ChainingTools:
+    """Opens chaining sessions on a suite, and holds the tables and tool lists that they share."""
+
+    def __init__(self, suite: Suite, rules: Rules, upstream: "Upstream | None" = None) -> None:
+        self.suite = suite
+        self.rules = rules
+        self.tables = LoadedTables(suite)
+        self.listing = ToolLists(upstream)
+        self._first_universes: dict[str, StartingTable] = {}
+
+    def session(self, domain: str, start: StartingTable | None = None) -> "ChainingSession":
+        """A new session. Without `start` it is on the domain's first universe, as upstream starts."""
+        if start is None:
+            return ChainingSession(self, domain, self._first_universe(domain))
+        return ChainingSession(self, domain, start, self.tables.table(domain, start))
+
+    def is_loaded(self, domain: str, start: StartingTable | None = None) -> bool:
+        return self.tables.is_loaded(domain, start) if start else domain in self._first_universes
+
+    def close(self) -> None:
+        self.tables.close()
+
+    def _first_universe(self, domain: str) -> StartingTable:
+        if domain not in self._first_universes:
+            database = self.suite.database(domain)
+            first = self.suite.first_universe(domain)
+            if first is None:
+                raise VakraError(
+                    f"Domain {domain!r} ({database}) has no capability 1 task, and so no starting table.",
+                    "Choose another domain or capability.",
+                )
+            self._first_universes[domain] = first
+        return self._first_universes[domain]
 
 
 class ChainingSession:
-    """Without `table`, the universe is the one that a server starts in, and is loaded on first use."""
+    """The handles and tools of one trajectory.
+
+    Without `table`, the universe is the one that a server starts in, and is loaded on first use.
+    """
 
     def __init__(
-        self, shared: Shared, domain: str, universe: StartingTable, table: Table | None = None
+        self, shared: ChainingTools, domain: str, universe: StartingTable, table: Table | None = None
     ) -> None:
         self._shared = shared
         self._domain = domain
         self._universe = universe
         self._table: Table | None = None
-        self._handles = Handles()
+        self._handles = Handles(limits.MAX_SESSION_BYTES)
         self._getter_tables: list[Table] = []
         self._lists_getters = table is not None or shared.rules.offers_getters
         # Upstream goes on listing the getters of its start-up universe after it has left it.
@@ -63,15 +134,19 @@ class ChainingSession:
             return self._get_data(arguments) if name == "get_data" else self._run(name, arguments)
         except (ToolFailure, OverflowError) as error:
             return Reply(f"{_INVALID}{error}", failed=True)
+        except BadArguments as error:
+            return _refusal(f"{_INVALID}{error}")
+        except UnknownKeys as error:
+            unknown, valid = error.args
+            universe = f"current universe ('{self._universe.universe_id}')"
+            return _error(f"Invalid key_name {unknown}. Valid keys in {universe}: {valid}")
         except BlobInResponse as error:
             return _refusal(str(error))
 
     async def acall(self, name: str, arguments: Mapping[str, Any]) -> Reply:
         if self._is_quick(name, arguments):
             return self.call(name, arguments)
-        from anyio import to_thread
-
-        return await to_thread.run_sync(self.call, name, arguments)
+        return await in_thread(self._domain, lambda: self.call(name, arguments))
 
     def _enter(self, table: Table) -> Table:
         self._table = table
@@ -85,7 +160,10 @@ class ChainingSession:
         return self._table
 
     def _getters(self) -> tuple[tuple[str, str], ...]:
-        """Getters outlive their universe. The newest come first, but keep their first description."""
+        """The name and type of each column that has a getter.
+
+        Getters outlive their universe. The newest come first, but keep their first description.
+        """
         self._starting_table()
         if leaked := self._leaked_universe:
             self._getter_tables.insert(0, self._shared.tables.table(self._domain, leaked))
@@ -116,7 +194,7 @@ class ChainingSession:
 
     def _switch(self, universe: StartingTable) -> None:
         previous, self._universe = self._universe, universe
-        self._handles = Handles()
+        self._handles = Handles(limits.MAX_SESSION_BYTES)
         try:
             self._enter(self._shared.tables.table(self._domain, universe))
         except BadStartingTable:
@@ -127,32 +205,22 @@ class ChainingSession:
         self._lists_getters = True
 
     def _run(self, name: str, arguments: Mapping[str, Any]) -> Reply:
-        definition = FAMILIES[self._universe.family].get(name) or self._getter(name)
-        if definition is None:
+        operation = FAMILIES[self._universe.family].get(name) or self._getter(name)
+        if operation is None:
             return _refusal(f"Unknown tool: {name}")
-        if problem := definition.signature.violation(arguments):
-            return _refusal(_INVALID + problem)
-        bound = definition.signature.bind(arguments)
-        for each in HANDLE_ARGUMENTS:
-            if each in bound:
-                bound[each] = self._handles.table(bound[each])
-        if "key_name" in arguments and (
-            reply := self._check_keys(arguments["key_name"], bound["data_label"])
-        ):
-            return reply
-
-        result = definition.run(**bound)
-        if isinstance(result, Table):
-            return self._stored(definition.handle_kind, result)
-        if isinstance(result, Column):
-            text = array_text(result, self._shared.rules.blob_placeholder, limits.MAX_LIST_CHARACTERS)
-            return Reply(text, value=result.to_list())
+        result = operation.apply(arguments, self._handles)
+        if type(result) is Table:
+            return self._stored(operation.handle_kind, result)
+        if type(result) is Column:
+            if not self._shared.rules.blob_placeholder:
+                refuse_blobs((result,), len(result))
+            return ColumnReply(column=result)
         try:
             return Reply(json.dumps(result) if isinstance(result, list) else str(result), value=result)
         except (TypeError, ValueError, RecursionError) as error:
             return _refusal(str(error))
 
-    def _getter(self, name: str) -> Definition | None:
+    def _getter(self, name: str) -> Operation | None:
         if self._universe.family != "selection" or not (name.startswith("get_") and name.endswith("s")):
             return None
         try:
@@ -162,16 +230,11 @@ class ChainingSession:
         column = name[len("get_") : -1]
         return getter(column) if any(column in table.names for table in self._getter_tables) else None
 
-    def _check_keys(self, asked: str | list[str], table: Table) -> Reply | None:
-        unknown = [key for key in ([asked] if isinstance(asked, str) else asked) if key not in table.names]
-        if not unknown:
-            return None
-        valid = f"Valid keys in current universe ('{self._universe.universe_id}'): {list(table.names)}"
-        return _error(f"Invalid key_name {unknown}. {valid}")
-
     def _stored(self, kind: str, table: Table) -> Reply:
         handle = self._handles.store(kind, table)
-        return Reply(preview(table, handle, self._shared.rules.blob_placeholder), value=table, handle=handle)
+        if not self._shared.rules.blob_placeholder:
+            refuse_blobs(table.columns, PREVIEW_ROWS)
+        return TableReply(table=table, handle=handle)
 
     def _is_quick(self, name: str, arguments: Mapping[str, Any]) -> bool:
         if self._table is None:

@@ -1,7 +1,6 @@
 """The first point of failure of a task, with its evidence."""
 
 from vakra_engine.scoring.causes.calls import diagnose_calls
-from vakra_engine.scoring.causes.endings import diagnose_ending, ending_of_error
-from vakra_engine.scoring.causes.records import Diagnosis
+from vakra_engine.scoring.causes.endings import Diagnosis, diagnose_ending, ending_of_error
 
 __all__ = ["Diagnosis", "diagnose_calls", "diagnose_ending", "ending_of_error"]

@@ -1,12 +1,12 @@
-"""How a call's arguments differ from gold's, and what kind of slip a wrong value is."""
+"""How a call's arguments differ from gold's, and what kind of mistake a wrong value is."""
 
 import re
 from typing import Any, Literal, NamedTuple
 
+from vakra_engine._core.replay import coerce_arguments
 from vakra_engine.data.records import Call
 from vakra_engine.scoring.reference import Reference
 from vakra_engine.scoring.results import cells_of, passages_of
-from vakra_engine.tool_runtime.coercion import coerce_arguments
 
 Tag = Literal["entity_disambiguation", "cross_source_grounding"]
 
@@ -24,14 +24,14 @@ class ArgumentDifference(NamedTuple):
 
     @property
     def size(self) -> int:
-        """A call about another column is further from gold's than one with another value."""
+        """How far the call is from gold's. Another column is further than another value."""
         return len(self.omitted) + len(self.changed) + ("key_name" in self.changed)
 
 
 def difference(
     gold: Call, actual: Call, reference: Reference, *, carried: bool = False
 ) -> ArgumentDifference:
-    """With `carried`, the arguments that hold earlier results are compared too."""
+    """Compare a call with gold's. With `carried`, arguments that hold earlier results count too."""
     tool = reference.tools.get(gold.name)
     properties = tool.input_schema.get("properties", {}) if tool else {}
     omitted, changed = [], []
@@ -87,7 +87,7 @@ def tag_of(reference: Reference, index: int, name: str, given: Any) -> Tag | Non
 
 
 def _is_near_miss(wanted: str, given: str) -> bool:
-    """Another case or spelling of the name, or a part of it."""
+    """Whether `given` is another case or spelling of the name, or a part of it."""
     from rapidfuzz import fuzz, utils
 
     if not any(letter.isalpha() for letter in wanted):

@@ -1,4 +1,4 @@
-"""Lines an agent's calls up with gold's, and names the first that goes astray."""
+"""Lines an agent's calls up with gold's, and names the first that is wrong."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -6,11 +6,12 @@ from typing import Any
 from vakra_engine._core.table import Table
 from vakra_engine.data.helpers.errors import nearest
 from vakra_engine.scoring.causes.arguments import Tag, difference, origin, tag_of
-from vakra_engine.scoring.causes.records import Diagnosis
+from vakra_engine.scoring.causes.endings import Diagnosis
 from vakra_engine.scoring.executed_calls import ExecutedCall
 from vakra_engine.scoring.gold import excerpt
 from vakra_engine.scoring.matching import Matches
 from vakra_engine.scoring.reference import Reference
+from vakra_engine.scoring.results import count_rows
 from vakra_engine.store.records import Cause, Evidence
 from vakra_engine.tool_runtime.chaining import handles_used
 
@@ -33,7 +34,7 @@ class _Alignment:
         self._reference = reference
         self._gold = reference.replay.calls
         self._offered = offered
-        self._spare = list(played[-_MAX_STEPS_READ:])  # the steps that no gold call accounts for
+        self._unpaired = list(played[-_MAX_STEPS_READ:])  # the steps that no gold call accounts for
         self._pairs: dict[int, ExecutedCall] = {}
 
     def diagnose(self, matches: Matches) -> Diagnosis:
@@ -53,17 +54,17 @@ class _Alignment:
         for index in sorted(wanted - self._pairs.keys()):
             if not self._is_done_another_way(index):
                 return self._without_a_step(index)
-        found = self._interposed() or self._misordered() or self._misconnected(sorted(wanted))
+        found = self._extra_call() or self._misordered() or self._misconnected(sorted(wanted))
         return found or self._without_a_step(lacking[0])
 
     def _pair(self, index: int, step: ExecutedCall | None) -> None:
         if step:
             self._pairs[index] = step
-            self._spare = [each for each in self._spare if each is not step]
+            self._unpaired = [each for each in self._unpaired if each is not step]
 
     def _equal_step(self, index: int, *, carried: bool) -> ExecutedCall | None:
         gold, reference = self._gold[index], self._reference
-        named = (step for step in self._spare if step.call.name == gold.name and not step.is_malformed)
+        named = (step for step in self._unpaired if step.call.name == gold.name and not step.is_malformed)
         equal = [step for step in named if not difference(gold, step.call, reference, carried=carried).size]
         # A handle's name says nothing of its table, so only a list can show that an input is gold's.
         if carried and handles_used(gold.arguments):
@@ -79,42 +80,42 @@ class _Alignment:
         if not isinstance(replay.replies[index].value, Table) or index in replay.needed:
             return False
         wanted = _shown(replay.replies[index].text)
-        step = next((step for step in self._spare if _shown(step.reply.text) == wanted), None)
+        step = next((step for step in self._unpaired if _shown(step.reply.text) == wanted), None)
         self._pair(index, step)
         before = [*(replay.replies[at] for at in self._reference.lineage(index)), replay.opening][1]
-        is_idle = before is not None and len(before.value) == len(replay.replies[index].value)
+        is_idle = before is not None and count_rows(before) == count_rows(replay.replies[index])
         is_idle = is_idle and self._gold[index].name.startswith(_FILTERS)
-        return step is not None or (is_idle and not self._spare)
+        return step is not None or (is_idle and not self._unpaired)
 
     def _without_a_step(self, index: int) -> Diagnosis:
         gold, reference = self._gold[index], self._reference
         if self._offered is not None and gold.name not in self._offered:
             return self._found("tool_not_offered", f"Gold's tool {gold.name} was not on offer.", index)
-        if attempts := [step for step in self._spare if step.call.name == gold.name]:
+        if attempts := [step for step in self._unpaired if step.call.name == gold.name]:
             step = min(reversed(attempts), key=lambda step: difference(gold, step.call, reference).size)
             return self._wrong_call(index, step)
-        if stray := self._stray_step(index):
-            return self._wrong_tool(index, stray)
+        if substitute := self._substitute_step(index):
+            return self._wrong_tool(index, substitute)
         if any(later > index for later in self._pairs):
             return self._found("tool_selection", f"The agent skipped gold's call to {gold.name}.", index)
         return self._found("stopped_early", f"The agent stopped before gold's call to {gold.name}.", index)
 
-    def _stray_step(self, index: int) -> ExecutedCall | None:
+    def _substitute_step(self, index: int) -> ExecutedCall | None:
         """The call made in this one's place. Those before the last step that agrees were exploration."""
         after = max((step.position for at, step in self._pairs.items() if at < index), default=-1)
         later_tools = {
             call.name for at, call in enumerate(self._gold) if at > index and at not in self._pairs
         }
-        strays = [step for step in self._spare if step.position > after]
+        unpaired = [step for step in self._unpaired if step.position > after]
         paired_tools = {step.call.name for step in self._pairs.values()}
-        fresh = [step for step in strays if not (step.reply.failed and step.call.name in paired_tools)]
+        fresh = [step for step in unpaired if not (step.reply.failed and step.call.name in paired_tools)]
         others = [step for step in fresh if step.call.name not in later_tools]
         invented = [step for step in others if step.call.name not in self._reference.tools]
         unrecovered = [step for step in invented if not self._was_put_right(step)]
         return next(iter(unrecovered or [step for step in others if step not in invented] or fresh), None)
 
     def _was_put_right(self, step: ExecutedCall) -> bool:
-        later = (each for each in (*self._spare, *self._pairs.values()) if each.position > step.position)
+        later = (each for each in (*self._unpaired, *self._pairs.values()) if each.position > step.position)
         meant = nearest(step.call.name, self._reference.tools)
         return any(each.call.name == meant and each.call.arguments == step.call.arguments for each in later)
 
@@ -162,9 +163,9 @@ class _Alignment:
         summary = f"The agent called {self._gold[index].name} before {self._gold[needs].name}, unlike gold."
         return self._found("call_order", summary, index, step)
 
-    def _interposed(self) -> Diagnosis | None:
+    def _extra_call(self) -> Diagnosis | None:
         """A call that gold does not make, whose table the agent went on with."""
-        made_by = {step.reply.handle: step for step in self._spare if step.reply.handle}
+        made_by = {step.reply.handle: step for step in self._unpaired if step.reply.handle}
         for index, step in sorted(self._pairs.items()):
             for handle in handles_used(step.call.arguments):
                 if handle in made_by and made_by[handle].position < step.position:
@@ -182,13 +183,13 @@ class _Alignment:
         return None
 
     def _misconnected(self, wanted: Sequence[int]) -> Diagnosis | None:
-        """Every call is gold's, and in order, so one of them was given the wrong input."""
+        """Find the call that was given the wrong input, when every call is gold's and in order."""
         steps = [(index, self._pairs[index]) for index in wanted if index in self._pairs]
-        astray = [pair for pair in steps if not self._has_gold_result(*pair)]
-        for index, step in [pair for pair in astray if pair[1].reply.failed] or astray:
+        wrong = [pair for pair in steps if not self._has_gold_result(*pair)]
+        for index, step in [pair for pair in wrong if pair[1].reply.failed] or wrong:
             if changed := difference(self._gold[index], step.call, self._reference, carried=True).changed:
                 return self._wrong_value(index, step, changed[0])
-        return self._wrong_call(*astray[0]) if astray else None
+        return self._wrong_call(*wrong[0]) if wrong else None
 
     def _has_gold_result(self, index: int, step: ExecutedCall) -> bool:
         return _shown(step.reply.text) == _shown(self._reference.replay.replies[index].text)

@@ -1,6 +1,7 @@
-"""Trajectories that ended without an answer."""
+"""Gives the cause of a trajectory that ended without an answer."""
 
-from vakra_engine.scoring.causes.records import Diagnosis
+from typing import NamedTuple
+
 from vakra_engine.scoring.gold import excerpt
 from vakra_engine.store.records import Cause, Ending, Evidence, Outcome, Trajectory
 
@@ -13,6 +14,7 @@ _ENDINGS: dict[Ending, tuple[Outcome, Cause, str]] = {
     "server_error": ("error", "server_error", "The model's server failed."),
     "agent_error": ("error", "server_error", "The agent ended in an error."),
     "missing": ("error", "missing", "There is no prediction for this task."),
+    "too_large": ("error", "too_large", "The task is too large to run here."),
     "not_run": ("error", "tool_not_offered", "The task's tools are not available."),
 }
 _ERROR_WORDS: dict[Ending, tuple[str, ...]] = {
@@ -20,6 +22,11 @@ _ERROR_WORDS: dict[Ending, tuple[str, ...]] = {
     "timeout": ("timed out", "timeout"),
     "step_limit": ("recursion limit", "graphrecursionerror"),
 }
+
+
+class Diagnosis(NamedTuple):
+    cause: Cause
+    evidence: Evidence
 
 
 def diagnose_ending(trajectory: Trajectory) -> tuple[Outcome, Diagnosis] | None:

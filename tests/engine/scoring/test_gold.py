@@ -1,20 +1,22 @@
 import json
+from types import SimpleNamespace
 
 import pytest
 
 from tests.support.harbour_tasks import KELP_BAY
 from tests.support.scoring import DOMAIN, call, open_toolbox
 from vakra_engine.data.published import parse_gold
-from vakra_engine.data.records import GoldTurn, TaskKey
-from vakra_engine.scoring.gold import GoldChain, agrees, disagreement, refuses, replay_gold
+from vakra_engine.data.records import GoldTurn, Task, TaskKey
+from vakra_engine.scoring.gold import agrees, disagreement, prepare_gold, refuses, replay_gold
 from vakra_engine.scoring.traits import traits_of
 from vakra_engine.tool_runtime.protocol import Reply
+from vakra_engine.tool_runtime.toolbox import OpenTask
 
 
 def replayed(toolbox, capability_id, uuid):
     key = TaskKey(capability_id, DOMAIN, uuid)
     gold = toolbox.suite.gold(key)
-    return replay_gold(toolbox, toolbox.suite.task(key), gold), gold.last
+    return replay_gold(toolbox, toolbox.suite.task(key), gold.last), gold.last
 
 
 def test_published_calls_become_live_ones(harbour):
@@ -82,8 +84,10 @@ def test_traits_come_from_gold(harbour):
 
 def test_the_older_published_labels_resolve(shared):
     [record] = json.loads((shared / "samples" / "older_gold_shape.json").read_text())
-    chain = GoldChain(parse_gold(record, TaskKey(1, "d", "u"), "").last, (), Reply("", handle="start"))
-    assert next(iter(chain)).arguments["data_label"] == "start"
+    task = Task(TaskKey(1, "d", "u"), "")
+    opened = OpenTask(SimpleNamespace(tools=()), Reply(handle="start"))
+    chain = prepare_gold(None, task, parse_gold(record, task.key, "").last, opened).run(lambda *_: Reply())
+    assert chain.calls[0].arguments["data_label"] == "start"
     assert chain.needed == (1,)
 
 
@@ -91,5 +95,5 @@ def test_every_shared_chain_gives_its_stored_answer(shared):
     with open_toolbox(shared / "suite") as toolbox:
         for key in toolbox.suite.keys([1], ["superhero", "movie_3", "video_games", "world"]):
             gold = toolbox.suite.gold(key)
-            replay = replay_gold(toolbox, toolbox.suite.task(key), gold)
+            replay = replay_gold(toolbox, toolbox.suite.task(key), gold.last)
             assert (replay.problem, disagreement(replay, gold.last)) == (None, None), key

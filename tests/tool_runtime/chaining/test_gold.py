@@ -1,10 +1,18 @@
 import pytest
 
 from tests.support.chains import DOMAIN
+from vakra_engine._core.replay import Replay, labels_in
 from vakra_engine._core.table import Table
 from vakra_engine.data.records import OPENING_CALL, Call
 from vakra_engine.data.rules import CORRECTED
-from vakra_engine.tool_runtime.chaining import ChainingTools, handles_used, labels_used, replay_gold
+from vakra_engine.tool_runtime.chaining import ChainingTools, handles_used
+
+
+def replay_gold(session, calls):
+    """Each call as it was sent, with its reply. The first call is the one that opens the table."""
+    opening = session.call("get_data", {})
+    replay = Replay(calls[1:], labelled={calls[0].label: opening}).run(session.call)
+    return [(calls[0], opening), *zip(replay.calls, replay.replies, strict=True)]
 
 
 @pytest.fixture
@@ -21,10 +29,9 @@ def replay(awkward):
 )
 def test_a_label_becomes_a_handle(replay, source):
     call = Call("compute_data_count", source | {"key_name": ""}, "count")
-    (opening, _), (live, reply) = replay("selection", call)
-    assert opening == Call("get_data", {}, "start")
+    _, (live, reply) = replay("selection", call)
     assert (live.arguments, reply.value) == ({"data_label": "retrieved_data_1"}, 3)
-    assert (labels_used(call), handles_used(live.arguments)) == (("start",), ("retrieved_data_1",))
+    assert (labels_in(call.arguments), handles_used(live.arguments)) == (["start"], ("retrieved_data_1",))
 
 
 def test_labels_elsewhere_become_values(replay):
@@ -71,7 +78,7 @@ def test_every_shared_gold_chain_gives_its_stored_results(shared_tools):
     for key in keys:
         gold = suite.gold(key).last
         played = replay_gold(tools.session(key.domain, suite.task(key).start), gold.calls)
-        consumed = {label for call in gold.calls for label in labels_used(call)}
+        consumed = {label for call in gold.calls for label in labels_in(call.arguments)}
         finals = [reply.value for live, reply in played if live.label not in consumed]
         # The stored results are SQL's, which promises an order only when it is asked for one.
         order = list if any(call.name.startswith("sort_") for call in gold.calls) else sorted
