@@ -22,7 +22,7 @@ _MAX_AMOUNT = 10**12
 
 async def own_agent(agent: Agent, episode: LiveEpisode) -> str:
     try:
-        answer: object = await agent(_CheckedEpisode(episode))
+        answer: object = await episode.deadline.run(agent(_CheckedEpisode(episode)))
     except asyncio.CancelledError as error:
         if (task := asyncio.current_task()) and task.cancelling():
             raise

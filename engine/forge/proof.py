@@ -8,8 +8,7 @@ from msgspec import structs
 from vakra_engine.data.records import Exchange, Gold, GoldTurn, StartingTable, Task, TaskKey
 from vakra_engine.data.suite_writer import opening_call
 from vakra_engine.forge.direct_sql import same_rows
-from vakra_engine.forge.drafts import Draft, DraftCall, DraftTurn
-from vakra_engine.forge.questions.policies import REFUSAL
+from vakra_engine.forge.drafts import REFUSAL, Draft, DraftCall, DraftTurn
 from vakra_engine.forge.rejection import Rejected
 from vakra_engine.forge.tools.catalog import rows_of
 from vakra_engine.forge.tools.chains import Chain
@@ -28,7 +27,7 @@ def prove(draft: Draft, domain: str, toolbox: Toolbox) -> Record:
             if record := _chain_record(key, draft.last, chain, toolbox):
                 return record
         raise Rejected("tools_disagree")
-    turns = [_played(key, turn, number, toolbox) for number, turn in enumerate(draft.turns)]
+    turns = [_gold_turn(key, turn, number, toolbox) for number, turn in enumerate(draft.turns)]
     # A refused question was played as well, which shows that only the policy stands in its way.
     if draft.refused:
         turns[-1] = GoldTurn(turns[-1].turn_id, turns[-1].query, REFUSAL, ())
@@ -72,23 +71,23 @@ def _chain_record(key: TaskKey, turn: DraftTurn, chain: Chain, toolbox: Toolbox)
     return task, Gold(key, (gold,))
 
 
-def _played(key: TaskKey, turn: DraftTurn, number: int, toolbox: Toolbox) -> GoldTurn:
-    gold = GoldTurn(number, turn.question, turn.rows, tuple(move.call for move in turn.moves))
+def _gold_turn(key: TaskKey, turn: DraftTurn, number: int, toolbox: Toolbox) -> GoldTurn:
+    gold = GoldTurn(number, turn.question, turn.rows, tuple(step.call for step in turn.calls))
     replay = replay_gold(toolbox, Task(key, turn.question), gold)
-    responses = tuple(map(_response, turn.moves, replay.replies))
-    if not same_rows(turn.moves[-1].rows, turn.rows):
+    responses = tuple(map(_response, turn.calls, replay.replies))
+    if not same_rows(turn.calls[-1].rows, turn.rows):
         raise Rejected("tools_disagree")
     return structs.replace(gold, responses=responses)
 
 
-def _response(move: DraftCall, reply: Reply) -> Any:
+def _response(step: DraftCall, reply: Reply) -> Any:
     if reply.failed:
         raise Rejected("tools_disagree")
-    if move.passage:
-        found = [result for result in reply.value["results"] if result["text"] == move.passage.text]
+    if step.passage:
+        found = [result for result in reply.value["results"] if result["text"] == step.passage.text]
         if not found:
             raise Rejected("not_retrieved")
         return [{"id": found[0]["id"], "text": found[0]["text"]}]
-    if not same_rows(rows := rows_of(reply.value), move.rows):
+    if not same_rows(rows := rows_of(reply.value), step.rows):
         raise Rejected("tools_disagree")
     return rows

@@ -1,4 +1,4 @@
-"""The official rules: upstream's scorer, accidents included. It matches response texts, then asks two judges."""
+"""The official rules, upstream's accidents included: a match of response texts, then two judges."""
 
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
@@ -8,7 +8,7 @@ from vakra_engine.data.records import OPENING_CALL, Call
 from vakra_engine.scoring.case import Case
 from vakra_engine.scoring.gold import is_retriever, stored_passages
 from vakra_engine.scoring.judge.model import JudgeSession
-from vakra_engine.scoring.judge.prompts import JudgePrompt, inert, own_prompt, quoted
+from vakra_engine.scoring.judge.prompts import JudgePrompt, own_prompt, sanitized, without_tags
 from vakra_engine.scoring.judge.verdicts import read_first_label, read_verdict
 from vakra_engine.scoring.policy_check import PolicyChecker, judge_policy
 from vakra_engine.scoring.results import passages_of
@@ -62,7 +62,7 @@ async def _responses(
     is_gold: bool = False,
     faults: FaultSettings | None = None,
 ) -> list[Reply]:
-    """Replay calls as upstream does: labels stay unresolved, and gold's searches give their stored passages."""
+    """Replay calls as upstream does: labels stay unresolved, and gold's searches give stored passages."""
     task, turn = case.reference.task, case.reference.turn
     opened = await toolbox.aopen_task(task, faults, case.trajectory.trial)
     # Upstream lists tools once for a domain, before it switches to any task's table.
@@ -87,7 +87,7 @@ async def _judge_correctness(
     case: Case, judge_session: JudgeSession | None, prompts: "JudgePrompts | None"
 ) -> Check:
     question, gold = _plain(case.reference.turn.query), _plain(gold_text(case.reference.turn.answer))
-    answer = _plain(quoted(case.trajectory.answer))
+    answer = _plain(sanitized(case.trajectory.answer))
     if not gold and not answer:
         return Check("answer", "pass", "Gold and the answer are both empty.")
     if judge_session is None:
@@ -112,8 +112,8 @@ async def _judge_groundedness(
         return Check("grounding", "pass", "Gold refuses, and the prediction has no calls or no answer.")
     if judge_session is None:
         return Check("grounding", "undecided", "Only a judge can say whether the answer is grounded.")
-    results = inert(" ".join(_plain(reply.text) for reply in responses))
-    answer = _plain(quoted(trajectory.answer))
+    results = without_tags(" ".join(_plain(reply.text) for reply in responses))
+    answer = _plain(sanitized(trajectory.answer))
     if prompts is None:
         label, reason = await judge_session.ask(
             own_prompt("grounding", question=turn.query, results=results, answer=answer)

@@ -84,7 +84,7 @@ class Reference:
 
     @lazy
     def expected(self) -> Expected:
-        """The values of the stored answer. The replay's are used if they agree, as their columns are known."""
+        """The values of the stored answer. If the replay agrees its own are used, as they have columns."""
         values, answer = self._final_values, self.turn.answer
         if values and not self.is_stale and (not is_prose(self.replay, self.turn) or agrees(values, answer)):
             fields = [field for value in values for field in fields_of(value)]

@@ -14,12 +14,11 @@ from vakra_engine.tool_runtime.faults import CONTROL_TOOLS
 from vakra_engine.tool_runtime.protocol import Reply, Tool
 from vakra_engine.tool_runtime.toolbox import OpenTask, Toolbox
 from vakra_engine.viewer.forms import form_fields, read_arguments
-from vakra_engine.viewer.query import NotFound, Query, number, task_state, url
+from vakra_engine.viewer.query import NotFound, UrlQuery, number, task_state, url
 from vakra_engine.viewer.rendering import render
 from vakra_engine.viewer.results import shortened, show_result
-from vakra_engine.viewer.site import Site
-from vakra_engine.viewer.suites import SuiteLocation
-from vakra_engine.viewer.trajectory_pages import read_played
+from vakra_engine.viewer.site import Site, SuiteLocation
+from vakra_engine.viewer.trajectory_pages import read_trajectory
 
 CHAINING = 1
 MAX_CALLS = 100
@@ -50,8 +49,8 @@ class ExplorerLocation(NamedTuple):
         return self.toolbox.open_task(self.task or Task(TaskKey(self.capability_id, self.domain, ""), ""))
 
 
-def explorer(site: Site, query: Query) -> str:
-    sources = site.suites.sources()
+def explorer(site: Site, query: UrlQuery) -> str:
+    sources = site.locations()
     if not sources:
         return render("no_suite")
     place = _place(site, sources, query)
@@ -100,9 +99,9 @@ def explorer(site: Site, query: Query) -> str:
     )
 
 
-def change_chain(site: Site, query: Query) -> str:
+def change_chain(site: Site, query: UrlQuery) -> str:
     """The address of the chain after a call is added, changed or removed."""
-    place = _place(site, site.suites.sources(), query)
+    place = _place(site, site.locations(), query)
     calls = _calls(query)
     at = min(number(query, "edit", len(calls)), len(calls))
     if query.get("remove"):
@@ -117,24 +116,24 @@ def change_chain(site: Site, query: Query) -> str:
     return f"{_address(place.state, calls, q=query.get('q'))}#step-{at + 1}"
 
 
-def open_trajectory(site: Site, query: Query) -> str:
+def open_trajectory(site: Site, query: UrlQuery) -> str:
     """The address of a stored trajectory in the explorer, with one of its steps ready to change."""
-    run = site.library.run(query.get("run", ""))
-    trajectory = read_played(run, query).trajectory
+    run = site.runs.run(query.get("run", ""))
+    trajectory = read_trajectory(run, query).trajectory
     kept = {
         index: Call(step.name, step.arguments)
         for index, step in enumerate(trajectory.steps)
         if not (run.info.faults and (step.name in CONTROL_TOOLS or (step.failed and step.fault)))
     }
     at = sum(index < number(query, "step", len(trajectory.steps)) for index in kept)
-    state = {"suite": site.suites.name_of(run.info), **task_state(trajectory.key)}
+    state = {"suite": site.suite_name_of(run.info), **task_state(trajectory.key)}
     calls = list(kept.values())[:MAX_CALLS]
     if at >= len(calls):
         return _address(state, calls)
     return f"{_address(state, calls, edit=at)}#call"
 
 
-def _place(site: Site, sources: Mapping[str, SuiteLocation], query: Query) -> ExplorerLocation:
+def _place(site: Site, sources: Mapping[str, SuiteLocation], query: UrlQuery) -> ExplorerLocation:
     """The location that an address names. With `choosing`, a choice that no longer fits becomes the first."""
 
     def pick(name: str, choices: Sequence[str]) -> str:
@@ -146,7 +145,7 @@ def _place(site: Site, sources: Mapping[str, SuiteLocation], query: Query) -> Ex
         raise NotFound(f"There is no {name} '{asked}' here.", "Open the explorer from the top of the page.")
 
     suite_name = pick("suite", list(sources))
-    toolbox = site.suites.toolbox(sources[suite_name])
+    toolbox = site.toolbox(sources[suite_name])
     suite = toolbox.suite
     capability_id = int(pick("capability", [str(found) for found in suite.capabilities()]))
     domain = pick("domain", suite.domains(capability_id))
@@ -170,7 +169,7 @@ def _matching(tools: Sequence[Tool], text: str) -> list[Tool]:
     return sorted(found, key=lambda tool: -sum(word in tool.name.casefold() for word in words))
 
 
-def _calls(query: Query) -> list[Call]:
+def _calls(query: UrlQuery) -> list[Call]:
     try:
         calls = msgspec.convert(json.loads(query.get("calls") or "[]"), list[Call])
     except (ValueError, RecursionError, msgspec.ValidationError) as error:

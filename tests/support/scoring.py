@@ -12,7 +12,7 @@ from vakra_engine.data.suite_writer import database_file, write_suite
 from vakra_engine.scoring.answers.check import Setting, check_answer
 from vakra_engine.scoring.answers.expected import Expected
 from vakra_engine.scoring.answers.refusals import check_refusal
-from vakra_engine.scoring.judge.prompts import quoted
+from vakra_engine.scoring.judge.prompts import sanitized
 from vakra_engine.scoring.judge.verdicts import read_first_label, read_verdict
 from vakra_engine.scoring.policy import read_policy
 from vakra_engine.scoring.results import fields_of
@@ -72,7 +72,7 @@ def read_every_way(text, rows, question):
     finding = check_answer(text, Expected(fields_of(rows)), Setting(question))
     assert check_refusal(text, question)[0] in ("pass", "fail", "undecided")
     assert all(each is None or each.label for each in (read_verdict(text), read_first_label(text)))
-    assert "<conclusion>" not in quoted(text)
+    assert "<conclusion>" not in sanitized(text)
     read_policy(text)
     return finding.outcome
 

@@ -78,8 +78,7 @@ def test_lexical_reads_passages_that_a_fault_has_wrapped(suite_of, play, faults)
 def test_an_own_class_can_call_tools_at_once_and_report_its_usage(suite_of, play, own):
     source = """
         import asyncio
-        from vakra_engine import ModelTurn
-        from vakra_engine import Usage
+        from vakra_engine import ModelTurn, Usage
 
         class agent:
             async def __call__(self, episode):
@@ -110,8 +109,7 @@ def test_an_agent_that_goes_wrong_keeps_its_calls(suite_of, play, own, monkeypat
     monkeypatch.setenv("MY_API_KEY", "sk-the-secret-key-0123456789")
     source = f"""
         import asyncio, contextlib, os
-        from vakra_engine import ModelTurn
-        from vakra_engine import Usage
+        from vakra_engine import ModelTurn, Usage
         async def agent(episode):
             await episode.call("get_names_by_rig", {{"rig": "ketch"}})
             {last_line}
@@ -126,8 +124,7 @@ def test_an_agent_that_goes_wrong_keeps_its_calls(suite_of, play, own, monkeypat
 def test_whatever_an_agent_hands_over_can_be_read_back(suite_of, play, own):
     source = """
         import numpy
-        from vakra_engine import ModelTurn
-        from vakra_engine import Usage
+        from vakra_engine import ModelTurn, Usage
 
         async def agent(episode):
             episode.record(ModelTurn(None, usage=Usage(None, numpy.int64(3))))

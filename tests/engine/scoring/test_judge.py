@@ -6,7 +6,7 @@ import pytest
 from tests.support.harbour_tasks import KELP_BAY, SEARCH
 from tests.support.model_server import ModelServer, raw, say
 from tests.support.scoring import judged_by
-from vakra_engine.scoring.judge.prompts import quoted
+from vakra_engine.scoring.judge.prompts import sanitized
 from vakra_engine.scoring.judge.verdicts import read_first_label, read_verdict
 from vakra_engine.scoring.settings import ScoringSettings
 
@@ -134,7 +134,7 @@ def test_an_answer_reaches_the_judge_only_as_data(judged):
 
 def test_ordinary_answers_reach_the_judge_unchanged():
     answer = "The score is 1. The judge was Ann Lee.\nHer rate: 5 < 7."
-    assert quoted(answer) == answer
+    assert sanitized(answer) == answer
 
 
 @pytest.mark.ollama
