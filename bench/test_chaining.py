@@ -13,11 +13,11 @@ import pytest
 from bench.measure import SMOKE, figure, measure_process, size
 from tests.support.command import VAKRA
 from vakra_engine.data.database import connect_read_only
-from vakra_engine.data.helpers.errors import VakraError
+from vakra_engine.data.helpers.errors import TaskTooLarge
 from vakra_engine.data.records import SourceTable, StartingTable
 from vakra_engine.data.rules import OFFICIAL
 from vakra_engine.data.suite import Suite
-from vakra_engine.tool_runtime.chaining import ChainingTools, limits
+from vakra_engine.tool_runtime.chaining import ChainingTools
 from vakra_engine.tool_runtime.chaining.start_sql import plain_select
 from vakra_engine.tool_runtime.replay import replay_file
 from vakra_engine.tool_runtime.toolbox import Toolbox
@@ -29,14 +29,13 @@ OPEN_ONE_TABLE = """
 import sys
 from vakra_engine.data.rules import OFFICIAL
 from vakra_engine.data.suite import Suite
-from vakra_engine.tool_runtime.chaining import ChainingTools
-from vakra_engine.tool_runtime.chaining import replay_gold
+from vakra_engine.scoring.gold import replay_gold
+from vakra_engine.tool_runtime.toolbox import Toolbox
 suite = Suite(sys.argv[1])
 (key,) = (key for key in suite.keys([1], [sys.argv[2]]) if key.uuid == sys.argv[3])
-session = ChainingTools(suite, OFFICIAL).session(key.domain, suite.task(key).start)
-played = replay_gold(session, suite.gold(key).last.calls)
-assert not any(reply.failed for _, reply in played)
-print(len(played[0][1].value))
+played = replay_gold(Toolbox(suite, OFFICIAL), suite.task(key), suite.gold(key).last)
+assert not played.problem
+print(len(played.opening.value))
 """
 
 
@@ -89,12 +88,13 @@ def test_replay_with_tables_loaded(benchmark, shared, chains):
 
         def replay():
             started = time.process_time()
-            assert sum(1 for _ in replay_file(toolbox, path)) == len(vectors)
+            texts = [[reply.text for reply in replies] for replies in replay_file(toolbox, path)]
+            assert len(texts) == len(vectors)
             times.append(time.process_time() - started)
 
         replay()
         benchmark.pedantic(replay, rounds=size(7, 1))
-    report("tables loaded (no reply is memoised)", min(times), upstream_seconds(suite, vectors), "300")
+    report("tables loaded (no reply is memoised)", min(times), upstream_seconds(suite, vectors), "1000")
 
 
 def test_the_largest_join(shared, tmp_path, monkeypatch):
@@ -170,12 +170,72 @@ def test_ten_times_the_rows(tmp_path, monkeypatch):
         figure(f"Load, filter, sort and count {rows:,} joined rows, {cache} cache", measured, "12")
 
 
-def test_refusing_a_runaway_join(tmp_path, monkeypatch):
-    monkeypatch.setattr(limits, "MAX_ROWS", size(limits.MAX_ROWS, 10_000))
+def write_reviews(root, rows):
+    """Numbers, a nullable integer, dates, and a distinct text of about 120 characters in each row."""
+    path = root / "databases" / "shop" / "shop.sqlite"
+    path.parent.mkdir(parents=True)
+    with closing(sqlite3.connect(path)) as database:
+        database.executescript(f"""
+            CREATE TABLE item (id INTEGER PRIMARY KEY, name TEXT);
+            CREATE TABLE review (item INTEGER, price REAL, stars INTEGER, day DATE, body TEXT);
+            WITH n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n LIMIT {rows})
+            INSERT INTO review
+            SELECT i * 7919 % 1000, i * 104729 % 99991 / 100.0, nullif(i % 6, 0), date(2450000 + i % 3000),
+                printf('%d %.110c', i * 2654435761 % 4294967296, 'x') FROM n;
+            INSERT INTO item SELECT DISTINCT item, 'item ' || item FROM review;
+        """)
+    time.sleep(size(2, 0))  # a file that has only just changed is hashed every time
+    return Suite(root)
+
+
+def seconds_to_read(suite):
+    started = time.process_time()
+    with closing(sqlite3.connect(suite.database("shop"))) as database:
+        for table in ("item", "review"):
+            cursor = database.execute(f"SELECT * FROM {table}")
+            while cursor.fetchmany(512):
+                pass
+    return time.process_time() - started
+
+
+def seconds_of_a_task(suite, column, value):
+    """With nothing in memory: open the join, filter it, sort the rest and show three of its texts."""
+    tables = (SourceTable("T1", "review", "review"), SourceTable("T2", "item", "item"))
+    start = StartingTable("reviews", "shop", "selection", tables, (("T1.item", "T2.id"),))
+    started = time.process_time()
+    session = ChainingTools(suite, OFFICIAL).session("shop", start)
+    reply = session.call("get_data", {})
+    for name, arguments in [
+        ("select_data_less_than", {"key_name": column, "value": value}),
+        ("sort_data_descending", {"key_name": "review_price"}),
+    ]:
+        reply = session.call(name, {"data_label": reply.handle, **arguments})
+    assert "xxx" in reply.text
+    return time.process_time() - started
+
+
+@pytest.mark.parametrize("rows", [size(500_000, 2_000), size(5_000_000, 20_000)])
+def test_the_first_and_second_task_on_a_large_database(rows, tmp_path, monkeypatch):
+    suite = write_reviews(tmp_path, rows)
+    reading = seconds_to_read(suite)
+    for column, value in (("review_day", "1995-11"), ("review_body", "101")):
+        monkeypatch.setenv("VAKRA_CACHE", str(tmp_path / column))
+        suite.database("shop").touch()  # so that each first task hashes the file
+        time.sleep(size(2, 0))
+        first = seconds_of_a_task(suite, column, value)
+        second = min(seconds_of_a_task(suite, column, value) for _ in range(3))
+        task = f"on {rows:,} rows, filtering by {column}"
+        figure(
+            f"First task {task}", f"{first:.2f} s of CPU, {first / reading:.2f} times `sqlite3`'s read", "2"
+        )
+        figure(f"Second run {task}", f"{second:.3f} s of CPU, 1/{first / second:.0f} of the first", "1/20")
+
+
+def test_refusing_a_runaway_join(tmp_path):
     tables = tuple(SourceTable(f"T{number}", "sale", f"sale{number}") for number in range(6))
     joins = tuple(("T0.item", f"T{number}.item") for number in range(1, 6))
     tools = ChainingTools(write_sales(tmp_path, 50_000), OFFICIAL)
     started = time.process_time()
-    with pytest.raises(VakraError, match="has more than"):
+    with pytest.raises(TaskTooLarge, match="has more than"):
         tools.session("shop", StartingTable("runaway", "shop", "selection", tables, joins))
     figure("Refusing a join of 1.6e13 rows", f"{time.process_time() - started:.1f} s of CPU")

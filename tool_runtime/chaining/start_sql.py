@@ -69,7 +69,7 @@ def count_select(start: StartingTable) -> str:
             if old.alias == alias:
                 factors.append(f"c{number}.n")
                 subquery = counts(new.alias, f"t.{quote(new.column)}")
-                joins.append(f"JOIN ({subquery}) AS c{number} ON t.{quote(old.column)} = c{number}.k")
+                joins.append(f"CROSS JOIN ({subquery}) AS c{number} ON t.{quote(old.column)} = c{number}.k")
         counted = (
             f"total({' * '.join(factors)}) AS n FROM {quote(sources[alias].table)} AS t {' '.join(joins)}"
         )

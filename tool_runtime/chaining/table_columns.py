@@ -11,6 +11,7 @@ from typing import cast
 
 from msgspec import Struct
 
+from vakra_engine._core.aggregates import aggregate
 from vakra_engine._core.builder import vectors_from_rows
 from vakra_engine._core.table import Column
 from vakra_engine._core.vector import Vector, deferred_strings
@@ -137,18 +138,25 @@ def _read(reader: DatabaseReader, name: str, check: Check) -> tuple[_Facts, list
         facts.rows = len(vectors[0])
         return facts, [*vectors]
 
-    deferred = _large_string_columns(reader, table, names, types, check)
-    scanned = [column for column in names if column not in deferred]
-    selected = ", ".join(map(quote, scanned)) or facts.row_id
-    vectors = reader.vectors(f"SELECT {selected} FROM {table} NOT INDEXED", len(names), check)
+    large = _large_string_columns(reader, table, names)
+    scanned = [column for column in names if column not in large]
+    unsure = [column for column in large if not _has_text_affinity(types.get(column, ""))]
+
+    def scan(selected: list[str]) -> list[Vector]:
+        return reader.vectors(f"SELECT {', '.join(selected)} FROM {table} NOT INDEXED", len(names), check)
+
+    vectors = scan([*map(quote, scanned), *map(_is_number, unsure)] or ["0"])
     facts.rows = len(vectors[0])
     by_name = dict(zip(scanned, vectors, strict=False))
+    are_numbers = zip(unsure, vectors[len(scanned) :], strict=False)
+    if mixed := [column for column, flags in are_numbers if aggregate(Column(flags), "max")]:
+        by_name.update(zip(mixed, scan(list(map(quote, mixed))), strict=True))
     arrays: list[Array] = [by_name.get(column) for column in names]
     first, last = (reader.rows(f"SELECT {end}({facts.row_id}) FROM {table}")[0][0] for end in ("min", "max"))
     if not facts.rows or last - first + 1 == facts.rows:
         facts.first_row_id = first or 0
     else:
-        arrays += reader.vectors(f"SELECT {facts.row_id} FROM {table} NOT INDEXED", 1, check)
+        arrays += scan([facts.row_id])
     return facts, arrays
 
 
@@ -161,35 +169,27 @@ def _row_id_name(reader: DatabaseReader, table: str, columns: list[str]) -> str 
         return None
 
 
-def _large_string_columns(
-    reader: DatabaseReader, table: str, names: list[str], types: dict[str, str], check: Check
-) -> set[str]:
-    """Find the columns that hold no number and, going by the first rows, are large."""
-    if reader.path.stat().st_size < _DEFER_FROM_BYTES // _BYTES_PER_STRING:
-        return set()
-    enough = _DEFER_FROM_BYTES // _BYTES_PER_STRING
+def _large_string_columns(reader: DatabaseReader, table: str, names: list[str]) -> list[str]:
+    """Find the columns that, going by the first rows, are large and hold no number."""
+    enough = _DEFER_FROM_BYTES // _BYTES_PER_STRING  # rows to make any column large
+    if reader.path.stat().st_size < enough:
+        return []
     ((rows,),) = reader.rows(f"SELECT count(*) FROM (SELECT 1 FROM {table} LIMIT {enough})")
     sizes = ", ".join(
         f"CASE WHEN NOT max({_is_number(name)}) THEN avg(ifnull(length({quote(name)}), 0)) END"
         for name in names
     )
     (means,) = reader.rows(f"SELECT {sizes} FROM (SELECT * FROM {table} LIMIT {_SAMPLE_ROWS})")
-    large = {
+    return [
         name
         for name, mean in zip(names, means, strict=True)
         if mean is not None and (mean + _BYTES_PER_STRING) * rows >= _DEFER_FROM_BYTES
-    }
-    unsure = [name for name in names if name in large and not _has_text_affinity(types.get(name, ""))]
-    if not unsure:
-        return large
-    # `typeof` does not read a value's content.
-    query = f"SELECT {', '.join(f'max({_is_number(name)})' for name in unsure)} FROM {table}"
-    found = reader.vectors(query, len(unsure), check)
-    return large - {name for name, vector in zip(unsure, found, strict=True) if Column(vector)[0]}
+    ]
 
 
 def _is_number(column: str) -> str:
-    return f"typeof({quote(column)}) IN ('integer', 'real')"
+    """SQL for whether a cell is a number: only those sort before all text. It is quicker than `typeof`."""
+    return f"(+{quote(column)} < '' COLLATE BINARY) IS 1"
 
 
 def _has_text_affinity(declared: str) -> bool:

@@ -69,6 +69,7 @@ def assert_matches_plain_select(suite, start, table):
 def deferring(monkeypatch):
     """Every column of strings counts as large."""
     monkeypatch.setattr(table_columns, "_DEFER_FROM_BYTES", 16)
+    monkeypatch.setattr(table_columns, "_SAMPLE_ROWS", 1)  # so that numbers turn up after the sample
 
 
 def forbid_queries(monkeypatch):
