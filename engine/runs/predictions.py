@@ -131,6 +131,8 @@ def _missing(task: Task) -> Trajectory:
 
 def _trajectory(prediction: Prediction, task: Task, rules: Rules) -> Trajectory:
     ending = ending_of_error(prediction.error) if prediction.failed else "answered"
+    if prediction.too_large:
+        ending = "too_large"
     notes: tuple[str, ...] = ()
     error = prediction.error
     if not prediction.failed and prediction.turn_id != task.turn_id:

@@ -18,6 +18,7 @@ from vakra_engine import Predictions, RunOptions, RunSettings, ScoreOptions, run
 from vakra_engine.agents.episode import LiveEpisode
 from vakra_engine.agents.episode_factory import EpisodeFactory
 from vakra_engine.data.helpers.errors import InputChanged, TaskTooLarge
+from vakra_engine.data.record_file import RecordFile
 from vakra_engine.data.records import TaskKey
 from vakra_engine.data.suite import Suite
 from vakra_engine.models import ModelSettings
@@ -96,6 +97,21 @@ def test_predictions_and_a_dry_run_go_on_past_a_task_that_is_too_large(suite, tm
     guess = estimate(RunSettings(suite=suite, model=ModelSettings(model="m")))
     assert (guess.tasks_not_runnable, guess.requests) == (1, 8)
     fail_in(monkeypatch, "reading", TaskTooLarge("Too long."), "port")
+    files = Predictions(write_predictions(tmp_path / "p", prediction("count"), prediction("port")), 2)
+    score_predictions(files, tmp_path / "run", ScoreOptions(suite=write_harbour(tmp_path / "harbour")))
+    found = {trajectory.key.uuid: verdict.cause for trajectory, verdict in stored(tmp_path / "run")}
+    assert (found["count"], found["port"]) == (None, "too_large")
+
+
+def test_a_prediction_that_is_too_large_fails_alone(tmp_path, monkeypatch):
+    read = RecordFile.read
+
+    def failing(self, key):
+        if self.path.parent.name == "p" and key.uuid == "port":
+            raise TaskTooLarge("Too long.")
+        return read(self, key)
+
+    monkeypatch.setattr(RecordFile, "read", failing)
     files = Predictions(write_predictions(tmp_path / "p", prediction("count"), prediction("port")), 2)
     score_predictions(files, tmp_path / "run", ScoreOptions(suite=write_harbour(tmp_path / "harbour")))
     found = {trajectory.key.uuid: verdict.cause for trajectory, verdict in stored(tmp_path / "run")}
