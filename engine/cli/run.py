@@ -13,7 +13,9 @@ from vakra_engine.cli.run_options import (
     INCOMPLETE,
     DryRun,
     RunFlags,
+    ScoringFlags,
     from_environment,
+    given,
     print_estimates,
     print_report,
     running,
@@ -24,6 +26,7 @@ if TYPE_CHECKING:
 
 
 @spread_flags(RunFlags)
+@spread_flags(ScoringFlags)
 @spread_flags(ModelFlags)
 def command(
     *,
@@ -35,6 +38,7 @@ def command(
         Option(metavar="NAME", help="oracle, lexical or your own module:name, in place of a model."),
     ] = None,
     flags: RunFlags,
+    scoring: ScoringFlags,
     model: ModelFlags,
     dry_run: DryRun = False,
     list_tools: Annotated[bool, Option("--list-tools", help="Only list each domain's tools.")] = False,
@@ -63,7 +67,7 @@ def command(
         note("Warning: --mcp-config is not used: tools run in this process. To use a server, see --attach.")
     if phoenix or phoenix_endpoint or phoenix_project:
         note("Warning: no traces go to Phoenix. Every trajectory is stored: see them with `vakra view`.")
-    values = from_environment() | flags.given() | {"concurrency": model.concurrency, "progress": True}
+    values = from_environment() | given(flags, scoring) | {"concurrency": model.concurrency, "progress": True}
     settings = settings_from(
         values, agent, model.settings() if model.chosen or agent in (None, "react") else None
     )
@@ -91,7 +95,7 @@ def _finish(result: "RunResult", as_json: bool) -> None:
 
 def _list_tools(settings: "RunSettings", as_json: bool) -> None:
     from vakra_engine.data.helpers.text import printable
-    from vakra_engine.runs.listing import tool_names
+    from vakra_engine.runs.estimate import tool_names
 
     listed = tool_names(settings)
     if as_json:

@@ -11,13 +11,6 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
-from vakra_engine.cli.judge_options import (
-    JudgeBaseUrl,
-    JudgeConcurrency,
-    JudgeModel,
-    JudgeProvider,
-    PolicyHook,
-)
 from vakra_engine.cli.options import Attach, CapabilitiesOption, DomainsOption, SuiteOption, UpstreamOption
 from vakra_engine.cli.output import note, print_json, stdout
 from vakra_engine.data.helpers.errors import VakraError
@@ -34,8 +27,19 @@ _RENAMED = {"capability_id": "capabilities", "domain": "domains", "timeout": "ti
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Only estimate the tasks, tokens, context and cost.")]
 
 
-def _flag(text: str, metavar: str | None = None, *names: str) -> Any:
+def flag(text: str, metavar: str | None = None, *names: str) -> Any:
     return typer.Option(*names, help=text, metavar=metavar, show_default=False)
+
+
+@dataclasses.dataclass(frozen=True)
+class ScoringFlags:
+    """Holds the flags of the commands that score, named as the fields of `ScoringSettings`."""
+
+    judge_provider: Annotated[str | None, flag("Where the judge runs. [default: ollama]", "NAME")] = None
+    judge_model: Annotated[str | None, flag("Decides what a program cannot.", "NAME")] = None
+    judge_base_url: Annotated[str | None, flag("The address of the judge's server.", "URL")] = None
+    judge_concurrency: Annotated[int, flag("The most judge requests at once. [default: 8]", "N")] = 8
+    policy_hook: Annotated[str | None, flag("Your own policy check, as module:name.", "MODULE:NAME")] = None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -44,50 +48,47 @@ class RunFlags:
 
     suite: SuiteOption = None
     upstream: UpstreamOption = None
-    split: Annotated[str | None, _flag("Only `train`, the default, has gold.", "NAME")] = None
+    split: Annotated[str | None, flag("Only `train`, the default, has gold.", "NAME")] = None
     capability_id: CapabilitiesOption = None
     domain: DomainsOption = None
-    max_samples_per_domain: Annotated[int | None, _flag("Only each domain's first N tasks.", "N")] = None
+    max_samples_per_domain: Annotated[int | None, flag("Only each domain's first N tasks.", "N")] = None
     rules: Annotated[
         Literal["corrected", "official"] | None,
         typer.Option(case_sensitive=False, help="`official` keeps upstream's defects. [default: corrected]"),
     ] = None
-    trials: Annotated[int | None, _flag("Run each task this many times.", "K")] = None
-    top_k_tools: Annotated[int | None, _flag("The most tools offered; 0 for all. [default: 128]", "K")] = None
-    max_iterations: Annotated[int | None, _flag("The most model turns for a task. [default: 30]", "N")] = None
+    trials: Annotated[int | None, flag("Run each task this many times.", "K")] = None
+    top_k_tools: Annotated[int | None, flag("The most tools offered; 0 for all. [default: 128]", "K")] = None
+    max_iterations: Annotated[int | None, flag("The most model turns for a task. [default: 30]", "N")] = None
     timeout: Annotated[
-        float | None, _flag(f"A task's deadline. [default: ${_TIMEOUT_VARIABLE}, or 300]", "SECONDS")
+        float | None, flag(f"A task's deadline. [default: ${_TIMEOUT_VARIABLE}, or 300]", "SECONDS")
     ] = None
-    faults: Annotated[str | None, _flag("Fault profiles for the tools, joined by commas.", "PROFILE")] = None
-    fault_seed: Annotated[int | None, _flag("Fixes which calls the faults strike.", "N")] = None
+    faults: Annotated[str | None, flag("Fault profiles for the tools, joined by commas.", "PROFILE")] = None
+    fault_seed: Annotated[int | None, flag("Fixes which calls the faults strike.", "N")] = None
     attach: Attach = None
-    seed: Annotated[int | None, _flag("Fixes the order of tasks, and so a sample.", "N")] = None
-    sample: Annotated[int | None, _flag("Run only a fair sample of this many tasks.", "N")] = None
+    seed: Annotated[int | None, flag("Fixes the order of tasks, and so a sample.", "N")] = None
+    sample: Annotated[int | None, flag("Run only a fair sample of this many tasks.", "N")] = None
     until_ci: Annotated[
-        float | None, _flag("Stop once accuracy's 95% interval is this narrow, such as 0.1.", "WIDTH")
+        float | None, flag("Stop once accuracy's 95% interval is this narrow, such as 0.1.", "WIDTH")
     ] = None
-    max_cost: Annotated[float | None, _flag("Stop at this cost, earlier attempts included.", "DOLLARS")] = (
-        None
-    )
+    max_cost: Annotated[float | None, flag("Stop at this cost, earlier attempts included.", "DOLLARS")] = None
     retry_errors: Annotated[
-        bool, _flag("Run again the tasks that ended in errors.", None, "--retry-errors")
+        bool, flag("Run again the tasks that ended in errors.", None, "--retry-errors")
     ] = False
-    workers: Annotated[int | None, _flag("Run and score in this many processes.", "N")] = None
-    executor: Annotated[Literal["local", "ray"] | None, _flag("`ray` puts the workers on a Ray cluster.")] = (
+    workers: Annotated[int | None, flag("Run and score in this many processes.", "N")] = None
+    executor: Annotated[Literal["local", "ray"] | None, flag("`ray` puts the workers on a Ray cluster.")] = (
         None
     )
-    ray_address: Annotated[str | None, _flag("The cluster. [default: $RAY_ADDRESS]", "HOST:PORT")] = None
-    judge_provider: JudgeProvider = None
-    judge_model: JudgeModel = None
-    judge_base_url: JudgeBaseUrl = None
-    judge_concurrency: JudgeConcurrency = 8
-    policy_hook: PolicyHook = None
+    ray_address: Annotated[str | None, flag("The cluster. [default: $RAY_ADDRESS]", "HOST:PORT")] = None
 
-    def given(self) -> dict[str, Any]:
-        """The flags that were used, named as the fields of the settings and options."""
-        values = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
-        defaults = {field.name: field.default for field in dataclasses.fields(self)}
-        return {_RENAMED.get(name, name): value for name, value in values.items() if value != defaults[name]}
+
+def given(*groups: RunFlags | ScoringFlags) -> dict[str, Any]:
+    """The flags that were used, named as the fields of the settings and options."""
+    return {
+        _RENAMED.get(field.name, field.name): value
+        for group in groups
+        for field in dataclasses.fields(group)
+        if (value := getattr(group, field.name)) != field.default
+    }
 
 
 def from_environment() -> dict[str, Any]:

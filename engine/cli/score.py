@@ -6,13 +6,6 @@ from typing import Annotated, Literal
 import typer
 from typer import Argument, Option
 
-from vakra_engine.cli.judge_options import (
-    JudgeBaseUrl,
-    JudgeConcurrency,
-    JudgeModel,
-    JudgeProvider,
-    PolicyHook,
-)
 from vakra_engine.cli.options import (
     Attach,
     DomainsOption,
@@ -20,15 +13,16 @@ from vakra_engine.cli.options import (
     SplitOption,
     SuiteOption,
     UpstreamOption,
+    spread_flags,
 )
 from vakra_engine.cli.output import note
-from vakra_engine.cli.run_options import INCOMPLETE, print_report, running
+from vakra_engine.cli.run_options import INCOMPLETE, ScoringFlags, flag, given, print_report, running
 from vakra_engine.data.helpers.errors import VakraError, suggest
 
-_UPSTREAM = "Flags of upstream's evaluator"
 
-
+@spread_flags(ScoringFlags)
 def command(
+    *,
     run: Annotated[Path | None, Argument(metavar="RUN", help="A run's folder.")] = None,
     suite: SuiteOption = None,
     capability_id: Annotated[
@@ -51,38 +45,15 @@ def command(
     attach: Attach = None,
     workers: Annotated[int, Option(metavar="N", help="Score in this many processes.")] = 0,
     as_json: JsonOption = False,
-    judge_provider: JudgeProvider = None,
-    judge_model: JudgeModel = None,
-    judge_base_url: JudgeBaseUrl = None,
-    judge_concurrency: JudgeConcurrency = 8,
-    policy_hook: PolicyHook = None,
+    scoring: ScoringFlags,
+    # The flags of upstream's evaluator.
     capability_name: Annotated[
-        str | None,
-        Option(
-            "--capability_name", metavar="NAME", help="Such as capability_bi_apis.", rich_help_panel=_UPSTREAM
-        ),
+        str | None, flag("Such as capability_bi_apis.", "NAME", "--capability_name")
     ] = None,
-    gt_root: Annotated[
-        Path | None,
-        Option("--gt_root", metavar="DIR", help="A folder of gold files.", rich_help_panel=_UPSTREAM),
-    ] = None,
-    pred_root: Annotated[
-        Path | None,
-        Option("--pred_root", metavar="DIR", help="A folder of prediction files.", rich_help_panel=_UPSTREAM),
-    ] = None,
-    domains: Annotated[
-        list[str] | None,
-        Option("--domains", metavar="NAME...", help="One or more domains.", rich_help_panel=_UPSTREAM),
-    ] = None,
-    mcp_config: Annotated[
-        Path | None,
-        Option(
-            "--mcp-config",
-            metavar="FILE",
-            help="Not needed: tools run in process.",
-            rich_help_panel=_UPSTREAM,
-        ),
-    ] = None,
+    gt_root: Annotated[Path | None, flag("A folder of gold files.", "DIR", "--gt_root")] = None,
+    pred_root: Annotated[Path | None, flag("A folder of prediction files.", "DIR", "--pred_root")] = None,
+    domains: Annotated[list[str] | None, flag("One or more domains.", "NAME...")] = None,
+    mcp_config: Annotated[Path | None, flag("Not needed: tools run in process.", "FILE")] = None,
 ) -> None:
     """Score a stored run again, or score prediction files, by replaying their calls.
 
@@ -95,7 +66,7 @@ def command(
     from vakra_engine.runs import Predictions, ScoreOptions, score_predictions, score_run
     from vakra_engine.scoring.settings import ScoringSettings
 
-    if sum(given is not None for given in (run, predictions, pred_root)) != 1:
+    if sum(each is not None for each in (run, predictions, pred_root)) != 1:
         raise VakraError("Name one thing to score.", "Give a run's folder, --predictions or --pred_root.")
     if run and (capability_id or capability_name or output or domain or domains or gt_root):
         raise VakraError(
@@ -104,13 +75,12 @@ def command(
         )
     if mcp_config:
         note("--mcp-config is not used: tools run in this process. For a server of your own, use --attach.")
-    scoring = ScoringSettings(judge_provider, judge_model, judge_base_url, judge_concurrency, policy_hook)
     suite = suite or _suite_around(gt_root)
     options = ScoreOptions(
         suite=suite,
         upstream=upstream,
         rules=rules,
-        scoring=scoring,
+        scoring=ScoringSettings(**given(scoring)),
         attach=attach or (),
         workers=workers,
         show_progress=True,
@@ -156,11 +126,8 @@ def _capability(number: int | None, name: str | None) -> int:
 
 
 def _suite_around(path: Path | None) -> Path | None:
-    return (
-        next((each for each in path.resolve().parents if (each / "databases").is_dir()), None)
-        if path
-        else None
-    )
+    parents = path.resolve().parents if path else ()
+    return next((each for each in parents if (each / "databases").is_dir()), None)
 
 
 def _results_path(output: Path | None, gold: Path | None, run: Path) -> Path:

@@ -13,7 +13,9 @@ from vakra_engine.cli.run_options import (
     INCOMPLETE,
     DryRun,
     RunFlags,
+    ScoringFlags,
     from_environment,
+    given,
     print_estimates,
     running,
 )
@@ -24,6 +26,7 @@ if TYPE_CHECKING:
 
 
 @spread_flags(RunFlags)
+@spread_flags(ScoringFlags)
 @spread_flags(ModelFlags, omit=("model",))
 def command(
     *,
@@ -42,6 +45,7 @@ def command(
     ] = None,
     output: Annotated[Path | None, Option(metavar="DIR", help="Holds the runs. [default: runs]")] = None,
     flags: RunFlags,
+    scoring: ScoringFlags,
     shared: ModelFlags,
     dry_run: DryRun = False,
     as_json: JsonOption = False,
@@ -63,7 +67,9 @@ def command(
     from vakra_engine.runs.sweep.grid import Grid, expand, labels, named_model
 
     grid = Grid(from_environment()).overridden_by(read_sweep(file) if file else Grid())
-    values = flags.given() | ({"concurrency": shared.concurrency} if shared.concurrency is not None else {})
+    values = given(flags, scoring) | (
+        {"concurrency": shared.concurrency} if shared.concurrency is not None else {}
+    )
     named = [named_model(name, shared.provider) for name in models or ()]
     grid = grid.overridden_by(
         Grid(values, shared.given(), named, agents or [], dict(map(_varied, vary or ())))

@@ -1,4 +1,4 @@
-"""Estimates what a run would take, without asking the model."""
+"""Estimates what a run would take and lists its tools, without asking the model."""
 
 from contextlib import nullcontext
 from functools import partial
@@ -10,6 +10,7 @@ from vakra_engine.agents.episode_factory import EpisodeFactory, open_episode_fac
 from vakra_engine.agents.oracle import oracle
 from vakra_engine.data.helpers.event_loop import run_to_end, task_group
 from vakra_engine.data.records import TaskKey
+from vakra_engine.data.suite import Suite
 from vakra_engine.models import estimate_tokens, load_environment, price_of
 from vakra_engine.runs.plan import Plan, label_of, make_plan
 from vakra_engine.runs.settings import RunOptions, RunSettings, episode_settings
@@ -101,3 +102,23 @@ async def _prompt_sizes(episodes: EpisodeFactory, key: TaskKey) -> list[int]:
     for tokens in results:
         sizes.append(sizes[-1] + REPLY_TOKENS + tokens)
     return sizes
+
+
+class DomainTools(Struct, frozen=True):
+    capability_id: int
+    domain: str
+    tools: list[str]
+
+
+def tool_names(settings: RunSettings) -> list[DomainTools]:
+    """The tools that each of the run's domains has, for upstream's `--list-tools`."""
+    suite = Suite(settings.suite, settings.split, settings.upstream)
+    listed = []
+    with open_episode_factory(episode_settings(settings), suite) as episodes:
+        for key in suite.keys(settings.capabilities, settings.domains, 1):
+            try:
+                tools = episodes.toolbox.session(key.capability_id, key.domain).tools
+            except (*TOO_LARGE, ToolsUnavailable):
+                tools = ()
+            listed.append(DomainTools(key.capability_id, key.domain, [tool.name for tool in tools]))
+    return listed

@@ -7,7 +7,6 @@ from functools import partial
 from pathlib import Path
 
 import anyio
-import msgspec
 from anyio import to_thread
 from msgspec import Struct, structs
 
@@ -25,7 +24,6 @@ from vakra_engine.runs.task_loop import TaskLoop, database_check, large_bytes, o
 from vakra_engine.runs.task_runner import TOO_LARGE, Job, TaskResult
 from vakra_engine.store import queries
 from vakra_engine.store.reader import RunReader
-from vakra_engine.store.records import ModelInfo
 from vakra_engine.store.schema import LOCK_FILE, STORE_FILE
 from vakra_engine.store.writer import RunWriter
 
@@ -81,7 +79,7 @@ async def execute_plan(
 ) -> RunResult:
     """Run the plan's pending tasks into `folder`, leaving those past place `until` for a later call."""
     async with _open_store(plan, folder, label) as writer:
-        progress = RunProgress(plan, await writer.finished(), (await writer.spent()).cost or 0.0)
+        progress = RunProgress(plan, await writer.finished(), await writer.cost())
         await writer.update_info(planned=progress.planned)
         keys = plan.order[:until]
         if progress.stop is None and any(map(progress.pending_trials, keys)):
@@ -186,8 +184,7 @@ async def _record_server(model: Model, writer: RunWriter) -> None:
             f"(digest {before[:12]}, now {model.info.digest[:12]}).",
             "Choose another --output.",
         )
-    server = msgspec.convert(model.info, ModelInfo, from_attributes=True)
-    await writer.update_info(details=structs.replace(writer.info.details, server=server))
+    await writer.update_info(details=structs.replace(writer.info.details, server=model.info))
 
 
 async def _prepare_documents(plan: Plan, writer: RunWriter, display: Display) -> None:

@@ -99,18 +99,14 @@ class RunWriter:
         rows = await self._connection.execute_fetchall(query)
         return {(TaskKey(*row[:3]), row[3]): (row[4], row[5]) for row in rows}
 
-    async def spent(self) -> Usage:
-        """What every stored attempt has used, replaced ones included. The cost includes the judge's."""
+    async def cost(self) -> float:
+        """What every stored attempt has cost, replaced ones and the judge included."""
         await self.flush()
-        [(judging,)] = await self._connection.execute_fetchall("SELECT sum(judge_cost) FROM results")
-        usage = Usage(cost=judging)
-        for table in ("results", "earlier_attempts"):
-            sums = (
-                f"SELECT total(input_tokens), total(output_tokens), sum(cost), total(requests) FROM {table}"
-            )
-            for tokens_in, tokens_out, cost, requests in await self._connection.execute_fetchall(sums):
-                usage += Usage(int(tokens_in), int(tokens_out), cost, int(requests))
-        return usage
+        query = (
+            "SELECT total(cost) + total(judge_cost) + (SELECT total(cost) FROM earlier_attempts) FROM results"
+        )
+        [(dollars,)] = await self._connection.execute_fetchall(query)
+        return float(dollars)
 
     async def flush(self) -> None:
         """Commit all that has been added. Cancellation cannot interrupt a commit."""

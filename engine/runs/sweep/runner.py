@@ -57,9 +57,7 @@ class _Entry(Struct):
 
 
 def run_sweep(
-    runs: Sequence[RunSettings],
-    output: str | Path | None = None,
-    options: RunOptions | None = None,
+    runs: Sequence[RunSettings], output: str | Path | None = None, options: RunOptions | None = None
 ) -> SweepResult:
     """Carry out several runs. One that fails does not stop the others. Calling it again resumes them all.
 

@@ -9,6 +9,7 @@ from msgspec import structs
 from vakra_engine.data.helpers.errors import VakraError
 from vakra_engine.data.records import TaskKey
 from vakra_engine.store.info import RunIdentity, RunInfo, ScoringIdentity
+from vakra_engine.store.queries import totals
 from vakra_engine.store.reader import RunReader
 from vakra_engine.store.records import Step, Trajectory, Usage, Verdict
 from vakra_engine.store.writer import RunWriter
@@ -48,7 +49,11 @@ async def test_a_retry_replaces_the_result_and_keeps_what_was_spent(tmp_path):
         await writer.add_unfinished(Usage(5, 0, None, 1))
     async with RunWriter.open(tmp_path, INFO) as writer:
         assert await writer.finished() == {(KEY, 0): ("answered", "pass")}
-        assert await writer.spent() == Usage(25, 4, 1.0, 3)
+        assert await writer.cost() == 1.0
+    with RunReader(tmp_path) as reader:
+        used = totals(reader)
+        [(requests,)] = reader.connection.execute("SELECT sum(requests) FROM earlier_attempts")
+    assert (used.input_tokens, used.output_tokens, used.cost, requests) == (25, 4, 1.0, 2)
     assert stored(tmp_path) == [(ANSWERED, Verdict("pass"))]
 
 
