@@ -18,7 +18,7 @@ from vakra_engine.runs.workers.messages import MAX_LOSSES, Worker, WorkerReply, 
 
 LENGTH_BYTES = 8
 _GRACE_S = 5
-_GRACE_WHEN_BUSY_S = 1  # the run was interrupted, and must end soon
+_GRACE_WHEN_BUSY_S = 0.5  # the run was interrupted, and must end soon
 _COMMAND = (sys.executable, "-P", "-m", f"{__package__}.child")
 _log = logging.getLogger(__name__)
 
