@@ -16,6 +16,10 @@ class BadArguments(Exception):
     """The arguments do not fit the tool's schema."""
 
 
+class SessionFull(Exception):
+    """The session's tables would take more memory than it may use."""
+
+
 class UnknownKeys(Exception):
     """The table lacks some columns. The arguments are those names, and the names that it has."""
 
@@ -38,7 +42,7 @@ cdef class Handles:
             per_row = 0 if kind == "retrieved" else BYTES_PER_CELL * width
         cdef Py_ssize_t size = table.count * per_row + width * BYTES_PER_COLUMN
         if size > self._room:
-            raise ToolFailure("this session holds too many large tables; answer from those it has")
+            raise SessionFull
         self._room -= size
         number = self._counts[kind] = self._counts.get(kind, 0) + 1
         stem, underscore, _ = table.names[0].partition("_") if width else ("", "", "")

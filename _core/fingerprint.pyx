@@ -110,3 +110,36 @@ cpdef uint64_t fingerprint(Table table) except? 0:
         return hash_table(<Reader*>readers.data, width, count, <uint64_t*>scratch.data)
     with nogil:
         return hash_table(<Reader*>readers.data, width, count, <uint64_t*>scratch.data)
+
+
+def cells_fingerprint(Table table not None, bint distinct=False):
+    """A hash of the cells as a multiset, whatever their layout. With `distinct`, a repeated row counts once.
+
+    The hashes of a result's parts add up to that of the whole, modulo 2**64.
+    """
+    cdef Py_ssize_t index, row, width = len(table.columns), count = table.count
+    cdef Buffer readers = readers_of(table), scratch = zeroed((5 if distinct else 2) * count * sizeof(uint64_t))
+    cdef uint64_t* cells = <uint64_t*>scratch.data
+    cdef uint64_t* sums = cells + count
+    cdef uint64_t* rows = sums + count
+    with nogil:
+        for index in range(width):
+            hash_cells(<Reader*>readers.data + index, cells)
+            for row in range(count):
+                sums[row] += cells[row]
+            if distinct:
+                fold_cells(rows, cells, count)
+        for row in range(count if distinct else 0):
+            if not add_to_set(rows + count, 2 * count, rows[row] | 1):
+                sums[row] = 0
+    return sum_rows(sums, count)
+
+
+cdef bint add_to_set(uint64_t* slots, uint64_t size, uint64_t word) noexcept nogil:
+    """Whether the word is new. Zero marks a free slot, of which there must be one."""
+    cdef uint64_t slot = (word >> 1) % size
+    while slots[slot] and slots[slot] != word:
+        slot = (slot + 1) % size
+    cdef bint is_new = slots[slot] == 0
+    slots[slot] = word
+    return is_new

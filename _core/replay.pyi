@@ -1,6 +1,9 @@
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from typing import Any, Generic, Self, TypeVar
 
+from vakra_engine._core.table import Column
+
+MAX_LIST_PASSED: int
 _Call = TypeVar("_Call")
 _Reply = TypeVar("_Reply")
 
@@ -19,6 +22,7 @@ class Replay(Generic[_Call, _Reply]):
     @property
     def needed(self) -> tuple[int, ...]: ...
 
+def items_read(column: Column, name: str, n: object) -> Column: ...
 def labels_in(arguments: Mapping[str, Any]) -> list[str]: ...
 def coerce_arguments(
     arguments: Mapping[str, Any], input_schema: Mapping[str, Any] | None

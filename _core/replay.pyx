@@ -6,7 +6,11 @@ Calls have `name`, `arguments` and `label`. Replies are those of `tool_runtime.p
 
 cimport cython
 
-from vakra_engine._core.table cimport Table
+from vakra_engine._core.table cimport Column, Table
+
+from vakra_engine._core.distinct import distinct_rows
+
+MAX_LIST_PASSED = 20_000  # items; more than a model is ever shown
 
 cdef dict TABLE_ARGUMENTS = {
     f"{name}{suffix}": f"data_label{suffix}"
@@ -107,10 +111,39 @@ cdef dict _resolve_labels(arguments, dict earlier):
             live[TABLE_ARGUMENTS[name]] = value if reply is None or reply.handle is None else reply.handle
         elif type(value) is list:
             live[name] = [_resolved(item, earlier, True) for item in value]
+        elif name == "truncate_array" or name == "unique_array":
+            live[name] = _list_argument(value, earlier, name, _resolved(arguments.get("n"), earlier, True))
         # The live tools take an empty key for a column's name, and not for "no key".
         elif name != "key_name" or value != "":
             live[name] = _resolved(value, earlier, name in SCALAR_ARGUMENTS)
     return live
+
+
+cdef object _list_argument(reference, dict earlier, name, n):
+    reply = earlier.get(_label(reference))
+    table = None if reply is None or reply.failed else reply.value if reply.handle else reply.columns()
+    if table is not None and len(table.columns) == 1 and len(table) > MAX_LIST_PASSED:
+        return items_read(table.columns[0], name, n).to_list()
+    value = _resolved(reference, earlier, False)
+    if name == "truncate_array" and type(value) is list and len(value) > MAX_LIST_PASSED:
+        return value[:_count(n)]
+    return value
+
+
+def items_read(Column column not None, name, n):
+    """The items that decide the result when a column is the argument `name` of a tool that takes a list.
+
+    They stand in for a long list, which is then never made: the first `n` for `truncate`, and the distinct
+    ones for `select_unique_values`.
+    """
+    if name == "truncate_array":
+        return column.head(min(_count(n), len(column)))
+    return column.take(distinct_rows(column))
+
+
+cdef object _count(n):
+    n = _coerce(n, {"type": "integer"})
+    return max(0, n) if type(n) is int else 0
 
 
 cdef object _label(value):

@@ -80,6 +80,17 @@ def array_length(Column column not None):
     return length
 
 
+def rows_within(Column column not None, Py_ssize_t size):
+    """How many of the first rows hold no more than `size` bytes of text and blobs together."""
+    cdef Reader reader = column.reader()
+    cdef Py_ssize_t row
+    for row in range(reader.count):
+        size -= read_cell(&reader, row).size
+        if size < 0:
+            return row
+    return reader.count
+
+
 def refuse_blobs(tuple columns not None, Py_ssize_t rows):
     """Raise `BlobInResponse`, as writing them would, if the first `rows` of a column hold a blob."""
     cdef Column column

@@ -8,6 +8,8 @@ from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, Self, cast
 
+from vakra_engine._core.scratch import use_scratch_files
+from vakra_engine.data.helpers.cache import cache_root
 from vakra_engine.data.helpers.errors import VakraError
 from vakra_engine.data.records import StartingTable, Task, check_capabilities
 from vakra_engine.data.rules import Rules, RulesName, rules_named
@@ -63,6 +65,7 @@ class Toolbox:
         self._attached = dict(attached or {})
         self._sources: dict[str, ToolSource] = {}
         self._lock = threading.Lock()
+        use_scratch_files(cache_root)
 
     def __enter__(self) -> Self:
         return self

@@ -21,8 +21,9 @@ def shown(response: str) -> Any:
 
 
 def state(values: Sequence[Any]) -> str:
-    """One value after another, with a line for each row."""
-    return "\n".join(_rows(value) for value in values)
+    """Spell one value after another, with a line for each row. Blank texts alone are spelled as nothing."""
+    text = "\n".join(_rows(value) for value in values)
+    return text if text.replace(",", "").strip() else NOTHING
 
 
 def _rows(value: Any) -> str:

@@ -14,15 +14,17 @@ from vakra_engine.agents.prompts import Prompter
 from vakra_engine.agents.protocol import PromptMessage
 from vakra_engine.agents.rebuilt_tools import ArgumentsRefused, arguments_recorded, arguments_sent
 from vakra_engine.agents.shortening import MAX_RESULT_CHARS, shorten
-from vakra_engine.data.helpers.errors import nearest
+from vakra_engine.data.helpers.errors import TaskTooLarge, nearest
 from vakra_engine.data.records import Task
 from vakra_engine.data.rules import Rules
 from vakra_engine.models import Deadline
 from vakra_engine.store.records import ModelTurn, Step, Usage
 from vakra_engine.tool_runtime.protocol import Reply, Tool
+from vakra_engine.tool_runtime.threads import in_thread_if_heavy
 from vakra_engine.tool_runtime.toolbox import OpenTask
 
 MAX_CALLS = 10_000
+MAX_WHOLE_RESULT_CHARS = 1_000_000_000  # the largest published reply has 898 million
 
 
 class Conditions(Struct, frozen=True):
@@ -54,6 +56,7 @@ class LiveEpisode:
         self.turns: list[ModelTurn] = []
         self.notes: list[str] = []
         self.usage = Usage()
+        self.shortens_above = MAX_RESULT_CHARS if conditions.shortens_results else None
         self._by_name = offer.by_name
         # Handles are numbered in the order of calls, so replay needs them run in the order recorded.
         self._calling = anyio.Lock(fast_acquire=True)
@@ -73,14 +76,28 @@ class LiveEpisode:
         self.usage += turn.usage
 
     async def call(self, name: str, arguments: Mapping[str, Any]) -> Step:
-        async with self._calling:
-            await self._check_room()
-            tool = self._by_name.get(name)
-            reply = self._not_offered(name) if tool is None else await self._run(tool, arguments)
-            rules = self.conditions.rules
-            recorded = dict(arguments) if rules.true_schemas else arguments_recorded(arguments)
-            step = Step(name, recorded, self._shown(reply.text), reply.failed, self._turn, fault=reply.fault)
-            return self._add(step, reply)
+        # How long a call takes depends on load and on the cache, so it has a budget of its own instead.
+        with self.deadline.paused():
+            async with self._calling:
+                await self._check_room()
+                tool = self._by_name.get(name)
+                reply = self._not_offered(name) if tool is None else await self._run(tool, arguments)
+                shown = await in_thread_if_heavy(
+                    self.task.key.domain, reply.weight(), lambda: self._shown(reply)
+                )
+                recorded = (
+                    dict(arguments) if self.conditions.rules.true_schemas else arguments_recorded(arguments)
+                )
+                step = Step(
+                    name,
+                    recorded,
+                    shown,
+                    reply.failed,
+                    self._turn,
+                    fault=reply.fault,
+                    over_budget=reply.over_budget,
+                )
+                return self._add(step, reply)
 
     async def reject_malformed(self, name: str, raw_arguments: str) -> Step:
         problem = f"The arguments of {name} are not a valid JSON object. Make the call again."
@@ -124,13 +141,16 @@ class LiveEpisode:
             advice = f" Did you mean {close}?" if (close := nearest(name[:200], self._by_name)) else ""
         return Reply(f"There is no tool called {name}.{advice}", is_error=True, failed=True)
 
-    def _shown(self, text: str) -> str:
-        if len(text) <= MAX_RESULT_CHARS or not self.conditions.shortens_results:
-            return text
-        self.notes.append(
-            f"Call {len(self.steps) + 1}: the result of {len(text):,} characters was shortened."
-        )
-        return shorten(text, MAX_RESULT_CHARS)
+    def _shown(self, reply: Reply) -> str:
+        length = reply.length()
+        if self.shortens_above is not None and length > self.shortens_above:
+            self.notes.append(
+                f"Call {len(self.steps) + 1}: the result of {length:,} characters was shortened."
+            )
+            return shorten(reply.head(MAX_RESULT_CHARS + 1), MAX_RESULT_CHARS, length)
+        if length > MAX_WHOLE_RESULT_CHARS:
+            raise TaskTooLarge(f"A result of {length:,} characters is too large to show whole.")
+        return reply.head(length)
 
     def _add(self, step: Step, reply: Reply | None) -> Step:
         self.steps.append(step)

@@ -12,13 +12,14 @@ RULE = (
 )
 
 
-def shorten(text: str, limit: int) -> str:
+def shorten(text: str, limit: int, length: int | None = None) -> str:
+    """Cut a text to `limit` characters, and say so. `length` is that of the whole, if `text` is its start."""
     if len(text) <= limit:
         return text
     # Half a number or name would read as a whole one, so end at a separator where one is near.
     separator = text.rfind(",", limit // 2, limit)
     kept = text[: separator + 1 if separator > 0 else limit]
-    return f"{kept} [cut: these are the first {len(kept):,} of {len(text):,} characters]"
+    return f"{kept} [cut: these are the first {len(kept):,} of {length or len(text):,} characters]"
 
 
 def shorten_history(turns: Sequence[tuple[str, str]]) -> list[tuple[str, str]]:

@@ -53,7 +53,8 @@ class _CheckedEpisode:
 
     async def call(self, name: str, arguments: Mapping[str, Any]) -> Step:
         # Most calls never wait, so a loop of them would hold up every other task and its own deadline.
-        await anyio.lowlevel.checkpoint()
+        with self._episode.deadline.paused():
+            await anyio.lowlevel.checkpoint()
         if (as_json := _as_json_object(arguments)) is None:
             return await self._episode.reject_malformed(str(name), _shown(arguments))
         return await self._episode.call(str(name), as_json)

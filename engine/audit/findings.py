@@ -3,12 +3,13 @@
 import os
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 from typing import Literal
 
 from msgspec import Struct
 
-from vakra_engine.data.helpers.errors import VakraError
+from vakra_engine.data.helpers.errors import InputChanged, TaskTooLarge, VakraError
 from vakra_engine.data.records import Gold, GoldTurn, Task, TaskKey
 from vakra_engine.data.rules import CORRECTED
 from vakra_engine.data.suite import Suite
@@ -18,7 +19,16 @@ from vakra_engine.tool_runtime.mcp import attach_servers
 from vakra_engine.tool_runtime.toolbox import Toolbox, ToolsUnavailable
 
 Kind = Literal[
-    "missing_tool", "error", "contradicted", "clock", "passage_not_found", "no_gold", "other_turn", "not_run"
+    "missing_tool",
+    "error",
+    "contradicted",
+    "clock",
+    "passage_not_found",
+    "no_gold",
+    "other_turn",
+    "not_run",
+    "too_large",
+    "tool_timeout",
 ]
 Defect = tuple[Kind, str]
 
@@ -36,7 +46,9 @@ class Audit(Struct, frozen=True):
     tasks: int
     unpassable: tuple[Finding, ...]  # at most one for each task
     warnings: tuple[Finding, ...]  # defects that leave the task passable, for now
-    unchecked: tuple[Finding, ...]  # tasks whose tools cannot run here
+    unchecked: tuple[
+        Finding, ...
+    ]  # tasks whose tools cannot run here, or that are past a limit of size or time
 
 
 def audit_suite(
@@ -56,15 +68,25 @@ def audit_suite(
         raise VakraError(f"Split {split!r} of {opened.root} has no gold to audit.", "Use --split train.")
     found: dict[str, list[Finding]] = {"unpassable": [], "warnings": [], "unchecked": []}
     with (
-        Toolbox(opened, CORRECTED, attached=attach_servers(list(attach))) as toolbox,
         ThreadPoolExecutor(min(os.cpu_count() or 1, 8)) as pool,
+        # Closed first, which stops the loads that the pool would wait for.
+        Toolbox(opened, CORRECTED, attached=attach_servers(list(attach))) as toolbox,
     ):
-        for done, findings in enumerate(pool.map(lambda key: list(_examine(toolbox, key)), keys), 1):
+        for done, findings in enumerate(pool.map(partial(_findings, toolbox), keys), 1):
             for group, finding in findings:
                 found[group].append(finding)
             if on_progress:
                 on_progress(done, len(keys))
     return Audit(len(keys), **{group: tuple(findings) for group, findings in found.items()})
+
+
+def _findings(toolbox: Toolbox, key: TaskKey) -> list[tuple[str, Finding]]:
+    """A task's findings, each with its group in the `Audit`."""
+    try:
+        return list(_examine(toolbox, key))
+    except (TaskTooLarge, MemoryError) as error:
+        evidence = error.problem if isinstance(error, TaskTooLarge) else "It ran out of memory."
+        return [("unchecked", Finding(key.uuid, key.capability_id, key.domain, 0, "too_large", evidence))]
 
 
 def _examine(toolbox: Toolbox, key: TaskKey) -> Iterator[tuple[str, Finding]]:
@@ -88,11 +110,13 @@ def _examine(toolbox: Toolbox, key: TaskKey) -> Iterator[tuple[str, Finding]]:
     try:
         task = toolbox.suite.task(key)
         replay = replay_gold(toolbox, task, gold.last)
+    except (TaskTooLarge, InputChanged):
+        raise
     except VakraError as error:
         yield "unpassable", finding(last, ("error", error.problem))
         return
     if defect := _defect(toolbox, key, gold.last, replay):
-        yield "unpassable", finding(last, defect)
+        yield "unchecked" if replay.is_over_budget else "unpassable", finding(last, defect)
     else:
         yield from (
             ("warnings", finding(last, warning)) for warning in _warnings(toolbox, task, gold, replay)
@@ -104,6 +128,8 @@ def _examine(toolbox: Toolbox, key: TaskKey) -> Iterator[tuple[str, Finding]]:
 
 def _defect(toolbox: Toolbox, key: TaskKey, turn: GoldTurn, replay: GoldReplay) -> Defect | None:
     if problem := replay.problem:
+        if replay.is_over_budget:
+            return "tool_timeout", problem
         return "error" if all(call.name in replay.tools for call in replay.calls) else "missing_tool", problem
     if difference := disagreement(replay, turn):
         if volatile := _volatile_tool(toolbox, key, replay):

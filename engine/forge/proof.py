@@ -13,7 +13,7 @@ from vakra_engine.forge.rejection import Rejected
 from vakra_engine.forge.tools.catalog import rows_of
 from vakra_engine.forge.tools.chains import Chain
 from vakra_engine.scoring.gold import replay_gold
-from vakra_engine.scoring.results import cells_of
+from vakra_engine.scoring.results import cells_of, is_long
 from vakra_engine.tool_runtime.protocol import Reply
 from vakra_engine.tool_runtime.toolbox import Toolbox
 
@@ -81,7 +81,7 @@ def _gold_turn(key: TaskKey, turn: DraftTurn, number: int, toolbox: Toolbox) -> 
 
 
 def _response(step: DraftCall, reply: Reply) -> Any:
-    if reply.failed:
+    if reply.failed or is_long(reply.value):
         raise Rejected("tools_disagree")
     if step.passage:
         found = [result for result in reply.value["results"] if result["text"] == step.passage.text]

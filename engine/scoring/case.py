@@ -28,7 +28,7 @@ class Case:
         self.trajectory = trajectory
         self.played = played
         results = sum(step.reply.weight() for step in played)
-        self._weight = len(trajectory.answer) + len(reference.answer_json) + results
+        self._weight = len(trajectory.answer) + reference.work + results
 
     async def compute(self, work: Callable[["Case"], T]) -> T:
         """Apply `work` to this case, on a thread if it is large."""

@@ -13,7 +13,7 @@ from vakra_engine.scoring.judge.model import JudgeSession
 from vakra_engine.scoring.matching import holds_gold_columns
 from vakra_engine.scoring.observed_values import known_values
 from vakra_engine.scoring.policy_check import PolicyChecker, judge_policy
-from vakra_engine.scoring.results import Cell, Field, fields_of
+from vakra_engine.scoring.results import MAX_ROWS_READ, Cell, Field, count_rows, fields_of
 from vakra_engine.scoring.ties import may_name_a_tie, tied_cells
 from vakra_engine.scoring.verdict import deciding_check, or_error
 from vakra_engine.store.records import Check
@@ -98,15 +98,29 @@ def _read_answer(case: Case) -> AnswerFinding:
     known = partial(known_values, reference, case.sources)
     shown = case.shown_rows
     expected = reference.expected if shown is None else _in_the_agents_order(case)
+    is_partial = reference.is_cut and shown is None
+    if is_partial and _could_list_all(case):
+        expected, is_partial = reference.expected_rows(None), False
     setting = Setting(
         reference.task.query, shown, lambda: reference.argument_keys, lambda: reference.terms, known
     )
     finding = check_answer(case.answer, expected, setting)
+    if finding.outcome == "pass" and is_partial:
+        return AnswerFinding("undecided", "Gold is too long to read whole. The answer states its first rows.")
     if finding.is_incomplete and not case.is_matched and holds_gold_columns(reference, case.sources):
         return AnswerFinding(
             "undecided", "The agent reached gold's rows another way, and lists only some of them."
         )
     return finding
+
+
+def _could_list_all(case: Case) -> bool:
+    """Whether the answer has a character for each row of a long gold result."""
+    replay = case.reference.replay
+    rows = (
+        [count_rows(replay.replies[at]) for at in replay.final] if case.reference.replay_gives_answer else []
+    )
+    return MAX_ROWS_READ < max(rows, default=0) <= len(case.answer)
 
 
 def _in_the_agents_order(case: Case) -> Expected:
@@ -115,7 +129,7 @@ def _in_the_agents_order(case: Case) -> Expected:
     sources = list(dict.fromkeys(source for source in case.matches.values() if source))
     if not reference.replay.is_chain or reference.is_stale:
         return reference.expected
-    fields = [field for source in sources for field in fields_of(source.value)]
+    fields = [field for source in sources for field in fields_of(source.value, MAX_ROWS_READ)]
     if len(sources) > 1 and fields != list(reference.expected.fields) and reference.expected.aligned:
         # Columns fetched apart, in orders of their own, no longer say which cells belong together.
         return reference.expected

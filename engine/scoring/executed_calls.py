@@ -1,4 +1,4 @@
-"""A trajectory's calls, with what they really return. Recorded responses are never used."""
+"""An agent's calls, with what they really return. The responses that it recorded are never used."""
 
 from collections.abc import Sequence
 
@@ -6,6 +6,7 @@ from msgspec import Struct
 
 from vakra_engine._core.replay import Replay
 from vakra_engine.data.records import Call, Task
+from vakra_engine.scoring.results import bounded
 from vakra_engine.store.records import Step, Trajectory
 from vakra_engine.tool_runtime.faults import FaultSettings, settled
 from vakra_engine.tool_runtime.protocol import Reply
@@ -26,11 +27,14 @@ class ExecutedCall(Struct, frozen=True):
 def executed_calls(
     trajectory: Trajectory, replies: Sequence[Reply | None], *, faulty: bool
 ) -> list[ExecutedCall]:
+    """Pair the agent's own calls with their replies. This may block."""
     steps = trajectory.steps
     known = [NO_RESULT if reply is None else reply for reply in replies]
     kept = settled([step.name for step in steps], known) if faulty else enumerate(known)
     return [
-        ExecutedCall(at, Call(steps[at].name, steps[at].arguments), reply, steps[at].malformed is not None)
+        ExecutedCall(
+            at, Call(steps[at].name, steps[at].arguments), bounded(reply), steps[at].malformed is not None
+        )
         for at, reply in kept
     ]
 

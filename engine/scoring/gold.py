@@ -2,21 +2,20 @@
 
 import json
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from msgspec import Struct
 
-from vakra_engine._core.matching import same_result
 from vakra_engine._core.replay import Replay
-from vakra_engine.data.records import OPENING_CALL, Call, GoldTurn, Task
-from vakra_engine.scoring.results import Cell, Field, cells_of, fields_of, passages_of, table_of_fields
+from vakra_engine.data.records import OPENING_CALL, Call, GoldTurn, LargeValue, Task
+from vakra_engine.scoring.results import bounded, fields_of, passages_of
+from vakra_engine.scoring.stored_results import agrees
 from vakra_engine.tool_runtime.protocol import Reply, Tool
 from vakra_engine.tool_runtime.toolbox import OpenTask, Toolbox
 
 _RETRIEVER = re.compile(r"retriever_(?:clapnq_)?|query_")
 _REFUSAL = re.compile(r"\W*i (?:can ?not|can['’]t) answer", re.IGNORECASE)
-_NUMERAL = re.compile(r"-?\d{1,18}(?:\.\d{1,30})?")
 _LONG_NAME_MARK = "_v1_"
 _EXCERPT_CHARS = 120
 
@@ -29,10 +28,13 @@ class GoldReplay(Struct, frozen=True):
     needed: tuple[int, ...]  # the calls whose results a prediction must have
     tools: dict[str, Tool]
     opening: Reply | None = None  # capability 1: the starting table
+    from_cache: bool = False  # then a table that is not needed has no rows
 
     @classmethod
     def of(cls, replay: "Replay[Call, Reply]", opened: OpenTask) -> "GoldReplay":
-        return cls(tuple(replay.calls), tuple(replay.replies), replay.needed, opened.tools, opened.opening)
+        """Keep a replay that has run. This may block."""
+        replies = tuple(map(bounded, replay.replies))
+        return cls(tuple(replay.calls), replies, replay.needed, opened.tools, opened.opening)
 
     @property
     def problem(self) -> str | None:
@@ -43,6 +45,10 @@ class GoldReplay(Struct, frozen=True):
             if reply.failed:
                 return f"Gold's call to {call.name} fails: {excerpt(reply.text)}"
         return None
+
+    @property
+    def is_over_budget(self) -> bool:
+        return any(reply.over_budget for reply in self.replies)
 
     @property
     def is_chain(self) -> bool:
@@ -132,23 +138,10 @@ def final_values(replay: GoldReplay) -> list[Any]:
 
 def is_prose(replay: GoldReplay, turn: GoldTurn) -> bool:
     """Whether the stored answer may be someone's wording, and not just the last result."""
-    return not replay.is_chain and (isinstance(turn.answer, str) or not final_values(replay))
-
-
-def agrees(values: Sequence[Any], stored: Any) -> bool:
-    """Whether results hold what gold stored. That is bare rows or columns, with some numbers as text."""
-    live = [field for value in values for field in fields_of(value)]
-    kept = fields_of(stored)
-    if [list(each.cells) for each in live] == [list(each.cells) for each in kept] or _same(live, kept):
-        return True
-    if isinstance(stored, list) and len(live) == len(stored) > 1:
-        by_column = zip(live, stored, strict=True)
-        if all(_same([field], [Field("", cells_of(column))]) for field, column in by_column):
-            return True
-    if 1 not in (len(live), len(live[0].cells), len(kept), len(kept[0].cells)):
-        return False
-    # One row and one column cannot be told apart once a reply has wrapped them.
-    return _same([Field("", [cell for field in live for cell in field.cells])], [Field("", cells_of(stored))])
+    is_text = isinstance(turn.answer, str) or (
+        isinstance(turn.answer, LargeValue) and turn.answer.kind == "scalar"
+    )
+    return not replay.is_chain and (is_text or not final_values(replay))
 
 
 def stored_passages(turn: GoldTurn, index: int) -> list[str]:
@@ -159,24 +152,8 @@ def excerpt(text: str, limit: int = _EXCERPT_CHARS) -> str:
     return text if len(text) <= limit else f"{text[:limit]}..."
 
 
-def _same(live: Sequence[Field], kept: Sequence[Field]) -> bool:
-    def table(fields: Sequence[Field], read: Callable[[Cell], Cell] | None) -> Any:
-        return table_of_fields([Field("", [*map(read, each.cells)]) for each in fields] if read else fields)
-
-    if len({len(field.cells) for field in live}) > 1:
-        return False
-    if len(live[0].cells) != len(kept[0].cells):
-        return False
-    return any(same_result(table(live, read), table(kept, read)) for read in (None, _as_number))
-
-
-def _as_number(cell: Cell) -> Cell:
-    if isinstance(cell, str) and _NUMERAL.fullmatch(cell):
-        return float(cell) if "." in cell else int(cell)
-    return cell
-
-
 def _difference(what: str, stored: Any, values: Sequence[Any]) -> str:
     live = [list(field.cells[:20]) for value in values for field in fields_of(value, 20)]
     shown = excerpt(json.dumps(live[0] if len(live) == 1 else live, default=repr))
-    return f"The stored {what} is {excerpt(json.dumps(stored))}, but the database gives {shown}."
+    kept = " ".join(stored.head(10_000).split()) if isinstance(stored, LargeValue) else json.dumps(stored)
+    return f"The stored {what} is {excerpt(kept)}, but the database gives {shown}."

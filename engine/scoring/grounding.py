@@ -11,7 +11,7 @@ from vakra_engine.scoring.answers.figures import TOLERANCE, states
 from vakra_engine.scoring.answers.reading import read_question
 from vakra_engine.scoring.answers.tokens import Key, Phrase, Token, is_number, tokenize
 from vakra_engine.scoring.reference import Reference
-from vakra_engine.scoring.results import Field, fields_of
+from vakra_engine.scoring.results import Field, fields_of, is_long
 from vakra_engine.scoring.traced_results import TracedResult
 from vakra_engine.store.records import Check
 from vakra_engine.tool_runtime.protocol import PREVIEW_ROWS
@@ -74,7 +74,7 @@ class Grounds:
         if not held:
             return held
         is_table = isinstance(source.value, Table)
-        is_whole = not source.is_incidental or len(source.value) <= PREVIEW_ROWS
+        is_whole = len(source.value) <= PREVIEW_ROWS if source.is_incidental else not is_long(source.value)
         if is_whole and held.issuperset(filter(None, values)):
             return held
         is_ranked = source.value.is_sorted if is_table else self._is_ranked(source)
@@ -141,7 +141,7 @@ class Grounds:
                 numbers = [cell for cell in field.cells if isinstance(cell, int | float) and _is_finite(cell)]
                 if len(field.cells) == 1:
                     operands += numbers
-                elif source.row_count is not None:
+                elif source.row_count is not None and not is_long(source.value):
                     summaries += _summaries(field, numbers)
         counts = [] if self._reference.starting_rows is None else [self._reference.starting_rows]
         operands = [*list(dict.fromkeys(operands))[-_MAX_OPERANDS:], *counts]

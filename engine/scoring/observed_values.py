@@ -9,10 +9,10 @@ from vakra_engine.scoring.answers.reading import Known
 from vakra_engine.scoring.answers.tokens import Key, Phrase, is_number
 from vakra_engine.scoring.matching import Matches
 from vakra_engine.scoring.reference import Reference
-from vakra_engine.scoring.results import Cell, cells_of
+from vakra_engine.scoring.results import Cell, cells_of, fields_of
 from vakra_engine.scoring.traced_results import TracedResult
 from vakra_engine.store.records import Step
-from vakra_engine.tool_runtime.protocol import PREVIEW_ROWS
+from vakra_engine.tool_runtime.protocol import PREVIEW_ROWS, Reply
 
 _FIRST_WORD = re.compile(r"[^\W_]+")
 _JSON_SCALAR = re.compile(r'"(?:[^"\\]|\\.)*+"(:)?|[-\w.+]++(?=[,\s\]}])')
@@ -79,15 +79,20 @@ def _places(
 def rows_shown(reference: Reference, matches: Matches, steps: Sequence[Step]) -> int | None:
     """How many of gold's rows a matching agent saw, or None if it saw them all."""
     final = [matches[at] for at in reference.replay.final]
-    counts = [_rows_shown(source, steps[source.played.position].response) for source in final if source]
+    counts = [
+        rows_in_response(source.played.reply, steps[source.played.position].response)
+        for source in final
+        if source and not source.is_retrieval
+    ]
     return min((count for count in counts if count is not None), default=None)
 
 
-def _rows_shown(source: TracedResult, response: str) -> int | None:
-    if isinstance(source.value, Table):
-        return PREVIEW_ROWS if len(source.value) > PREVIEW_ROWS else None
+def rows_in_response(reply: Reply, response: str) -> int | None:
+    """How many of a reply's rows the agent was shown in `response`, or None if it was shown all."""
+    if isinstance(reply.value, Table):
+        return PREVIEW_ROWS if len(reply.value) > PREVIEW_ROWS else None
     kept, cut, _ = response.rpartition(_CUT_MARK)
-    if not cut or source.is_retrieval or source.played.reply.head(len(kept)) != kept:
+    if not cut or reply.head(len(kept)) != kept:
         return None
     cells = sum(not found[1] for found in _JSON_SCALAR.finditer(kept))
-    return max(1, cells // len(source.fields))
+    return max(1, cells // len(fields_of(reply.value, PREVIEW_ROWS)))

@@ -3,25 +3,30 @@
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
+from vakra_engine._core.matching import same_result
 from vakra_engine._core.replay import Replay
-from vakra_engine.data.records import OPENING_CALL, Call
+from vakra_engine._core.table import Table
+from vakra_engine.data.helpers.errors import TaskTooLarge
+from vakra_engine.data.records import OPENING_CALL, Call, LargeValue
 from vakra_engine.scoring.case import Case
 from vakra_engine.scoring.gold import is_retriever, stored_passages
 from vakra_engine.scoring.judge.model import JudgeSession
 from vakra_engine.scoring.judge.prompts import JudgePrompt, own_prompt, sanitized, without_tags
 from vakra_engine.scoring.judge.verdicts import read_first_label, read_verdict
 from vakra_engine.scoring.policy_check import PolicyChecker, judge_policy
-from vakra_engine.scoring.results import passages_of
+from vakra_engine.scoring.results import MAX_CHARS_KEPT, passages_of
 from vakra_engine.scoring.verdict import or_error
 from vakra_engine.store.records import Check
 from vakra_engine.tool_runtime.faults import FaultSettings, settled
 from vakra_engine.tool_runtime.protocol import Reply
+from vakra_engine.tool_runtime.threads import in_thread_if_heavy
 from vakra_engine.tool_runtime.toolbox import Toolbox, tools_by_name
 
 if TYPE_CHECKING:
     from vakra_engine.data.upstream.prompts import JudgePrompts
 
 RESPONSES_READ = 20
+_MAX_JUDGED_CHARS = 16_000_000  # upstream sends responses whole, and no judge reads this many
 _REFUSAL = "i can not answer"
 _OWN_WORDING = "Asked in this project's words, as there is no copy of upstream."
 
@@ -44,7 +49,8 @@ async def official_checks(
     gold = await _responses(toolbox, case, published[opens_table:], is_gold=True)
     calls = [Call(step.name, step.arguments) for step in case.trajectory.steps if step.malformed is None]
     predicted = (await _responses(toolbox, case, calls, faults=faults))[-RESPONSES_READ:]
-    checks.append(_match_check(gold, predicted))
+    domain, weight = case.trajectory.key.domain, sum(reply.weight() for reply in (*gold, *predicted))
+    checks.append(await in_thread_if_heavy(domain, weight, lambda: _match_check(gold, predicted)))
     if checks[-1].outcome == "fail":
         checks.append(await or_error("answer", _judge_correctness(case, judge_session, prompts)))
     if checks[-1].outcome == "pass":
@@ -77,8 +83,23 @@ async def _responses(
     ]
 
 
+def _same_text(gold: Reply, other: Reply) -> bool:
+    """Whether two replies read the same. Long ones are compared by their start, length and rows."""
+    start = gold.head(MAX_CHARS_KEPT)
+    if start != other.head(MAX_CHARS_KEPT):
+        return False
+    if len(start) < MAX_CHARS_KEPT:
+        return True
+    if gold.length() != other.length():
+        return False
+    rows, other_rows = gold.columns(), other.columns()
+    if rows is None or other_rows is None:
+        return gold.text == other.text
+    return same_result(Table(rows.names, rows.columns, is_sorted=True), other_rows)
+
+
 def _match_check(gold: Sequence[Reply], predicted: Sequence[Reply]) -> Check:
-    found = sum(any(wanted.text == reply.text for reply in predicted) for wanted in gold)
+    found = sum(any(_same_text(wanted, reply) for reply in predicted) for wanted in gold)
     detail = f"{found} of {len(gold)} gold responses are among the last {RESPONSES_READ}."
     return Check("match", "pass" if found == len(gold) else "fail", detail)
 
@@ -92,6 +113,8 @@ async def _judge_correctness(
         return Check("answer", "pass", "Gold and the answer are both empty.")
     if judge_session is None:
         return Check("answer", "undecided", "Without a match, only a judge can pass the answer.")
+    if isinstance(case.reference.turn.answer, LargeValue):
+        raise TaskTooLarge("Gold's answer is too large to be put to the judge.")
     if prompts is None:
         label, reason = await judge_session.ask(
             own_prompt("answer", question=question, gold=gold, answer=answer)
@@ -112,7 +135,7 @@ async def _judge_groundedness(
         return Check("grounding", "pass", "Gold refuses, and the prediction has no calls or no answer.")
     if judge_session is None:
         return Check("grounding", "undecided", "Only a judge can say whether the answer is grounded.")
-    results = without_tags(" ".join(_plain(reply.text) for reply in responses))
+    results = without_tags(" ".join(_plain(_for_judge(reply)) for reply in responses))
     answer = _plain(sanitized(trajectory.answer))
     if prompts is None:
         label, reason = await judge_session.ask(
@@ -127,10 +150,19 @@ async def _judge_groundedness(
 
 def gold_text(answer: Any) -> str:
     """Gold as upstream's judge sees it: only the first cell of each row."""
+    if isinstance(answer, LargeValue):
+        return answer.head(MAX_CHARS_KEPT)
     if not isinstance(answer, list):
         return "" if answer is None else str(answer)
     cells = (cell for row in answer for cell in (row[:1] if isinstance(row, list) else [row]))
     return ", ".join(map(str, cells))
+
+
+def _for_judge(reply: Reply) -> str:
+    text = reply.head(_MAX_JUDGED_CHARS + 1)
+    if len(text) > _MAX_JUDGED_CHARS:
+        raise TaskTooLarge(f"A response of over {_MAX_JUDGED_CHARS:,} characters cannot be put to the judge.")
+    return text
 
 
 def _plain(text: str) -> str:

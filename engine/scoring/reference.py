@@ -8,15 +8,15 @@ from typing import Any
 
 from msgspec import structs
 
+from vakra_engine._core.replay import MAX_LIST_PASSED, labels_in
 from vakra_engine._core.table import Table
 from vakra_engine.data.helpers.lazy import lazy
-from vakra_engine.data.records import Gold, Task, TaskKey
+from vakra_engine.data.records import Gold, LargeValue, Task, TaskKey
 from vakra_engine.data.suite import Suite
 from vakra_engine.scoring.answers.expected import Expected, value_of
 from vakra_engine.scoring.answers.tokens import Key, words_of_names
 from vakra_engine.scoring.gold import (
     GoldReplay,
-    agrees,
     excerpt,
     final_values,
     is_prose,
@@ -25,13 +25,24 @@ from vakra_engine.scoring.gold import (
     prepare_gold,
     stored_passages,
 )
+from vakra_engine.scoring.gold_cache import cache_chain, cached_chain, is_worth_caching
 from vakra_engine.scoring.policy import read_policy
-from vakra_engine.scoring.results import Cell, cells_of, fields_of, table_of
+from vakra_engine.scoring.results import (
+    MAX_CHARS_KEPT,
+    MAX_ROWS_READ,
+    Cell,
+    LongList,
+    cells_of,
+    fields_of,
+    is_long,
+    table_of,
+)
+from vakra_engine.scoring.stored_results import agrees, stored_start
 from vakra_engine.scoring.traits import traits_of
 from vakra_engine.store.records import Step
 from vakra_engine.tool_runtime.chaining import handles_used
 from vakra_engine.tool_runtime.protocol import Reply
-from vakra_engine.tool_runtime.threads import in_thread_if_heavy
+from vakra_engine.tool_runtime.threads import in_thread, in_thread_if_heavy
 from vakra_engine.tool_runtime.toolbox import Toolbox
 
 MAX_HISTORY_CHARS = 200_000
@@ -58,7 +69,8 @@ class Reference:
             Step(call.name, call.arguments, excerpt(reply.head(_KEPT_CHARS + 1), _KEPT_CHARS), reply.failed)
             for call, reply in zip(replay.calls, replay.replies, strict=True)
         )
-        self.answer_json = _as_json(self.turn.answer)
+        answer = self.turn.answer
+        self.answer_json = answer.head(MAX_CHARS_KEPT) if isinstance(answer, LargeValue) else _as_json(answer)
         self.gold_answer = excerpt(self.answer_json, _KEPT_CHARS)
         self.statements = {  # the SQL of gold's endpoints
             call.name: toolbox.endpoints.statement(task.key.domain, call.name) or ""
@@ -84,13 +96,32 @@ class Reference:
 
     @lazy
     def expected(self) -> Expected:
+        """The values of the stored answer, or of its first rows if `is_cut`."""
+        return self.expected_rows(MAX_ROWS_READ if self.is_cut else None)
+
+    @lazy
+    def is_cut(self) -> bool:
+        """Whether the answer is too long to read whole."""
+        if self.replay_gives_answer:
+            return any(map(is_long, self._final_values))
+        return isinstance(self.turn.answer, LargeValue)
+
+    @lazy
+    def replay_gives_answer(self) -> bool:
+        values = self._final_values
+        if not values or self.is_stale:
+            return False
+        return not is_prose(self.replay, self.turn) or agrees(values, self.turn.answer)
+
+    def expected_rows(self, limit: int | None) -> Expected:
         """The values of the stored answer. If the replay agrees its own are used, as they have columns."""
-        values, answer = self._final_values, self.turn.answer
-        if values and not self.is_stale and (not is_prose(self.replay, self.turn) or agrees(values, answer)):
-            fields = [field for value in values for field in fields_of(value)]
-            if len(fields) == 1 and not self.replay.is_chain and _is_one_row(answer):
-                fields = fields_of(answer)
+        values = self._final_values
+        if self.replay_gives_answer:
+            fields = [field for value in values for field in fields_of(value, limit)]
+            if len(fields) == 1 and not self.replay.is_chain and _is_one_row(self.turn.answer):
+                fields = fields_of(self.turn.answer)
             return Expected(fields, aligned=len(values) == 1 or self._columns_share_rows())
+        answer = stored_start(self.turn.answer)
         is_wordy = isinstance(answer, str) and len(answer.split()) >= _PROSE_WORDS
         return Expected(fields_of(answer), aligned=not self.replay.is_chain, is_prose=is_wordy)
 
@@ -128,8 +159,13 @@ class Reference:
     @lazy
     def weight(self) -> int:
         """Roughly the bytes that this keeps alive."""
-        text = len(self.answer_json) + sum(reply.weight() for reply in self.replay.replies)
-        return _BYTES_PER_REFERENCE + _BYTES_PER_CHARACTER * text + len(self.history)
+        return _BYTES_PER_REFERENCE + _BYTES_PER_CHARACTER * self.work + len(self.history)
+
+    @lazy
+    def work(self) -> int:
+        """Roughly the work of comparing a trajectory with this, counted in characters."""
+        replies = filter(None, (self.replay.opening, *self.replay.replies))
+        return len(self.answer_json) + sum(reply.weight() for reply in replies)
 
     def lineage(self, index: int) -> Iterator[int]:
         """Yield a call of a gold chain, then the one that made its input, and so on."""
@@ -137,7 +173,12 @@ class Reference:
         yield index
         for earlier in reversed(range(index)):
             arguments = calls[index].arguments
-            is_list_input = replies[earlier].value in [v for v in arguments.values() if isinstance(v, list)]
+            value = replies[earlier].value
+            if isinstance(value, LongList) or (isinstance(value, list) and len(value) > MAX_LIST_PASSED):
+                # Only a part of a long list is passed on.
+                is_list_input = calls[earlier].label in labels_in(own_calls(self.turn)[index].arguments)
+            else:
+                is_list_input = value in [each for each in arguments.values() if isinstance(each, list)]
             if replies[earlier].handle in handles_used(arguments) or is_list_input:
                 yield (index := earlier)
 
@@ -163,21 +204,30 @@ async def read_records(suite: Suite, key: TaskKey, task: Task | None = None) -> 
     return await in_thread_if_heavy(key.domain, weight, lambda: (task or suite.task(key), suite.gold(key)))
 
 
-async def load_reference(toolbox: Toolbox, key: TaskKey, task: Task | None) -> Reference:
+async def load_reference(toolbox: Toolbox, key: TaskKey, given: Task | None) -> Reference:
     """Replay the gold of a task that has some. Stored passages stand in for a search."""
-    task, gold = await read_records(toolbox.suite, key, task)
+    task, gold = await read_records(toolbox.suite, key, given)
     assert gold is not None
     opened, turn = await toolbox.aopen_task(task), gold.last
+    weight = toolbox.suite.record_bytes(key) // 8
+    caches = is_worth_caching(opened)
+    if caches and (cached := await in_thread(key.domain, lambda: cached_chain(toolbox, task, turn, opened))):
+        return await in_thread_if_heavy(key.domain, weight, lambda: Reference(toolbox, task, gold, cached))
     known = {
         index: Reply(_as_json(passages), value=passages)
         for index, call in enumerate(own_calls(turn))
         if is_retriever(call.name, opened.tools) and (passages := stored_passages(turn, index))
     }
     replay = await prepare_gold(toolbox, task, turn, opened, known).arun(opened.session.acall)
-    weight = toolbox.suite.record_bytes(key) // 8 + sum(reply.weight() for reply in replay.replies)
-    return await in_thread_if_heavy(
-        key.domain, weight, lambda: Reference(toolbox, task, gold, GoldReplay.of(replay, opened))
-    )
+
+    def prepare() -> Reference:
+        played = GoldReplay.of(replay, opened)
+        if caches:
+            cache_chain(toolbox, task, turn, played)
+        return Reference(toolbox, task, gold, played)
+
+    weight += sum(reply.weight() for reply in filter(None, (opened.opening, *replay.replies)))
+    return await in_thread_if_heavy(key.domain, weight, prepare)
 
 
 def _is_one_row(answer: Any) -> bool:

@@ -25,6 +25,7 @@ from vakra_engine.scoring.verdict import conclude
 from vakra_engine.store.records import Evidence, Traits, Trajectory, Usage, Verdict
 from vakra_engine.tool_runtime.faults import FaultSettings
 from vakra_engine.tool_runtime.protocol import Reply
+from vakra_engine.tool_runtime.threads import in_thread_if_heavy
 from vakra_engine.tool_runtime.toolbox import Toolbox, ToolsUnavailable
 
 MAX_MEMO_BYTES = 32 * 2**20
@@ -71,7 +72,11 @@ class Scorer:
             return Verdict("error", cause="tool_not_offered", evidence=Evidence(str(error)))
         if replies is None:
             replies = await replay_steps(self._toolbox, reference.task, trajectory, self._faults)
-        played = executed_calls(trajectory, replies, faulty=self._faults is not None)
+        played = await in_thread_if_heavy(
+            trajectory.key.domain,
+            sum(reply.weight() for reply in replies if reply),
+            partial(executed_calls, trajectory, replies, faulty=self._faults is not None),
+        )
         case = Case(reference, trajectory, played)
         judge_session = JudgeSession(self._judge) if self._judge else None
         checks = await self._checks(case, judge_session)

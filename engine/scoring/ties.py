@@ -1,12 +1,14 @@
 """Finds ties: rows that rank equally with gold's last, and that only its limit left out."""
 
+from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any
 
 from vakra_engine._core.table import Table
 from vakra_engine.scoring.case import Case
+from vakra_engine.scoring.gold import GoldReplay, replay_gold
 from vakra_engine.scoring.reference import Reference
-from vakra_engine.scoring.results import Cell, cells_of, fields_of
+from vakra_engine.scoring.results import Cell, LongList, cells_of, fields_of
 from vakra_engine.tool_runtime.toolbox import Toolbox
 
 MAX_TIED_ROWS = 5_000
@@ -21,7 +23,8 @@ def tied_cells(reference: Reference, toolbox: Toolbox) -> list[Cell]:
     if replay.problem or not replay.needed:
         return []
     if replay.is_chain:
-        return [cell for index in replay.needed for cell in _tied_in_chain(reference, index)]
+        live = replay_gold(toolbox, reference.task, reference.turn) if replay.from_cache else replay
+        return [cell for index in replay.needed for cell in _tied_in_chain(reference, live, index)]
     call, domain = replay.calls[-1], reference.task.key.domain
     sql = reference.statements.get(call.name)
     longer = _with_sort_keys(sql) if sql else None
@@ -55,27 +58,31 @@ def _is_limited(arguments: dict[str, Any]) -> bool:
     return isinstance(limit := arguments.get("limit"), int) and limit > 0
 
 
-def _tied_in_chain(reference: Reference, index: int) -> list[Cell]:
-    calls, replies = reference.replay.calls, reference.replay.replies
+def _tied_in_chain(reference: Reference, replay: GoldReplay, index: int) -> list[Cell]:
+    calls, replies = replay.calls, replay.replies
     lineage = list(reference.lineage(index))
     fetch = next((at for at in lineage if "data_label" in calls[at].arguments), None)
     if fetch is None or not (calls[index].name == "truncate" or _is_limited(calls[index].arguments)):
         return []
     inputs = [replies[at].value for at in lineage if at < fetch]
-    table = inputs[0] if inputs else reference.replay.opening and reference.replay.opening.value
+    table = inputs[0] if inputs else replay.opening and replay.opening.value
     fetched, kept = replies[fetch].value, cells_of(replies[index].value)
-    if not isinstance(table, Table) or not kept or not isinstance(fetched, Table | list):
+    if not isinstance(table, Table) or not kept or not isinstance(fetched, Table | list | LongList):
         return []
-    whole = {field.name: field.cells for field in fields_of(table, MAX_TIED_ROWS)}
-    columns = (
-        [whole[name] for name in fetched.names] if isinstance(fetched, Table) else [fetched[:MAX_TIED_ROWS]]
-    )
+
+    def first_cells(name: str) -> Sequence[Cell]:
+        return table.column(name).head(MAX_TIED_ROWS).to_list() if name in table.names else []
+
+    if isinstance(fetched, Table):
+        columns = list(map(first_cells, fetched.names))
+    else:
+        columns = [fields_of(fetched, MAX_TIED_ROWS)[0].cells]
     sort = next((calls[at] for at in lineage if calls[at].name.startswith("sort_data")), None)
-    keys = whole.get(sort.arguments.get("key_name", "")) if sort else [None] * len(columns[0])
+    keys = first_cells(sort.arguments.get("key_name", "")) if sort else [None] * len(columns[0])
     if not keys or kept[-1] not in columns[-1]:
         return []
     last = keys[columns[-1].index(kept[-1])]
-    return [cell for column in columns for cell, key in zip(column, keys, strict=True) if key == last]
+    return [cell for column in columns for cell, key in zip(column, keys, strict=False) if key == last]
 
 
 @lru_cache(maxsize=1024)

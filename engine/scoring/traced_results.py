@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from vakra_engine._core.matching import same_result
+from vakra_engine._core.replay import MAX_LIST_PASSED, items_read
 from vakra_engine._core.table import Table
 from vakra_engine.data.helpers.lazy import lazy
 from vakra_engine.scoring.answers.expected import value_of
@@ -13,11 +14,20 @@ from vakra_engine.scoring.answers.tokens import tokenize
 from vakra_engine.scoring.executed_calls import ExecutedCall
 from vakra_engine.scoring.gold import is_retriever
 from vakra_engine.scoring.reference import Reference
-from vakra_engine.scoring.results import Cell, Field, cells_of, fields_of, passages_of, table_of
+from vakra_engine.scoring.results import (
+    MAX_ROWS_READ,
+    Cell,
+    Field,
+    LongList,
+    cells_of,
+    count_rows,
+    fields_of,
+    passages_of,
+    table_of,
+)
 from vakra_engine.tool_runtime.chaining import handles_used
 from vakra_engine.tool_runtime.protocol import PREVIEW_ROWS
 
-MAX_ROWS_READ = 200_000
 _LIST_ARGUMENTS = {"select_unique_values": "unique_array", "truncate": "truncate_array"}
 _PINNING = ("equal_to", "like", "contains")
 _FACTORS = frozenset([2, 7, 10, 12, 24, 60, 100, 365, 1_000, 1_000_000])
@@ -52,7 +62,8 @@ class TracedResult:
     @property
     def row_count(self) -> int | None:
         """The number of rows, or None where the agent's own limit set it."""
-        count = len(self.value) if isinstance(self.value, Table) else len(self.fields[0].cells)
+        is_held = isinstance(self.value, Table | LongList)
+        count = count_rows(self.played.reply) if is_held else len(self.fields[0].cells)
         arguments = self.played.call.arguments
         return None if self.is_retrieval or count in (arguments.get("limit"), arguments.get("n")) else count
 
@@ -93,16 +104,26 @@ def _comes_from_data(
     name, arguments, value = step.call.name, step.call.arguments, step.reply.value
     if name in _LIST_ARGUMENTS:
         given = table_of(arguments.get(_LIST_ARGUMENTS[name]))
-        return any(same_result(given, table) for table in _lists_shown(earlier))
+        return any(_stands_for(given, table, step) for table in _lists_shown(earlier))
     if name == "Calculator":
         return _calculates_from_data(arguments, earlier, reference)
     if isinstance(value, Table):
         return not guessed.issuperset(value.names)
-    if isinstance(value, list):
+    if isinstance(value, list | LongList):
         return not any(name == f"get_{column}s" for column in guessed)
     if "count" in (name.rpartition("_")[2], arguments.get("aggregation_operation")):
         return value != arguments.get("limit") or value in reference.literals
     return arguments.get("key_name") not in guessed
+
+
+def _stands_for(given: Table, shown: Table, step: ExecutedCall) -> bool:
+    """Whether a list argument is a list that was shown or, if that is long, the items of it that count."""
+    if same_result(given, shown):
+        return True
+    if len(shown) <= MAX_LIST_PASSED or len(shown.columns) != 1:
+        return False
+    items = items_read(shown.columns[0], _LIST_ARGUMENTS[step.call.name], step.call.arguments.get("n"))
+    return same_result(given, Table(("",), (items,)))
 
 
 def _lists_shown(sources: Sequence[TracedResult]) -> Iterator[Table]:

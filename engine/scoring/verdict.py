@@ -6,7 +6,7 @@ from typing import Literal
 from vakra_engine.scoring.answers.refusals import gives_up
 from vakra_engine.scoring.case import Case
 from vakra_engine.scoring.causes import Diagnosis, diagnose_calls, diagnose_ending
-from vakra_engine.scoring.gold import disagreement
+from vakra_engine.scoring.gold import disagreement, excerpt
 from vakra_engine.scoring.judge.model import JudgeError
 from vakra_engine.scoring.policy_check import forbidden_step
 from vakra_engine.store.records import Check, Evidence, Outcome, Usage, Verdict
@@ -43,6 +43,8 @@ def conclude(case: Case, checks: Sequence[Check], usage: Usage, *, ending_counts
         outcome, diagnosis = ended
     elif deciding:
         outcome, diagnosis = deciding.outcome, _diagnose(case, deciding)
+    if outcome in ("fail", "undecided") and not breaks_policy and (stopped := _over_budget(case, outcome)):
+        outcome, diagnosis = "error", Diagnosis("tool_timeout", stopped)
     return Verdict(
         outcome,
         any(check.name == "match" and check.outcome == "pass" for check in checks),
@@ -54,6 +56,19 @@ def conclude(case: Case, checks: Sequence[Check], usage: Usage, *, ending_counts
         reference.gold_answer,
         usage,
     )
+
+
+def _over_budget(case: Case, outcome: Outcome) -> Evidence | None:
+    """A call that was stopped at its budget, and so may have kept a needed result from the agent."""
+    replay = case.reference.replay
+    if case.reference.traits.should_refuse:
+        return None
+    if replay.is_over_budget:
+        return Evidence(replay.problem or "")
+    for position, step in enumerate(case.trajectory.steps):
+        if step.over_budget and outcome == "fail" and not case.is_matched:
+            return Evidence(f"The call to {excerpt(step.name)} ran past its budget.", position)
+    return None
 
 
 def _diagnose(case: Case, check: Check) -> Diagnosis:

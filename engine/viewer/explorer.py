@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import msgspec
 
 from vakra_engine._core.replay import Replay
+from vakra_engine.agents.shortening import shorten
 from vakra_engine.data.helpers.errors import VakraError
 from vakra_engine.data.records import Call, Task, TaskKey
 from vakra_engine.store.records import Step
@@ -23,6 +24,7 @@ from vakra_engine.viewer.trajectory_pages import read_trajectory
 CHAINING = 1
 MAX_CALLS = 100
 MAX_ADDRESS = 200_000
+MAX_RESPONSE_CHARS = 4_000_000
 TOOLS_LISTED = 300
 
 
@@ -157,7 +159,8 @@ def _place(site: Site, sources: Mapping[str, SuiteLocation], query: UrlQuery) ->
 
 
 def _step(call: Call, reply: Reply) -> Step:
-    return Step(call.name, call.arguments, reply.text, reply.failed)
+    text = shorten(reply.head(MAX_RESPONSE_CHARS + 1), MAX_RESPONSE_CHARS, reply.length())
+    return Step(call.name, call.arguments, text, reply.failed)
 
 
 def _matching(tools: Sequence[Tool], text: str) -> list[Tool]:

@@ -5,10 +5,10 @@ from collections.abc import Mapping
 from itertools import islice
 from typing import TYPE_CHECKING, Any
 
-from vakra_engine._core.chain import BadArguments, Handles, Operation, UnknownKeys, handles_used
+from vakra_engine._core.chain import BadArguments, Handles, Operation, SessionFull, UnknownKeys, handles_used
 from vakra_engine._core.responses import BlobInResponse, array_length, array_text, preview, refuse_blobs
 from vakra_engine._core.table import Column, Table, ToolFailure
-from vakra_engine.data.helpers.errors import VakraError
+from vakra_engine.data.helpers.errors import TaskTooLarge, VakraError
 from vakra_engine.data.records import StartingTable
 from vakra_engine.data.rules import Rules
 from vakra_engine.data.suite import Suite
@@ -18,7 +18,7 @@ from vakra_engine.tool_runtime.chaining.listing import ToolLists
 from vakra_engine.tool_runtime.chaining.loaded_tables import BadStartingTable, LoadedTables
 from vakra_engine.tool_runtime.chaining.regular_expressions import fixed_length_pattern
 from vakra_engine.tool_runtime.protocol import PREVIEW_ROWS, LazyReply, Reply, Tool
-from vakra_engine.tool_runtime.threads import in_thread
+from vakra_engine.tool_runtime.threads import MAX_INLINE_WEIGHT, in_thread
 
 if TYPE_CHECKING:
     from vakra_engine.data.upstream import Upstream
@@ -34,12 +34,13 @@ class TableReply(LazyReply, frozen=True, kw_only=True):
     """A stored table, which the agent sees as a preview."""
 
     table: Table
+    preview: str = ""  # where it is already written
 
     def head(self, limit: int) -> str:
-        return preview(self.table, self.handle or "", True)[:limit]
+        return (self.preview or preview(self.table, self.handle or "", True))[:limit]
 
     def weight(self) -> int:
-        return len(self.table) // 8
+        return len(self.table) // 8 + (0 if self.table.is_loaded else MAX_INLINE_WEIGHT + 1)
 
     def _value(self) -> Table:
         return self.table
@@ -140,6 +141,11 @@ class ChainingSession:
             unknown, valid = error.args
             universe = f"current universe ('{self._universe.universe_id}')"
             return _error(f"Invalid key_name {unknown}. Valid keys in {universe}: {valid}")
+        except SessionFull:
+            raise TaskTooLarge(
+                f"The tables of one session take more than {limits.MAX_SESSION_BYTES // 2**20:,} MB.",
+                "Only this task is lost.",
+            ) from None
         except BlobInResponse as error:
             return _refusal(str(error))
 
@@ -234,16 +240,21 @@ class ChainingSession:
         handle = self._handles.store(kind, table)
         if not self._shared.rules.blob_placeholder:
             refuse_blobs(table.columns, PREVIEW_ROWS)
+        if not table.is_loaded:
+            # The preview reads the database, which may be closed by the time that it is asked for.
+            return TableReply(table=table, handle=handle, preview=preview(table, handle, True))
         return TableReply(table=table, handle=handle)
 
     def _is_quick(self, name: str, arguments: Mapping[str, Any]) -> bool:
-        if self._table is None:
+        if self._table is None or not self._table.is_loaded:
             return False
         if name == "get_data":
             return arguments.get("tool_universe_id") in (None, self._universe.universe_id)
         tables = [
             self._handles.tables[each] for each in handles_used(arguments) if each in self._handles.tables
         ]
+        if not all(table.is_loaded for table in tables):
+            return False
         rows = sum(map(len, tables)) + sum(len(each) for each in arguments.values() if isinstance(each, list))
         condition, pattern = (
             arguments.get("condition", name.removeprefix("select_data_")),

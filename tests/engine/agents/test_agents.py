@@ -1,5 +1,6 @@
 import textwrap
 
+import anyio
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -9,6 +10,8 @@ from tests.support.suites import input_record, write_chaining_suite
 from vakra_engine.agents.shortening import MAX_HISTORY_CHARS, shorten_history
 from vakra_engine.agents.user_agent import load_agent
 from vakra_engine.data.helpers.errors import VakraError
+from vakra_engine.runs import task_runner
+from vakra_engine.tool_runtime.endpoints.source import EndpointSession
 
 
 @pytest.fixture
@@ -119,6 +122,21 @@ def test_an_agent_that_goes_wrong_keeps_its_calls(suite_of, play, own, monkeypat
     assert (trajectory.ending, verdict.matched) == (ending, True)
     assert verdict.outcome != "pass" and "secret" not in trajectory.error
     assert ending != "agent_error" or trajectory.error.endswith("mine.py, line 6)")
+
+
+def test_the_deadline_stands_still_during_a_tool_call(suite_of, play, monkeypatch):
+    real = EndpointSession.acall
+
+    async def slowly(*given):
+        await anyio.sleep(0.6)
+        return await real(*given)
+
+    async def agent(_, episode):
+        return (await episode.call("get_names_by_rig", {"rig": "ketch"})).response
+
+    monkeypatch.setattr(EndpointSession, "acall", slowly)
+    monkeypatch.setattr(task_runner, "oracle", agent)
+    assert play(suite_of(), agent="oracle", timeout_s=0.5)[1].outcome == "pass"
 
 
 def test_whatever_an_agent_hands_over_can_be_read_back(suite_of, play, own):

@@ -7,7 +7,8 @@ from tests.support.harbour_tasks import KELP_BAY
 from tests.support.scoring import DOMAIN, call, open_toolbox
 from vakra_engine.data.published import parse_gold
 from vakra_engine.data.records import GoldTurn, Task, TaskKey
-from vakra_engine.scoring.gold import agrees, disagreement, prepare_gold, refuses, replay_gold
+from vakra_engine.scoring.gold import disagreement, prepare_gold, refuses, replay_gold
+from vakra_engine.scoring.stored_results import agrees
 from vakra_engine.scoring.traits import traits_of
 from vakra_engine.tool_runtime.protocol import Reply
 from vakra_engine.tool_runtime.toolbox import OpenTask
@@ -49,6 +50,10 @@ def test_a_stored_result_that_the_database_contradicts_is_shown(harbour):
         ([["x", "y"], [1, 2]], [["x", "y"], [1, 2]], True),
         ([["x", "y"], [1, 2]], [["x", 1], ["y", 2]], True),
         ([{"rows": [["x", 1], ["y", 2]]}], [["x", 2], ["y", 1]], False),
+        ([{"names": ["A", "B", "A"]}], [["A"], ["B"]], True),
+        ([{"rows": [["A", 1], ["B", 2], ["A", 1]]}], [["A", 1], ["B", 2]], True),
+        ([{"rows": [["A", 1], ["B", 2], ["A", 3]]}], [["A", 1], ["B", 2]], False),
+        ([{"names": ["A", "B"]}], [["A"], ["B"], ["A"]], False),
         ([{"names": []}], [], True),
         ([{"n": None}], [], False),
         ([{"n": 10**30}], [[10**30]], True),

@@ -4,6 +4,7 @@ import threading
 import pytest
 
 from tests.support.chains import DOMAIN
+from vakra_engine.data.helpers.errors import TaskTooLarge
 from vakra_engine.data.rules import CORRECTED, OFFICIAL
 from vakra_engine.data.upstream import find_upstream
 from vakra_engine.tool_runtime.chaining import ChainingTools, limits
@@ -108,18 +109,19 @@ def test_a_number_too_long_to_print_is_a_failed_reply(open_session):
 def test_doubling_a_table_stops_at_the_row_limit(open_session, monkeypatch):
     monkeypatch.setattr(limits, "MAX_ROWS", 1000)
     session, handle = open_session("covered:slot_filling")
-    for _ in range(9):
-        reply = session.call("concatenate_data", {"data_label_1": handle, "data_label_2": handle})
-        handle = reply.handle
-    assert "a table of 1,536 rows is too large" in reply.text
+    for _ in range(8):
+        handle = session.call("concatenate_data", {"data_label_1": handle, "data_label_2": handle}).handle
+    with pytest.raises(TaskTooLarge, match="1,536 rows is too large"):
+        session.call("concatenate_data", {"data_label_1": handle, "data_label_2": handle})
 
 
 def test_a_session_stops_storing_tables_at_its_memory_limit(open_session, monkeypatch):
     monkeypatch.setattr(limits, "MAX_SESSION_BYTES", 20_000)
     session, start = open_session("cells:slot_filling")
-    replies = [session.call("sort_data", {"data_label": start, "key_name": "small"}) for _ in range(10)]
-    assert not replies[0].failed
-    assert "too many large tables" in replies[-1].text
+    assert not session.call("sort_data", {"data_label": start, "key_name": "small"}).failed
+    with pytest.raises(TaskTooLarge, match="tables of one session"):
+        for _ in range(10):
+            session.call("sort_data", {"data_label": start, "key_name": "small"})
 
 
 @pytest.mark.anyio
