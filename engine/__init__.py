@@ -7,59 +7,31 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from vakra_engine.agents import Agent, Episode
-    from vakra_engine.audit import audit_suite
-    from vakra_engine.data.helpers.errors import VakraError
-    from vakra_engine.forge.settings import Source
-    from vakra_engine.forge.suites import forge_suite
-    from vakra_engine.models import ModelSettings
-    from vakra_engine.reports.compare import compare_runs
-    from vakra_engine.reports.export import export_runs
-    from vakra_engine.reports.summary import build_report
-    from vakra_engine.runs import (
-        Predictions,
-        RunOptions,
-        RunResult,
-        RunSettings,
-        ScoreOptions,
-        arun,
-        run,
-        score_predictions,
-        score_run,
-    )
-    from vakra_engine.runs.sweep import run_sweep
-    from vakra_engine.scoring.policy import PolicyCase
-    from vakra_engine.scoring.settings import ScoringSettings
-    from vakra_engine.store.records import ModelTurn, Usage
-    from vakra_engine.tool_runtime.toolbox import open_tools
-
-__all__ = [
-    "Agent",
-    "Episode",
-    "ModelSettings",
-    "ModelTurn",
-    "PolicyCase",
-    "Predictions",
-    "RunOptions",
-    "RunResult",
-    "RunSettings",
-    "ScoreOptions",
-    "ScoringSettings",
-    "Source",
-    "Usage",
-    "VakraError",
-    "arun",
-    "audit_suite",
-    "build_report",
-    "compare_runs",
-    "export_runs",
-    "forge_suite",
-    "open_tools",
-    "run",
-    "run_sweep",
-    "score_predictions",
-    "score_run",
-]
+    from vakra_engine.agents import Agent as Agent
+    from vakra_engine.agents import Episode as Episode
+    from vakra_engine.audit import audit_suite as audit_suite
+    from vakra_engine.data.helpers.errors import VakraError as VakraError
+    from vakra_engine.forge.settings import Source as Source
+    from vakra_engine.forge.suites import forge_suite as forge_suite
+    from vakra_engine.models import ModelSettings as ModelSettings
+    from vakra_engine.reports.compare import compare_runs as compare_runs
+    from vakra_engine.reports.export import export_runs as export_runs
+    from vakra_engine.reports.summary import build_report as build_report
+    from vakra_engine.runs import Predictions as Predictions
+    from vakra_engine.runs import RunOptions as RunOptions
+    from vakra_engine.runs import RunResult as RunResult
+    from vakra_engine.runs import RunSettings as RunSettings
+    from vakra_engine.runs import ScoreOptions as ScoreOptions
+    from vakra_engine.runs import arun as arun
+    from vakra_engine.runs import run as run
+    from vakra_engine.runs import score_predictions as score_predictions
+    from vakra_engine.runs import score_run as score_run
+    from vakra_engine.runs.sweep import run_sweep as run_sweep
+    from vakra_engine.scoring.policy import PolicyCase as PolicyCase
+    from vakra_engine.scoring.settings import ScoringSettings as ScoringSettings
+    from vakra_engine.store.records import ModelTurn as ModelTurn
+    from vakra_engine.store.records import Usage as Usage
+    from vakra_engine.tool_runtime.toolbox import open_tools as open_tools
 
 _NAMES_BY_MODULE = {
     "agents": ("Agent", "Episode"),
@@ -83,6 +55,7 @@ _NAMES_BY_MODULE = {
 
 # Hidden from type checkers, which would otherwise accept any misspelled name.
 if not TYPE_CHECKING:
+    __all__ = sorted(name for names in _NAMES_BY_MODULE.values() for name in names)
 
     def __getattr__(name: str) -> object:
         for module, names in _NAMES_BY_MODULE.items():
@@ -90,6 +63,5 @@ if not TYPE_CHECKING:
                 return getattr(import_module(f"{__name__}.{module}"), name)
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
-
-def __dir__() -> list[str]:
-    return sorted({*globals(), *__all__})
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__})
