@@ -1,5 +1,5 @@
 # cython: boundscheck=False, wraparound=False, cdivision=True, auto_pickle=False, binding=False
-"""Aggregates. Floats are added in numpy's order, so that results agree to the last digit."""
+"""Reduces a column to one number. Floats are added in numpy's order, so that results agree to the last digit."""
 
 from libc.math cimport NAN, sqrt
 from libc.stdint cimport int64_t, uint32_t, uint64_t
@@ -26,7 +26,7 @@ ctypedef fused number:
 
 
 def aggregate(Column column not None, str operation):
-    """One of min, max, sum, mean, std, count, argmin and argmax."""
+    """Compute one of min, max, sum, mean, std, count, argmin and argmax."""
     if operation == "count":
         return column.count
     if column.count == 0 and operation in ("min", "max", "argmin", "argmax"):
@@ -67,7 +67,7 @@ cdef double _of_numbers(number* values, Py_ssize_t count, str operation) except?
 
 
 cdef double _integer_total(int64_t* values, Py_ssize_t count, bint wraps) noexcept nogil:
-    """numpy sums integers with wrap-around, but averages them as floats."""
+    """Add integers as numpy does: with wrap-around for a sum, but as floats for a mean."""
     cdef uint64_t total = 0, bits = 0, bias = 1ULL << 52
     cdef Py_ssize_t start = 0, at, unused = 0
     while bias > (1ULL << 52) // <uint64_t>max(count, 1):
@@ -90,7 +90,7 @@ cdef double _integer_total(int64_t* values, Py_ssize_t count, bint wraps) noexce
 
 
 cdef inline void _read_ahead(const void* values, Py_ssize_t count) noexcept nogil:
-    """These loops wait on memory, and the processor's own prefetcher stops at the end of each page."""
+    """Prefetch the next page: these loops wait on memory, and the processor stops at the end of each."""
     cdef Py_ssize_t line
     for line in range(count // LANES):
         prefetch(values, READ_AHEAD_BYTES + line * 64)
@@ -139,7 +139,7 @@ cdef inline double _add_leaf(number* values, Py_ssize_t count, bint squares, dou
 
 
 cdef number _extreme(number* values, Py_ssize_t count, bint largest) noexcept nogil:
-    """Skips NaN, unless there is nothing else."""
+    """The smallest or largest value. NaN is skipped, unless there is nothing else."""
     cdef Py_ssize_t at = 0
     if number is double:
         while at < count - 1 and values[at] != values[at]:
@@ -170,7 +170,7 @@ cdef inline number _better(number rival, number leader, bint largest) noexcept n
 
 
 cdef Py_ssize_t _position_of_extreme(Column column, bint largest) except -1:
-    """As Python's `min` and `max` find it: a leading NaN wins, and later ones lose."""
+    """The extreme's row, as Python's `min` and `max` find it: a leading NaN wins, and later ones lose."""
     if column.count == 1:
         return 0
     cdef int kinds = column.vector.kinds

@@ -1,5 +1,5 @@
 # cython: boundscheck=False, wraparound=False, cdivision=True, auto_pickle=False, binding=False
-"""First occurrences, by Python's equality: nulls merge, 1 equals 1.0, and every NaN is distinct."""
+"""Finds each value's first row, by Python's equality: nulls merge, 1 equals 1.0, and every NaN is distinct."""
 
 from libc.stdint cimport INT64_MAX, INT64_MIN, int64_t, uint32_t, uint64_t
 from libc.string cimport memcpy
@@ -49,7 +49,7 @@ cdef Py_ssize_t _distinct_codes(Column column, uint32_t* out) except -1:
 
 
 cdef void _mark_equal_numbers(const Dictionary* dictionary, Py_ssize_t code, char* seen) noexcept nogil:
-    """At most three entries are equal (0, 0.0 and -0.0), and they are neighbours."""
+    """Mark the entries that equal this one as seen. They are neighbours, and three at most: 0, 0.0 and -0.0."""
     cdef Cell cell = entry(dictionary, code), neighbour
     cdef Py_ssize_t near
     for near in range(max(code - 2, 0), min(code + 3, dictionary.count)):
@@ -91,7 +91,7 @@ cdef inline uint64_t _key(const char* values, Py_ssize_t row, int layout) noexce
 
 
 cdef inline bint _insert(uint64_t* slots, uint64_t mask, uint64_t key) noexcept nogil:
-    """Whether a key, which is not zero, is new."""
+    """Add a key, which is not zero, and say whether it is new."""
     cdef uint64_t slot = mix(key) & mask
     while slots[slot] != key:
         if slots[slot] == 0:

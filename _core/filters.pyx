@@ -1,5 +1,5 @@
 # cython: boundscheck=False, wraparound=False, cdivision=True, auto_pickle=False, binding=False
-"""Comparisons. Each becomes a range of numbers or of dictionary codes, tested without branches."""
+"""Selects rows by a comparison, which becomes a range of numbers or of dictionary codes, tested without branches."""
 
 from libc.math cimport INFINITY, nextafter
 from libc.stdint cimport INT64_MAX, INT64_MIN, int64_t, uint32_t, uint64_t
@@ -50,7 +50,7 @@ cdef Selection _all_or_none(Column column, bint keep):
 
 
 cdef int _check_order(Column column, str symbol, value) except -1:
-    """Text and numbers are unequal, but have no order."""
+    """Refuse to order text against numbers, which can only be unequal."""
     cdef int foreign = (NUMBER_CELLS | STRING_CELLS) & ~(TEXT_CELL if type(value) is str else NUMBER_CELLS)
     foreign = 0 if symbol in ("==", "!=") else column.kinds_among(foreign)
     if foreign:

@@ -1,5 +1,5 @@
 # cython: boundscheck=False, wraparound=False, cdivision=True, auto_pickle=False, binding=False
-"""Cell-by-cell transforms. Text is transformed once for each dictionary entry."""
+"""Transforms a column cell by cell. Text is transformed once for each dictionary entry."""
 
 from libc.math cimport fabs
 from libc.stdint cimport INT64_MIN, int64_t
