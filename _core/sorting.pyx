@@ -4,7 +4,7 @@
 from libc.stdint cimport UINT64_MAX, uint32_t, uint64_t
 from libc.string cimport memcpy, memset
 
-from vakra_engine._core.buffer cimport Buffer, allocate
+from vakra_engine._core.buffer cimport Buffer, allocate, zeroed
 from vakra_engine._core.cell cimport MISSING_CELLS, comparable
 from vakra_engine._core.selection cimport selection_of
 from vakra_engine._core.table cimport Column, Reader, read_code, stored_index
@@ -16,6 +16,8 @@ cdef enum:
     SHORT_RUN = 24  # insertion sort is faster up to here
     DIGIT_BITS = 11  # one pass's counters and write positions stay in the first-level cache
     DIGITS = 2048
+    COUNT_FROM = 65536  # rows
+    ROWS_PER_COUNTER = 32
 
 cdef uint64_t SIGN = 0x8000000000000000ULL
 
@@ -27,35 +29,70 @@ def sorted_rows(Column column not None, bint ascending):
         raise ToolFailure("'<' not supported between text and other values")
     cdef Reader reader = column.reader()
     cdef Py_ssize_t count = reader.count, present
-    cdef Buffer ids = allocate(count * 4), spare_ids = allocate(count * 4)
-    cdef Buffer keys = allocate(count * 8), spare_keys = allocate(count * 8)
+    cdef uint64_t flip = 0 if ascending else UINT64_MAX
+    cdef Buffer ids = allocate(count * 4)
+    if count >= COUNT_FROM and _counting_sort(reader, flip, <uint32_t*>ids.data):
+        return selection_of(ids, count, count)
+    cdef Buffer spare_ids = allocate(count * 4), keys = allocate(count * 8), spare_keys = allocate(count * 8)
     cdef Rows rows = Rows(<uint64_t*>keys.data, <uint32_t*>ids.data)
     cdef Rows spare = Rows(<uint64_t*>spare_keys.data, <uint32_t*>spare_ids.data)
     with nogil:
-        present = _make_keys(reader, 0 if ascending else UINT64_MAX, spare, rows.ids)
+        present = _make_keys(reader, flip, spare, rows.ids)
         radix_sort(spare, rows, present, rows.ids)
     return selection_of(ids, count, count)
 
 
+cdef inline bint _read_key(const Reader* reader, Py_ssize_t row, uint64_t* key) noexcept nogil:
+    """Give a cell an unsigned key, and say whether it is present."""
+    cdef double real
+    if reader.layout == CODES:
+        key[0] = read_code(reader, row)
+        return not (key[0] < 2 and reader.dictionary.kinds[key[0]] & MISSING_CELLS)
+    if reader.layout == INTS:
+        key[0] = (<const uint64_t*>reader.values)[stored_index(reader, row)] ^ SIGN
+        return True
+    # Adding zero turns -0.0 into 0.0, which it must tie with.
+    real = (<const double*>reader.values)[stored_index(reader, row)] + 0.0
+    memcpy(key, &real, 8)
+    key[0] ^= (0 - (key[0] >> 63)) | SIGN
+    return real == real
+
+
+cdef bint _counting_sort(Reader reader, uint64_t flip, uint32_t* result) except -1:
+    """Sort if the keys' range is narrow, and say so. It takes a sixth of the radix sort's memory."""
+    cdef uint64_t key, low = UINT64_MAX, high = 0, widest = reader.count // ROWS_PER_COUNTER
+    cdef Py_ssize_t row, slot
+    with nogil:
+        for row in range(reader.count):
+            if _read_key(&reader, row, &key):
+                low, high = min(low, key ^ flip), max(high, key ^ flip)
+                if high - low > widest:
+                    break
+    if low > high or high - low > widest:
+        return False
+    cdef Py_ssize_t missing = high - low + 1
+    cdef Buffer counters = zeroed((missing + 1) * 4)
+    cdef uint32_t* starts = <uint32_t*>counters.data
+    cdef uint32_t place = 0
+    with nogil:
+        for row in range(reader.count):
+            slot = <Py_ssize_t>((key ^ flip) - low) if _read_key(&reader, row, &key) else missing
+            starts[slot] += 1
+        for slot in range(missing + 1):
+            starts[slot], place = place, place + starts[slot]
+        for row in range(reader.count):
+            slot = <Py_ssize_t>((key ^ flip) - low) if _read_key(&reader, row, &key) else missing
+            result[starts[slot]] = <uint32_t>row
+            starts[slot] += 1
+    return True
+
+
 cdef Py_ssize_t _make_keys(Reader reader, uint64_t flip, Rows rows, uint32_t* result) noexcept nogil:
-    """Give each present cell an unsigned key, and put the missing ones at the end of `result`."""
+    """Give each present cell its key, and put the missing ones at the end of `result`."""
     cdef Py_ssize_t row, present = 0
     cdef uint64_t key
-    cdef double real
-    cdef bint missing = False
     for row in range(reader.count):
-        if reader.layout == CODES:
-            key = read_code(&reader, row)
-            missing = key < 2 and reader.dictionary.kinds[key] & MISSING_CELLS
-        elif reader.layout == INTS:
-            key = (<const uint64_t*>reader.values)[stored_index(&reader, row)] ^ SIGN
-        else:
-            # Adding zero turns -0.0 into 0.0, which it must tie with.
-            real = (<const double*>reader.values)[stored_index(&reader, row)] + 0.0
-            missing = real != real
-            memcpy(&key, &real, 8)
-            key ^= (0 - (key >> 63)) | SIGN
-        if missing:
+        if not _read_key(&reader, row, &key):
             result[reader.count - 1 - (row - present)] = <uint32_t>row
         else:
             rows.keys[present] = key ^ flip

@@ -4,7 +4,7 @@ import json
 import re
 import warnings
 from array import array
-from itertools import accumulate
+from itertools import accumulate, islice
 
 import pytest
 
@@ -178,6 +178,16 @@ def test_rows_are_found_by_their_keys():
         assert ids(found) == [known.index(each) for each in wanted if each in known]
         matched = [at for at, each in enumerate(wanted) if each in known]
         assert kept is None if len(matched) == len(wanted) else ids(kept) == matched
+
+
+@pytest.mark.parametrize("pool", [range(-900, 900), [None, "b", "a", ""], [None, 2.5], [None], [0, 2**40]])
+def test_many_rows_of_few_values_are_sorted(pool):
+    (rng,) = islice(seeds(1), 1)
+    values = rng.choices(pool, k=70_000)
+    present, missing = ([at for at, each in enumerate(values) if (each is None) == side] for side in (0, 1))
+    for ascending in (True, False):
+        order = sorted(present, key=values.__getitem__, reverse=not ascending) + missing
+        assert ids(sorted_rows(column_from_values(values), ascending)) == order
 
 
 def test_texts_with_long_common_openings_are_sorted():

@@ -97,7 +97,10 @@ def _read_join(
         check()
         if rows > count_from:
             count_from = storable_rows(width) + 1
-            (count,) = reader.vectors(start_sql.count_select(start), 1, check)
+            try:
+                (count,) = reader.vectors(start_sql.count_select(start), 1, check)
+            except TableTooLarge:  # a count that takes too long says nothing about the join
+                return
             check_rows(cast(float, Column(count)[0]), width)
 
     # Row ids are turned into rows batch by batch, but a copied column has to be read in one piece.
