@@ -30,10 +30,6 @@ class DraftTurn(Struct, frozen=True):
     rows: Rows  # the answer, found without the tools
     calls: tuple[DraftCall, ...] = ()
 
-    @property
-    def moves(self) -> tuple[DraftCall, ...]:  # ALIAS
-        return self.calls
-
 
 class Draft(Struct, frozen=True):
     capability_id: int

@@ -9,7 +9,6 @@ from vakra_engine.data.helpers.errors import VakraError
 from vakra_engine.data.records import TaskKey
 
 UrlQuery = Mapping[str, str]
-Query = UrlQuery  # ALIAS
 MAX_DIGITS = 9
 
 

@@ -29,12 +29,6 @@ class Site:
             Suite(suite, split).keys(max_per_domain=1)
         find_upstream(upstream)
         self.runs = RunIndex(runs)
-        self.library, self.suites, self.sources, self.name_of = (
-            self.runs,
-            self,
-            self.locations,
-            self.suite_name_of,
-        )  # ALIAS
         self._upstream = upstream
         self._given = SuiteLocation((suite or default_suite_root()).resolve(), split, upstream)
         self._toolboxes: dict[SuiteLocation, Toolbox] = {}

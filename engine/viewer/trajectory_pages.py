@@ -81,6 +81,3 @@ def whole_response(site: Site, query: UrlQuery) -> str:
     if index >= len(steps):
         raise NotFound("This trajectory has no such step.", "Open the trajectory, and choose one.")
     return steps[index].response
-
-
-read_played = read_trajectory  # ALIAS

@@ -84,6 +84,3 @@ def own_prompt(subject: str, **material: Any) -> JudgePrompt:
     # No tag or chat-template marker can then appear in the message, whatever the material holds.
     text = json.dumps(present, ensure_ascii=False, indent=1, default=repr).replace("<", "\\u003c")
     return JudgePrompt(text, _INSTRUCTIONS[subject] + _REPLY_FORMAT)
-
-
-quoted, inert = sanitized, without_tags  # ALIAS

@@ -1,1 +1,0 @@
-from vakra_engine.forge.drafts import REFUSAL as REFUSAL

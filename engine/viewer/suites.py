@@ -1,1 +1,0 @@
-from vakra_engine.viewer.site import SuiteLocation as SuiteLocation
