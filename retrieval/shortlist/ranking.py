@@ -23,6 +23,11 @@ class DescribedTool(Protocol):
     def input_schema(self) -> Mapping[str, Any]: ...
 
 
+class Ranking(Protocol):
+    def scores(self, queries: Sequence[str]) -> Vectors:
+        """Scores the tools, with a row for each query and a column for each tool. Higher is better."""
+
+
 class Cosines:
     """Compares texts with a fixed list of texts."""
 
@@ -31,7 +36,6 @@ class Cosines:
         self.vectors = self._unit_vectors(texts)
 
     def scores(self, queries: Sequence[str]) -> Vectors:
-        """The cosines, with a row for each query and a column for each of the fixed texts."""
         import faiss
 
         # One query at a time: FAISS sums in another order for a batch, which would let a task's
@@ -49,5 +53,5 @@ class Cosines:
         return vectors
 
 
-def upstream_ranking(tools: Sequence[DescribedTool], embedder: Embedder) -> Cosines:
+def upstream_ranking(tools: Sequence[DescribedTool], embedder: Embedder) -> Ranking:
     return Cosines([f"{tool.name}: {tool.description}" for tool in tools], embedder)

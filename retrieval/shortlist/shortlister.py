@@ -1,7 +1,7 @@
 """Shortlists the tools for a question, batching the questions of concurrent tasks."""
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import lru_cache, partial
 from typing import Any, TypeVar
 
@@ -11,7 +11,7 @@ from vakra_engine.data.helpers.errors import VakraError
 from vakra_engine.data.rules import Rules
 from vakra_engine.retrieval.batching import MAX_BATCH, Batcher
 from vakra_engine.retrieval.embedders import Embedder
-from vakra_engine.retrieval.shortlist.ranking import Cosines, DescribedTool, upstream_ranking
+from vakra_engine.retrieval.shortlist.ranking import DescribedTool, upstream_ranking
 from vakra_engine.retrieval.shortlist.signals import SignalRanking
 
 AnyTool = TypeVar("AnyTool", bound=DescribedTool)
@@ -35,7 +35,6 @@ class Shortlister:
         self._embedder = Embedder()
         self._split = lru_cache(TOOL_LISTS_IN_MEMORY)(_retrievers_and_others)
         # Capability 4 adds only retrievers to a domain's tools, and so shares their ranking.
-        method: Callable[..., Cosines | SignalRanking]
         method = upstream_ranking if rules.upstream_shortlist else SignalRanking
         self._ranking = lru_cache(TOOL_LISTS_IN_MEMORY)(partial(method, embedder=self._embedder))
         self._batcher: Batcher[tuple[tuple[Any, ...], str], tuple[Any, ...]] = Batcher(self._answer_all)
