@@ -1,10 +1,12 @@
-"""What an endpoint call costs beyond its SQL."""
+"""What an endpoint call costs beyond its SQL, and how slow queries and huge replies fare."""
 
 import asyncio
 import gzip
 import json
+import signal
 import sqlite3
 import statistics
+import sys
 import time
 from contextlib import closing
 from itertools import count
@@ -15,8 +17,9 @@ from bench.measure import figure, measure_process, size
 from tests.support.command import VAKRA
 from tests.support.endpoints import endpoint, endpoint_tools, write_endpoints
 from tests.support.routes import SUPPORTED, write_copy
+from tests.support.slow_and_quick import outcomes, write_suite
 from tests.support.suites import DOMAIN, write_database
-from vakra_engine.data.catalog import Parameter, row_objects
+from vakra_engine.data.catalog import Parameter, column_list, row_objects
 from vakra_engine.data.database import connect_read_only
 from vakra_engine.data.upstream import Upstream
 from vakra_engine.data.upstream.routes import translate_module
@@ -83,6 +86,71 @@ def test_a_hundred_calls_from_an_event_loop(benchmark, harbour):
         runner.run(calls())
     figure(
         "Endpoint call from the event loop, both threads", f"{(time.process_time() - started) * 1e4:.0f} us"
+    )
+
+
+@pytest.mark.skipif(not hasattr(signal, "SIGSTOP"), reason="needs SIGSTOP")
+def test_slow_and_quick_tasks_get_the_same_verdicts_under_any_load(tmp_path):
+    pairs, stop_s = size(24, 2), size(60, 1)
+    cases = [(48, stop_s), (1, 0), (48, 0), (500, 0)][: size(4, 1)]
+    with write_suite(tmp_path / "suite", pairs, slow_rows=size(2_500_000, 1_200_000)) as model:
+        for concurrency, suspend_s in cases:
+            folder = tmp_path / f"{concurrency}-{suspend_s}"
+            found = outcomes(
+                tmp_path / "suite", model, folder, concurrency=concurrency, timeout_s=15, suspend_s=suspend_s
+            )
+            passed = list(found.values()).count("pass")
+            what = (
+                f"Slow and quick tasks, --timeout 15, concurrency {concurrency}, suspended for {suspend_s} s"
+            )
+            figure(what, f"{passed} of {2 * pairs} pass", "all")
+            assert passed == 2 * pairs
+
+
+_HUGE_REPLIES = """
+import asyncio, sys, threading, time, psutil
+from vakra_engine import open_tools
+
+def watch():
+    global peak
+    while True:
+        memory = psutil.Process().memory_info()
+        peak = max(peak, memory.rss - getattr(memory, "shared", 0))
+        time.sleep(0.02)
+
+async def main(session, rows, count):
+    return await asyncio.gather(*(session.acall("get", {"rows": rows + n}) for n in range(count)))
+
+peak = 0
+threading.Thread(target=watch, daemon=True).start()
+with open_tools(2, "harbour", suite=sys.argv[1]) as session:
+    replies = asyncio.run(main(session, int(sys.argv[2]), int(sys.argv[3])))
+    assert all(len(reply.head(32_000)) == 32_000 for reply in replies)
+    shown = (time.process_time(), peak / 2**20)
+    if sys.argv[4] == "compare":
+        assert len(replies[0].columns()) == int(sys.argv[2])
+    print(replies[0].length(), *shown, time.process_time(), peak / 2**20)
+"""
+
+
+def test_huge_replies_hold_little_memory(tmp_path):
+    sql = (
+        "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n LIMIT ?) SELECT"
+        " 'https://images.example/avatars/of/the/users/at/their/largest/'"
+        " || (1000000000 + i) || '.jpg' FROM n"
+    )
+    write_endpoints(tmp_path, endpoint(sql, Parameter("rows", "integer"), reply=column_list("urls")))
+    for at_once, then in ((2, "stop"), (1, "compare")):  # the second process finds its reply in the cache
+        command = [sys.executable, "-c", _HUGE_REPLIES, tmp_path, size(10_820_000, 100_000), at_once, then]
+        cost = measure_process(command, {"VAKRA_CACHE": str(tmp_path / "cache")})
+        characters, shown_s, shown_mb, compared_s, compared_mb = map(float, cost.stdout.split())
+        what = f"{at_once} at once, empty cache" if then == "stop" else "from the cache"
+        figure(
+            f"Reply of {characters:,.0f} characters, {what}",
+            f"{shown_s:.1f} s of CPU, {shown_mb:.0f} MB private",
+        )
+    figure(
+        "Its distinct rows as columns", f"{compared_s - shown_s:.1f} s of CPU, {compared_mb:.0f} MB private"
     )
 
 
