@@ -8,9 +8,7 @@ from weakref import WeakValueDictionary
 
 from cachetools import LRUCache
 
-from vakra_engine._core.scratch import use_scratch_files
 from vakra_engine._core.table import Table
-from vakra_engine.data.helpers.cache import cache_root
 from vakra_engine.data.helpers.errors import TaskTooLarge, VakraError
 from vakra_engine.data.helpers.open_files import sockets_allowed
 from vakra_engine.data.records import StartingTable
@@ -38,7 +36,6 @@ class LoadedTables:
         self._lock = threading.Lock()
         self._closed = threading.Event()
         self._check = partial(_raise_if_set, self._closed)
-        use_scratch_files(cache_root)
         sockets_allowed(2 * limits.LOADED_TABLES)  # each mapped file takes a descriptor, as a socket does
 
     def is_loaded(self, domain: str, start: StartingTable) -> bool:

@@ -54,7 +54,8 @@ def load_starting_table(
     stored = reader.cached(
         key, list[list[str] | None], partial(_read_join, start, reader, bases, check), check
     )
-    arrays, columns = iter(stored.arrays), {}
+    arrays = iter(stored.arrays)
+    columns: dict[str, Column] = {}
     for source, copied in zip(start.tables, stored.facts, strict=True):
         if copied is None:
             base, rows = bases[source.alias], cast(Selection | None, next(arrays))
