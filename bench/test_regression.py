@@ -88,8 +88,12 @@ def test_chain_replay(benchmark, tmp_path):
     path = tmp_path / "chains.jsonl"
     path.write_text("".join(json.dumps(chain(number)) + "\n" for number in range(80)))
     with Toolbox(Suite(tmp_path), RULES["official"]) as toolbox:
-        played = timed(benchmark, lambda: list(replay_file(toolbox, path)), rounds=60)
-    assert [len(replies[-1].value) for replies in played] == [5] * 80
+
+        def texts():
+            return [[reply.text for reply in replies] for replies in replay_file(toolbox, path)]
+
+        played = timed(benchmark, texts, rounds=60)
+    assert [json.loads(replies[-1])["num_records"] for replies in played] == [5] * 80
 
 
 def test_kernels(benchmark):

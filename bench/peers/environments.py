@@ -13,8 +13,9 @@ from bench.measure import measure_process
 PROGRAMS = Path(__file__).with_name("programs")
 PRINT_VERSIONS = """
 import sys
-from importlib.metadata import version
-print(", ".join(f"{name} {version(name)}" for name in sys.argv[1:]))
+from importlib.metadata import distributions
+found = {name: [each.version for each in distributions(name=name)] for name in sys.argv[1:]}
+print(", ".join(f"{name} {versions[0] if versions else 'absent'}" for name, versions in found.items()))
 """
 
 

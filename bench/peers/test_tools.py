@@ -59,7 +59,12 @@ def engine_chains(suite, path, new_path):
     cold = [measure_process(command, cache).cpu_s for cache in caches]
     warm = [measure_process(command, caches[0]).cpu_s for _ in range(size(3, 1))]
     with Toolbox(Suite(suite), OFFICIAL) as toolbox:
-        loaded = [cpu_of(lambda: sum(map(len, replay_file(toolbox, path)))) for _ in range(1 + size(3, 1))]
+
+        def characters():
+            """A reply's text is written only when it is read, and upstream writes all of them."""
+            return sum(len(reply.text) for replies in replay_file(toolbox, path) for reply in replies)
+
+        loaded = [cpu_of(characters) for _ in range(1 + size(3, 1))]
     return min(cold), min(warm), min(loaded[1:])
 
 
@@ -81,7 +86,7 @@ def test_chains(upstream, shared, new_path, tmp_path):
 
     path, keys = tmp_path / "calls.jsonl", ("capability_id", "domain", "calls")
     path.write_text("".join(json.dumps({key: each[key] for key in keys}) + "\n" for each in chains))
-    states = {"whole process, empty cache": 30, "whole process, warm cache": 100, "tables loaded": 300}
+    states = {"whole process, empty cache": 30, "whole process, warm cache": 100, "tables loaded": 1_000}
     all_s = each_s * len(chains)
     for state, seconds in zip(states, engine_chains(shared / "suite", path, new_path), strict=True):
         measured = f"{1_000 * seconds / len(chains):.2f} ms: upstream's is {ratio(all_s, seconds)} that"
