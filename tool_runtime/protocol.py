@@ -68,12 +68,12 @@ class LazyReply(Reply, frozen=True, dict=True):
     large, it also overrides `length` and `columns`.
     """
 
-    @lazy
-    def text(self) -> str:  # type: ignore[override]
+    @lazy  # type: ignore[misc]
+    def text(self) -> str:
         return self.head(sys.maxsize)
 
-    @lazy
-    def value(self) -> Any:  # type: ignore[override]
+    @lazy  # type: ignore[misc]
+    def value(self) -> Any:
         return self._value()
 
     def head(self, limit: int) -> str:

@@ -37,7 +37,8 @@ def replay_file(toolbox: Toolbox, path: Path) -> Iterator[list[Reply]]:
             session = toolbox.session(line.capability_id, line.domain)
         except VakraError as error:
             raise VakraError(f"{path}, line {number}: {error.problem}", error.next_step) from error
-        yield Replay(line.calls).run(session.call).replies
+        replay: Replay[_RecordedCall, Reply] = Replay(line.calls)
+        yield replay.run(session.call).replies
 
 
 def _parse(text: str, path: Path, number: int) -> _Line:

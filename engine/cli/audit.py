@@ -31,7 +31,8 @@ def command(
     """Replay a suite's gold and list the tasks that no agent could pass.
 
     A task is unpassable if its gold calls a missing tool, ends in an error, or has a stored answer that the
-    database or the clock contradicts. Exits with 1 if any task is unpassable or could not be checked.
+    database or the clock contradicts. One that is too large or too slow to replay is not checked.
+    Exits with 1 if any task is unpassable or could not be checked.
 
     Example:
       vakra audit --suite my-suite --capability_id 2 3

@@ -69,8 +69,11 @@ def _checks_by_program(case: Case) -> list[Check]:
         return [Check("refusal", "fail", "The agent refused a question that gold answers."), match]
     checks = [match, Check("answer", finding.outcome, finding.detail)]
     grounds = Grounds(reference, case.sources)
-    if finding.outcome == "pass":
-        checks.append(grounds.check(finding.remarks, matched=case.is_matched and not reference.is_stale))
+    matched = case.is_matched and not reference.is_stale
+    if finding.outcome == "pass" and reference.is_cut and not matched:
+        checks.append(Check("grounding", "undecided", "Without a match, gold is too long to trace."))
+    elif finding.outcome == "pass":
+        checks.append(grounds.check(finding.remarks, matched=matched))
     elif finding.outcome == "undecided" and grounds.has_nothing:
         checks.append(
             Check("grounding", "fail", "No call gave the agent any data, so its answer is a guess.")

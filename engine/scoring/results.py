@@ -67,9 +67,9 @@ def fields_of(value: Any, limit: int | None = None) -> list[Field]:
     if isinstance(value, LongList):
         value = value.table
     if isinstance(value, Table):
-        rows = len(value) if limit is None else _rows_read(value, limit)
+        count = len(value) if limit is None else _rows_read(value, limit)
         return [
-            Field(name, _first_cells(column, rows))
+            Field(name, _first_cells(column, count))
             for name, column in zip(value.names, value.columns, strict=True)
         ]
     name = ""

@@ -1,7 +1,7 @@
 """Every chaining tool: its name, its signature and the operation behind it."""
 
 from collections.abc import Callable
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 
 from vakra_engine._core.chain import Operation
@@ -177,5 +177,6 @@ def getter_name(column: str) -> str:
     return f"get_{column}s"
 
 
+@lru_cache(maxsize=16_384)
 def getter(column: str) -> Operation:
     return Operation(GETTER, partial(tables.whole_column, key_name=column))

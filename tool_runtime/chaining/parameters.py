@@ -55,8 +55,6 @@ class Signature:
     def violation(self, arguments: Mapping[str, Any]) -> str | None:
         """Why the arguments do not fit, in the words of the `jsonschema` package."""
         doubtful = [name for name in arguments if type(arguments[name]) not in self.plain_types.get(name, ())]
-        if not doubtful and not self._required:
-            return None
         unknown = sorted(str(name) for name in doubtful if name not in self._parameters)
         if unknown and not self._open_ended:
             verb = "was" if len(unknown) == 1 else "were"
@@ -87,9 +85,12 @@ def _property(parameter: ToolParameter) -> dict[str, Any]:
 def _plain_types(schema: dict[str, Any]) -> frozenset[type]:
     """The types whose every value fits the schema."""
     options = schema.get("anyOf", [schema])
-    return frozenset(
-        kind for each in options if each.keys() == {"type"} for kind in _SCHEMA_TYPES[each["type"]]
+    free = (
+        each
+        for each in options
+        if each.keys() == {"type"} or each.get("items") == {} or each.get("additionalProperties") is True
     )
+    return frozenset(kind for each in free for kind in _SCHEMA_TYPES[each["type"]])
 
 
 def _problem(value: Any, schema: dict[str, Any]) -> str | None:

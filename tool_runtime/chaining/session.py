@@ -9,6 +9,7 @@ from vakra_engine._core.chain import BadArguments, Handles, Operation, SessionFu
 from vakra_engine._core.responses import BlobInResponse, array_length, array_text, preview, refuse_blobs
 from vakra_engine._core.table import Column, Table, ToolFailure
 from vakra_engine.data.helpers.errors import TaskTooLarge, VakraError
+from vakra_engine.data.helpers.lazy import lazy
 from vakra_engine.data.records import StartingTable
 from vakra_engine.data.rules import Rules
 from vakra_engine.data.suite import Suite
@@ -36,8 +37,12 @@ class TableReply(LazyReply, frozen=True, kw_only=True):
     table: Table
     preview: str = ""  # where it is already written
 
+    @lazy  # type: ignore[misc]
+    def text(self) -> str:
+        return self.preview or preview(self.table, self.handle or "", True)
+
     def head(self, limit: int) -> str:
-        return (self.preview or preview(self.table, self.handle or "", True))[:limit]
+        return self.text[:limit]
 
     def weight(self) -> int:
         return len(self.table) // 8 + (0 if self.table.is_loaded else MAX_INLINE_WEIGHT + 1)
@@ -182,9 +187,9 @@ class ChainingSession:
         return tuple(dtypes.items())
 
     def _get_data(self, arguments: Mapping[str, Any]) -> Reply:
-        if problem := GET_DATA.violation(arguments):
-            return _refusal(_INVALID + problem)
         wanted = arguments.get("tool_universe_id")
+        if wanted is not None and type(wanted) is not str:
+            return _refusal(f"{_INVALID}{GET_DATA.violation(arguments)}")
         try:
             if wanted is not None and wanted != self._universe.universe_id:
                 universe = self._shared.suite.universe(self._domain, wanted)
