@@ -51,6 +51,10 @@ Attach = Annotated[
 _Command = Callable[..., None]
 
 
+def flag(text: str, metavar: str | None = None, *names: str) -> Any:
+    return typer.Option(*names, help=text, metavar=metavar, show_default=False)
+
+
 def spread_flags(group: type, *, omit: Collection[str] = ()) -> Callable[[_Command], _Command]:
     """Turn a command's parameter of the dataclass `group` into one flag for each of its fields."""
 

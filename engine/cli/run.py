@@ -13,16 +13,18 @@ from vakra_engine.cli.run_options import (
     INCOMPLETE,
     DryRun,
     RunFlags,
-    ScoringFlags,
     from_environment,
     given,
     print_estimates,
     print_report,
     running,
 )
+from vakra_engine.cli.scoring_options import ScoringFlags
 
 if TYPE_CHECKING:
     from vakra_engine.runs import RunResult, RunSettings
+
+_PHOENIX = "http://localhost:6006/v1/traces"
 
 
 @spread_flags(RunFlags)
@@ -35,7 +37,10 @@ def command(
     ] = None,
     agent: Annotated[
         str | None,
-        Option(metavar="NAME", help="oracle, lexical or your own module:name, in place of a model."),
+        Option(metavar="NAME", help="oracle, lexical, or your own as module:name, which may take a model."),
+    ] = None,
+    agent_command: Annotated[
+        str | None, Option(metavar="CMD", help="An agent in any language, started for each task.")
     ] = None,
     flags: RunFlags,
     scoring: ScoringFlags,
@@ -43,13 +48,17 @@ def command(
     dry_run: DryRun = False,
     list_tools: Annotated[bool, Option("--list-tools", help="Only list each domain's tools.")] = False,
     as_json: JsonOption = False,
+    phoenix: Annotated[bool, Option("--phoenix", help="Send each task's trace to Phoenix.")] = False,
+    phoenix_endpoint: Annotated[
+        str | None, Option(metavar="URL", help=f"Or to any OTLP/HTTP address. [default: {_PHOENIX}]")
+    ] = None,
+    phoenix_project: Annotated[
+        str | None, Option(metavar="NAME", help="The traces' project. [default: enterprise-benchmark]")
+    ] = None,
     # Upstream's other flags. Runs always overlap their tasks and always resume.
     parallel: Annotated[bool, Option("--parallel", hidden=True)] = False,
     restart: Annotated[bool, Option("--restart", "--resume", hidden=True)] = False,
     mcp_config: Annotated[str | None, Option(hidden=True)] = None,
-    phoenix: Annotated[bool, Option("--phoenix", hidden=True)] = False,
-    phoenix_endpoint: Annotated[str | None, Option(hidden=True)] = None,
-    phoenix_project: Annotated[str | None, Option(hidden=True)] = None,
 ) -> None:
     """Run a model or an agent on a suite, and store and score what it does. Repeat a command to resume it.
 
@@ -65,11 +74,17 @@ def command(
 
     if mcp_config:
         note("Warning: --mcp-config is not used: tools run in this process. To use a server, see --attach.")
-    if phoenix or phoenix_endpoint or phoenix_project:
-        note("Warning: no traces go to Phoenix. Every trajectory is stored: see them with `vakra view`.")
     values = from_environment() | given(flags, scoring) | {"concurrency": model.concurrency, "progress": True}
+    if phoenix:
+        values["trace_endpoint"] = phoenix_endpoint or _PHOENIX
+        values |= {"trace_project": phoenix_project} if phoenix_project else {}
+    elif phoenix_endpoint or phoenix_project:
+        note("Warning: no traces are sent without --phoenix.")
+    is_react = agent in (None, "react") and agent_command is None
     settings = settings_from(
-        values, agent, model.settings() if model.chosen or agent in (None, "react") else None
+        values | {"agent_command": agent_command},
+        agent,
+        model.settings() if model.chosen or is_react else None,
     )
     if list_tools:
         _list_tools(settings, as_json)

@@ -11,8 +11,16 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
-from vakra_engine.cli.options import Attach, CapabilitiesOption, DomainsOption, SuiteOption, UpstreamOption
+from vakra_engine.cli.options import (
+    Attach,
+    CapabilitiesOption,
+    DomainsOption,
+    SuiteOption,
+    UpstreamOption,
+    flag,
+)
 from vakra_engine.cli.output import note, print_json, stdout
+from vakra_engine.cli.scoring_options import ScoringFlags
 from vakra_engine.data.helpers.errors import VakraError
 
 if TYPE_CHECKING:
@@ -22,24 +30,9 @@ INCOMPLETE = 1
 _INTERRUPTED = 130
 _STOPPED = "Stopped. Finished tasks are kept: repeat the same command to resume."
 _TIMEOUT_VARIABLE = "AGENT_TIMEOUT_SECONDS"
-_RENAMED = {"capability_id": "capabilities", "domain": "domains", "timeout": "timeout_s"}
+_RENAMED = {"capability_id": "capabilities", "domain": "domains", "timeout": "timeout_s", "task": "tasks"}
 
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Only estimate the tasks, tokens, context and cost.")]
-
-
-def flag(text: str, metavar: str | None = None, *names: str) -> Any:
-    return typer.Option(*names, help=text, metavar=metavar, show_default=False)
-
-
-@dataclasses.dataclass(frozen=True)
-class ScoringFlags:
-    """Holds the flags of the commands that score, named as the fields of `ScoringSettings`."""
-
-    judge_provider: Annotated[str | None, flag("Where the judge runs. [default: ollama]", "NAME")] = None
-    judge_model: Annotated[str | None, flag("Decides what a program cannot.", "NAME")] = None
-    judge_base_url: Annotated[str | None, flag("The address of the judge's server.", "URL")] = None
-    judge_concurrency: Annotated[int, flag("The most judge requests at once. [default: 8]", "N")] = 8
-    policy_hook: Annotated[str | None, flag("Your own policy check, as module:name.", "MODULE:NAME")] = None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -52,6 +45,23 @@ class RunFlags:
     capability_id: CapabilitiesOption = None
     domain: DomainsOption = None
     max_samples_per_domain: Annotated[int | None, flag("Only each domain's first N tasks.", "N")] = None
+    task: Annotated[list[str] | None, flag("Only the tasks with these uuids.", "UUID...")] = None
+    failed_in: Annotated[Path | None, flag("Only the tasks that did not pass in that run.", "RUN")] = None
+    system_prompt: Annotated[Path | None, flag("Further instructions for the agent.", "FILE")] = None
+    examples: Annotated[Path | None, flag("Worked examples for the agent.", "FILE")] = None
+    answers: Annotated[
+        Literal["typed", "prose"] | None,
+        typer.Option(
+            case_sensitive=False,
+            help="`typed` answers end with an ANSWER: line. [default: typed for a model]",
+        ),
+    ] = None
+    tool_order: Annotated[
+        Literal["shared", "ranked"] | None,
+        typer.Option(
+            case_sensitive=False, help="`shared` lets the server reuse most of a prompt. [default: shared]"
+        ),
+    ] = None
     rules: Annotated[
         Literal["corrected", "official"] | None,
         typer.Option(case_sensitive=False, help="`official` keeps upstream's defects. [default: corrected]"),

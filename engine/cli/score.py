@@ -13,10 +13,12 @@ from vakra_engine.cli.options import (
     SplitOption,
     SuiteOption,
     UpstreamOption,
+    flag,
     spread_flags,
 )
 from vakra_engine.cli.output import note
-from vakra_engine.cli.run_options import INCOMPLETE, ScoringFlags, flag, given, print_report, running
+from vakra_engine.cli.run_options import INCOMPLETE, given, print_report, running
+from vakra_engine.cli.scoring_options import ScoringFlags
 from vakra_engine.data.helpers.errors import VakraError, suggest
 
 

@@ -7,6 +7,7 @@ from typing import Any
 _VARIADIC: dict[str, Callable[[str], bool]] = {
     "--capability-id": str.isdecimal,
     "--domains": lambda word: not word.startswith("-"),
+    "--task": lambda word: not word.startswith("-") and not word.endswith(".toml"),
 }
 
 

@@ -13,12 +13,12 @@ from vakra_engine.cli.run_options import (
     INCOMPLETE,
     DryRun,
     RunFlags,
-    ScoringFlags,
     from_environment,
     given,
     print_estimates,
     running,
 )
+from vakra_engine.cli.scoring_options import ScoringFlags
 from vakra_engine.data.helpers.errors import VakraError
 
 if TYPE_CHECKING:

@@ -14,16 +14,41 @@ from vakra_engine.agents.user_agent import load_agent
 from vakra_engine.data.database import connect_read_only
 from vakra_engine.data.helpers.cache import content_key
 from vakra_engine.data.helpers.errors import VakraError
+from vakra_engine.data.helpers.text import read_text
 from vakra_engine.data.records import TaskKey
 from vakra_engine.data.rules import CORRECTED, RULES
 from vakra_engine.data.suite import Suite
 from vakra_engine.runs import schedule
-from vakra_engine.runs.settings import DEFAULTS, RunOptions, RunSettings, with_defaults
-from vakra_engine.store.info import ModelIdentity, RunDetails, RunIdentity, RunInfo, ScoringIdentity
+from vakra_engine.runs.agent_identity import agent_name
+from vakra_engine.runs.settings import (
+    COMMAND,
+    DEFAULTS,
+    REACT,
+    SCORING_FIELDS,
+    RunOptions,
+    RunSettings,
+    with_defaults,
+)
+from vakra_engine.store.info import (
+    ModelIdentity,
+    PromptFile,
+    RunDetails,
+    RunIdentity,
+    RunInfo,
+    ScoringIdentity,
+)
 from vakra_engine.store.reader import RunReader
 
 RUNS_FOLDER = Path("runs")
+MAX_PROMPT_FILE_BYTES = 4 * 2**20
 _MAX_NAME_PART = 48
+# Of `ScoringSettings`, the fields that `ScoringIdentity` has by name, and those that change no verdict.
+_NOT_OTHER_SCORING = (
+    *ScoringIdentity.__struct_fields__,
+    "judge_base_url",
+    "judge_concurrency",
+    "judge_key_variable",
+)
 
 
 class Plan(Struct, frozen=True):
@@ -47,7 +72,13 @@ def make_plan(settings: RunSettings, options: RunOptions) -> Plan:
     """Read the suite, and refuse now what would otherwise stop the run halfway."""
     suite = Suite(settings.suite, settings.split, settings.upstream)
     keys = suite.keys(settings.capabilities, settings.domains, settings.max_samples_per_domain)
-    settings = structs.replace(settings, suite=suite.root, upstream=suite.upstream and suite.upstream.root)
+    settings = structs.replace(
+        settings,
+        suite=suite.root,
+        upstream=suite.upstream and suite.upstream.root,
+        _system_prompt=_prompt_file(settings.system_prompt, "--system-prompt"),
+        _examples=_prompt_file(settings.examples, "--examples"),
+    )
     if settings.model and options.concurrency:
         settings = structs.replace(
             settings, model=structs.replace(settings.model, concurrency=options.concurrency)
@@ -67,7 +98,11 @@ def make_plan(settings: RunSettings, options: RunOptions) -> Plan:
 
 
 def label_of(settings: RunSettings) -> str:
-    return settings.model.label if settings.model else settings.agent
+    if settings.model is None:
+        return agent_name(settings)
+    return (
+        settings.model.label if settings.agent == REACT else f"{agent_name(settings)} {settings.model.label}"
+    )
 
 
 def locate(plan: Plan, output: Path | None, parent: Path = RUNS_FOLDER) -> tuple[Plan, Path]:
@@ -87,7 +122,8 @@ def folder_name(plan: Plan) -> str:
     settings = plan.settings
     domains = sorted({key.domain for key in plan.keys}) if settings.domains else []
     parts = [
-        settings.model.model if settings.model else Path(settings.agent).name,
+        "" if settings.agent == REACT else Path(agent_name(settings)).name,
+        settings.model.model if settings.model else "",
         plan.suite.root.name,
         "c" + "".join(map(str, settings.capabilities)) if settings.capabilities else "",
         "+".join(domains) if len(domains) <= 2 else f"{len(domains)}-domains",
@@ -96,7 +132,7 @@ def folder_name(plan: Plan) -> str:
     ]
     # The hash has always covered these two even where they are None.
     identity = {"model": None, "shortening": None} | msgspec.to_builtins(_identity(plan))
-    others = [settings.agent, settings.suite, settings.split, settings.rules, settings.faults]
+    others = [agent_name(settings), settings.suite, settings.split, settings.rules, settings.faults]
     digest = content_key(json.dumps([identity, *others, settings.fault_seed], sort_keys=True))[:6]
     plain = (re.sub(r"[^\w.+]+", "-", part).strip("-.")[:_MAX_NAME_PART] for part in parts)
     return "_".join([*filter(None, plain), digest])
@@ -106,7 +142,7 @@ def describe(plan: Plan, label: str | None = None) -> RunInfo:
     settings, model = plan.settings, plan.settings.model
     return RunInfo(
         label=label or label_of(settings),
-        agent=settings.agent,
+        agent=agent_name(settings),
         model=model.model if model else None,
         provider=model.provider if model else None,
         rules=settings.rules,
@@ -122,16 +158,40 @@ def describe(plan: Plan, label: str | None = None) -> RunInfo:
         defaults=plan.defaults,
         details=RunDetails(
             options=msgspec.to_builtins(plan.options),
-            model=msgspec.to_builtins(model),
+            model=_public_fields(model) if model else None,
             attached=tuple(settings.attached_domains),
             seed=settings.seed,
+            system_prompt=settings._system_prompt,
+            examples=settings._examples,
         ),
+        failed_in=str(settings.failed_in) if settings.failed_in else None,
+        named_tasks=bool(settings.tasks),
         notes=tuple(_notes(plan)),
     )
 
 
+def _public_fields(record: Struct) -> dict[str, object]:
+    return {name: value for name, value in msgspec.to_builtins(record).items() if not name.startswith("_")}
+
+
+def _prompt_file(path: str | Path | None, flag: str) -> PromptFile | None:
+    if path is None:
+        return None
+    if not (text := read_text(Path(path), max_bytes=MAX_PROMPT_FILE_BYTES).strip()):
+        raise VakraError(f"{path} is empty.", f"Write in it, or leave out {flag}.")
+    return PromptFile(str(path), text)
+
+
+def _digest(file: PromptFile | None) -> str:
+    return content_key(file.text)[:12] if file else ""
+
+
 def _identity(plan: Plan) -> RunIdentity:
     settings, scoring = plan.settings, plan.settings.scoring
+    given = msgspec.to_builtins(scoring)
+    others = {
+        name: given[name] for name in SCORING_FIELDS if name in given and name not in _NOT_OTHER_SCORING
+    }
     names = json.dumps(sorted((key.capability_id, key.domain, key.uuid) for key in plan.keys))
     return RunIdentity(
         capabilities=tuple(sorted({key.capability_id for key in plan.keys})),
@@ -143,7 +203,12 @@ def _identity(plan: Plan) -> RunIdentity:
         timeout_s=settings.timeout_s,
         wording="upstream" if settings.upstream else "own",
         shortening=shortening.RULE if RULES[settings.rules].shortens_long_text else None,
-        scoring=ScoringIdentity(scoring.judge_provider, scoring.judge_model, scoring.policy_hook),
+        scoring=ScoringIdentity(scoring.judge_provider, scoring.judge_model, scoring.policy_hook, others),
+        answers=str(settings.answers),
+        tool_order=str(settings.tool_order),
+        system_prompt=_digest(settings._system_prompt),
+        examples=_digest(settings._examples),
+        chosen_by_failure=settings.failed_in is not None,
     )
 
 
@@ -167,7 +232,11 @@ def _check_agent(plan: Plan) -> None:
             f"The oracle repeats gold's calls, and task {key.uuid!r} of {key.domain!r} has no gold.",
             "Choose a split with gold, or another agent.",
         )
-    if settings.model is None and not settings.is_baseline:
+    if (
+        isinstance(settings.agent, str)
+        and settings.agent not in (REACT, COMMAND)
+        and not settings.is_baseline
+    ):
         load_agent(settings.agent)
 
 

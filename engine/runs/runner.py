@@ -143,7 +143,7 @@ async def _run_pending(plan: Plan, writer: RunWriter, progress: RunProgress, dis
         ]
 
     async def keep(result: TaskResult) -> None:
-        await writer.add(result.trajectory, result.verdict)
+        await writer.add(result.trajectory, result.verdict, result.shown)
         key, error = result.trajectory.key, result.trajectory.error
         if (
             result.trajectory.ending in _WARNED_ENDINGS

@@ -21,9 +21,10 @@ from vakra_engine.data.helpers.event_loop import first_error
 from vakra_engine.data.records import Task, TaskKey
 from vakra_engine.data.suite import Suite
 from vakra_engine.models import Model, ModelFailure
-from vakra_engine.runs.settings import STORED, RunSettings, episode_settings
+from vakra_engine.runs.settings import COMMAND, REACT, STORED, RunSettings, episode_settings
 from vakra_engine.scoring.scorer import Scorer, open_scorer
-from vakra_engine.store.records import Ending, Evidence, Step, Trajectory, Usage, Verdict
+from vakra_engine.store.records import Ending, Evidence, PromptMessage, Step, Trajectory, Usage, Verdict
+from vakra_engine.store.shown import PackedShown, Shown, pack
 from vakra_engine.tool_runtime.toolbox import Toolbox, ToolsUnavailable
 
 BASELINE_CONCURRENCY = 32
@@ -52,6 +53,7 @@ class Job(Struct, frozen=True):
 class TaskResult(Struct, frozen=True):
     trajectory: Trajectory
     verdict: Verdict
+    shown: PackedShown | None = None
 
 
 class Executor(Protocol):
@@ -78,12 +80,17 @@ class TaskRunner:
     """Carries out jobs in this process. `concurrency` is for an agent without a model."""
 
     def __init__(
-        self, episodes: EpisodeFactory, scorer: Scorer, agent: str, model: Model | None, concurrency: int
+        self,
+        episodes: EpisodeFactory,
+        scorer: Scorer,
+        settings: RunSettings,
+        model: Model | None,
+        concurrency: int,
     ) -> None:
         self.abandoned = Usage()
         self._episodes = episodes
         self._scorer = scorer
-        self._agent = None if agent == STORED else _agent(agent, model, episodes.toolbox)
+        self._agent = None if settings.agent == STORED else _agent(settings, model, episodes.toolbox)
         self._model = model
         self._concurrency = concurrency
         self._being_scored = 0
@@ -105,7 +112,8 @@ class TaskRunner:
         except (*TOO_LARGE, ToolsUnavailable) as error:
             return await self._score(not_started(job.key, job.trial, error, task))
         try:
-            return await self._score(_trajectory(episode, await self._act(episode)), episode)
+            result = await self._score(_trajectory(episode, await self._act(episode)), episode)
+            return structs.replace(result, shown=_shown(episode))
         except BaseException:
             self.abandoned += episode.usage
             raise
@@ -160,7 +168,7 @@ async def open_task_runner(
     with open_episode_factory(episode_settings(settings), suite, most_tools) as episodes:
         toolbox, faults = episodes.toolbox, settings.fault_settings
         async with open_scorer(suite, toolbox, toolbox.rules, settings.scoring, faults=faults) as scorer:
-            yield TaskRunner(episodes, scorer, settings.agent, model, concurrency)
+            yield TaskRunner(episodes, scorer, settings, model, concurrency)
 
 
 def not_started(key: TaskKey, trial: int, error: BaseException, task: Task | None = None) -> Trajectory:
@@ -179,9 +187,14 @@ def _problem(error: BaseException) -> str:
     return "The task ran out of memory." if isinstance(error, MemoryError) else str(error)
 
 
-def _agent(name: str, model: Model | None, toolbox: Toolbox) -> _Agent:
-    if model:
+def _agent(settings: RunSettings, model: Model | None, toolbox: Toolbox) -> _Agent:
+    name = settings.agent
+    if model and name == REACT:
         return partial(react, model, LoopThrottle())
+    if name == COMMAND:
+        raise VakraError("This version cannot run an agent's command.", "Use --agent.")
+    if not isinstance(name, str):
+        return partial(own_agent, name)
     baselines: dict[str, _Agent] = {"oracle": partial(oracle, toolbox), "lexical": lexical}
     return baselines.get(name) or partial(own_agent, load_agent(name))
 
@@ -208,6 +221,11 @@ def _trajectory(episode: LiveEpisode, end: _End) -> Trajectory:
         usage=episode.usage,
         duration_s=episode.deadline.elapsed_s,
     )
+
+
+def _shown(episode: LiveEpisode) -> PackedShown:
+    prompt = tuple(PromptMessage(message.role, message.content) for message in episode.prompt)
+    return pack(Shown(episode.task.policy, prompt, episode.tools))
 
 
 def _bounded(steps: list[Step]) -> Iterator[Step]:

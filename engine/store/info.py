@@ -16,18 +16,27 @@ from vakra_engine.store.records import ModelInfo
 class ModelIdentity(Struct, frozen=True, omit_defaults=True):
     provider: str
     model: str
-    temperature: float
+    temperature: float | None  # None where it is left out of requests
     context_size: int | None
     max_output_tokens: int | None
     reasoning: str | None
     seed: int | None
     recover_text_calls: bool
+    extra_body: str | None = None  # JSON
 
 
 class ScoringIdentity(Struct, frozen=True, omit_defaults=True):
     judge_provider: str | None
     judge_model: str | None
     policy_hook: str | None
+    others: dict[str, Any] = {}  # the further fields of `ScoringSettings` that change verdicts, where given
+
+
+class PromptFile(Struct, frozen=True):
+    """A file of instructions or examples, as it was when the run began."""
+
+    path: str
+    text: str
 
 
 class RunIdentity(Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -49,6 +58,13 @@ class RunIdentity(Struct, frozen=True, kw_only=True, omit_defaults=True):
     scoring: ScoringIdentity | None = None
     predictions: str = ""  # the path of imported prediction files
     domains: tuple[str, ...] = ()  # of imported predictions
+    answers: str = "prose"
+    tool_order: str = "ranked"
+    # These three are digests: of the two files' text, and of the code and command of the user's agent.
+    system_prompt: str = ""
+    examples: str = ""
+    agent_code: str = ""
+    chosen_by_failure: bool = False
 
 
 class RunDetails(Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -63,11 +79,14 @@ class RunDetails(Struct, frozen=True, kw_only=True, omit_defaults=True):
     policy_hook: str | UnsetType | None = UNSET
     gold_folders: dict[int, str] = {}
     unknown_predictions: dict[str, list[str]] = {}  # for each domain, the uuids that have no gold
+    system_prompt: PromptFile | None = None
+    examples: PromptFile | None = None
+    not_submitted: int = 0  # tasks with gold that were left out for want of a prediction
 
 
 class RunInfo(Struct, frozen=True, kw_only=True):
     label: str  # how reports name the run
-    agent: str  # `react`, `oracle`, `lexical`, `module:name`, or `imported` for prediction files
+    agent: str  # `react`, `oracle`, `lexical`, `module:name`, a command, or `imported` for prediction files
     model: str | None = None  # None where no model was asked
     provider: str | None = None
     rules: RulesName  # of the harness
@@ -83,6 +102,8 @@ class RunInfo(Struct, frozen=True, kw_only=True):
     settings: RunIdentity = RunIdentity()
     defaults: int = 1  # which set of defaults the run began with (`DEFAULTS` in runs/settings.py)
     details: RunDetails = msgspec.field(default_factory=RunDetails)
+    failed_in: str | None = None  # the run whose failures were chosen: this one then has no accuracy
+    named_tasks: bool = False  # its tasks were chosen by their uuids
     notes: tuple[str, ...] = ()
     stopped: str | None = None  # why the run ended before `planned`
     versions: dict[str, str] = {}  # filled in by the store

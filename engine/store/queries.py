@@ -11,6 +11,7 @@ import msgspec
 from vakra_engine.data.records import TaskKey
 from vakra_engine.store.reader import RunReader
 from vakra_engine.store.records import Outcome, Trajectory, Verdict
+from vakra_engine.store.schema import ADDED_COLUMNS
 
 # An unscored trajectory has no verdict to say that it ended in an error, but its ending does.
 ERROR_ENDINGS = (
@@ -76,6 +77,20 @@ class Totals(NamedTuple):
     judge_input_tokens: int
     judge_output_tokens: int
     judge_cost: float | None
+
+
+class ServerTotals(NamedTuple):
+    """The figures that the model's server gave, summed over the stored trajectories. 0 where it gave none."""
+
+    input_tokens: int
+    cached_tokens: int  # of `input_tokens`
+    output_tokens: int
+    reasoning_tokens: int  # of `output_tokens`
+    load_s: float
+    prompt_s: float
+    timed_prompt_tokens: int  # those that `prompt_s` was spent on: not cached, and in timed trajectories
+    generation_s: float
+    timed_output_tokens: int
 
 
 class Listed(NamedTuple):
@@ -194,6 +209,27 @@ def totals(reader: RunReader) -> Totals:
     )
 
 
+def server_totals(reader: RunReader) -> ServerTotals:
+    row = reader.connection.execute(
+        f"""SELECT sum(input_tokens), sum(cached_tokens), sum(output_tokens), sum(reasoning_tokens),
+            sum(load_s), sum(prompt_s), sum(input_tokens - cached_tokens) FILTER (WHERE prompt_s > 0),
+            sum(generation_s), sum(output_tokens) FILTER (WHERE generation_s > 0) FROM {_results(reader)}"""
+    ).fetchone()
+    return ServerTotals._make(total or 0 for total in row)
+
+
+def answer_forms(reader: RunReader) -> dict[str, int]:
+    """How many answers were read in each `AnswerForm`."""
+    query = f"SELECT answer_form, count(*) FROM {_results(reader)} WHERE answer_form NOT NULL GROUP BY 1"
+    return dict(reader.connection.execute(query))
+
+
+def awaiting_judge(reader: RunReader) -> int:
+    """How many verdicts the run's judge has yet to see."""
+    query = f"SELECT count(*) FROM {_results(reader)} WHERE awaits_judge"
+    return int(reader.connection.execute(query).fetchone()[0])
+
+
 def durations(reader: RunReader) -> list[float]:
     """Of the trajectories that were run, shortest first."""
     # Imported predictions state their own durations, which need not be finite.
@@ -236,6 +272,14 @@ def list_results(
 
 def trials_of(reader: RunReader, key: TaskKey) -> list[Listed]:
     return _listed(reader, f"({_TASK}) = (?, ?, ?)", [key.capability_id, key.domain, key.uuid], "task")
+
+
+def _results(reader: RunReader) -> str:
+    """`results` with every column of the newest format."""
+    if reader.format > 1:
+        return "results"
+    added = ", ".join(f"{value} AS {name}" for name, (_, value) in ADDED_COLUMNS.items())
+    return f"(SELECT *, {added} FROM results)"
 
 
 def _listed(reader: RunReader, condition: str, values: list[Any], order: str) -> list[Listed]:

@@ -1,8 +1,10 @@
 """Reads a run, also while it is being written."""
 
+import fcntl
 import os
 import sqlite3
 from collections.abc import Iterator, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Self, TypeVar
 
@@ -15,10 +17,13 @@ from vakra_engine.store import schema
 from vakra_engine.store.codec import decode
 from vakra_engine.store.info import RunInfo
 from vakra_engine.store.records import Trajectory, Verdict
+from vakra_engine.store.shown import Shown, Unpacker
 
 T = TypeVar("T")
 
 _BODIES = "SELECT t.body, v.body FROM results JOIN trajectories t USING (id) LEFT JOIN verdicts v USING (id)"
+_ONE_TRIAL = "(capability_id, domain, uuid, trial) = (?, ?, ?, ?)"
+_UNREADABLE = (ValueError, TypeError, RecursionError, msgspec.MsgspecError)
 
 
 class RunReader:
@@ -41,6 +46,7 @@ class RunReader:
         except VakraError:
             self.close()
             raise
+        self._unpacker = Unpacker(partial(_read_part, self.connection))
 
     def __enter__(self) -> Self:
         self.connection.execute("BEGIN")
@@ -53,6 +59,11 @@ class RunReader:
 
     def close(self) -> None:
         self.connection.close()
+
+    @property
+    def format(self) -> int:
+        """The store's format. A reader never migrates one, but a writer may do so meanwhile."""
+        return int(self.connection.execute("PRAGMA user_version").fetchone()[0])
 
     def records(self, capability_id: int | None = None) -> Iterator[tuple[Trajectory, Verdict | None]]:
         """Every trajectory with its verdict, by capability, domain, uuid and trial."""
@@ -81,10 +92,22 @@ class RunReader:
 
     def record(self, key: TaskKey, trial: int) -> tuple[Trajectory, Verdict | None] | None:
         bodies = self.connection.execute(
-            f"{_BODIES} WHERE (capability_id, domain, uuid, trial) = (?, ?, ?, ?)",
-            (key.capability_id, key.domain, key.uuid, trial),
+            f"{_BODIES} WHERE {_ONE_TRIAL}", (key.capability_id, key.domain, key.uuid, trial)
         ).fetchone()
         return self._record(*bodies) if bodies else None
+
+    def shown(self, key: TaskKey, trial: int) -> Shown | None:
+        """What the agent was given. None for format 1, imported predictions and tasks that never started."""
+        if self.format < 2:
+            return None
+        row = self.connection.execute(
+            f"SELECT body FROM results JOIN shown USING (id) WHERE {_ONE_TRIAL}",
+            (key.capability_id, key.domain, key.uuid, trial),
+        ).fetchone()
+        try:
+            return self._unpacker.unpack(row[0]) if row else None
+        except _UNREADABLE as error:
+            raise damaged(self.path, error) from error
 
     def _record(self, trajectory: bytes, verdict: bytes | None) -> tuple[Trajectory, Verdict | None]:
         return self._decode(trajectory, Trajectory), self._decode(verdict, Verdict) if verdict else None
@@ -100,8 +123,23 @@ class RunReader:
     def _decode(self, body: bytes, shape: type[T]) -> T:
         try:
             return decode(body, shape)
-        except (ValueError, TypeError, RecursionError, msgspec.MsgspecError) as error:
+        except _UNREADABLE as error:
             raise damaged(self.path, error) from error
+
+
+def _read_part(connection: sqlite3.Connection, digest: int) -> bytes:
+    [body] = connection.execute("SELECT body FROM parts WHERE digest = ?", (digest,)).fetchone()
+    return bytes(body)
+
+
+def is_live(folder: Path) -> bool:
+    """Whether a process is writing to the run. The system frees its lock however that process ends."""
+    try:
+        with (folder / schema.LOCK_FILE).open("rb") as lock:
+            fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except OSError as error:
+        return isinstance(error, BlockingIOError)
+    return False
 
 
 def damaged(path: Path, error: Exception) -> VakraError:

@@ -11,6 +11,7 @@ Ending = Literal[
     "step_limit",
     "malformed_call",  # the server could not parse its model's call
     "incomplete_reply",  # cut at the token limit, or a reasoning tag never closed
+    "dropped_call",  # the server dropped its model's call: the reply has tokens, but no text and no call
     "context_overflow",
     "timeout",
     "server_error",
@@ -42,7 +43,12 @@ Cause = Literal[
     "broken_gold",
     "too_large",  # the task is past a limit of size or memory
     "tool_timeout",  # a call of gold's is past the query budget, or ran out of memory
+    "agent_error",  # the user's agent crashed
+    "incomplete_reply",  # the model's reply was cut off
+    "dropped_call",
+    "unrecovered_fault",  # an injected fault spoiled a needed call, and the agent did not get past it
 ]
+AnswerForm = Literal["typed", "broken", "prose"]  # `broken`: its `ANSWER:` line could not be read
 
 
 class Usage(Struct, frozen=True, omit_defaults=True):
@@ -50,6 +56,12 @@ class Usage(Struct, frozen=True, omit_defaults=True):
     output_tokens: int = 0
     cost: float | None = None  # US dollars; None where the price is not known
     requests: int = 0
+    # The rest are the server's own figures, and 0 where it gives none.
+    cached_tokens: int = 0  # of `input_tokens`
+    reasoning_tokens: int = 0  # of `output_tokens`
+    prompt_s: float = 0.0
+    generation_s: float = 0.0
+    load_s: float = 0.0  # loading the model
 
     def __add__(self, other: "Usage") -> "Usage":
         unpriced = self.cost is None and other.cost is None
@@ -58,6 +70,11 @@ class Usage(Struct, frozen=True, omit_defaults=True):
             self.output_tokens + other.output_tokens,
             None if unpriced else (self.cost or 0.0) + (other.cost or 0.0),
             self.requests + other.requests,
+            self.cached_tokens + other.cached_tokens,
+            self.reasoning_tokens + other.reasoning_tokens,
+            self.prompt_s + other.prompt_s,
+            self.generation_s + other.generation_s,
+            self.load_s + other.load_s,
         )
 
 
@@ -70,6 +87,13 @@ class ModelInfo(Struct, frozen=True, omit_defaults=True):
     context_size: int | None = None
     server_version: str | None = None
     supports_tools: bool | None = None
+    memory_bytes: int | None = None
+    gpu_bytes: int | None = None  # of `memory_bytes`
+
+
+class PromptMessage(Struct, frozen=True):
+    role: Literal["system", "user", "assistant"]
+    content: str
 
 
 class Step(Struct, frozen=True, omit_defaults=True):
@@ -144,6 +168,7 @@ class Check(Struct, frozen=True, omit_defaults=True):
     outcome: Outcome
     detail: str = ""
     judged: bool = False  # decided by the judge model
+    repeats: tuple["Check", ...] = ()  # the further judgments that `--k` asks for
 
 
 class Verdict(Struct, frozen=True, omit_defaults=True):
@@ -156,3 +181,5 @@ class Verdict(Struct, frozen=True, omit_defaults=True):
     gold_steps: tuple[Step, ...] = ()  # gold as replayed, long responses cut, so a report needs no suite
     gold_answer: str = ""  # JSON text, cut if long
     judge_usage: Usage = Usage()
+    answer_form: AnswerForm | None = None  # None where no answer was read for an `ANSWER:` line
+    awaits_judge: bool = False  # given without the run's judge, which works after the agent's model

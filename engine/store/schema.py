@@ -6,16 +6,14 @@ from vakra_engine.data.helpers.errors import VakraError
 
 STORE_FILE = "run.sqlite"
 LOCK_FILE = ".lock"
-STORE_FORMAT = 1
+STORE_FORMAT = 2
 APPLICATION_ID = int.from_bytes(b"VAKR")
 
 # `results` is kept narrow, so that a report scans it without touching a trajectory.
 # Its verdict columns are null while a trajectory is unscored, as on a split without gold.
 # An earlier attempt without a task is what the trajectories cut off by a stop had used.
-CREATE = f"""
-BEGIN IMMEDIATE;
+_FORMAT_1 = f"""
 PRAGMA application_id = {APPLICATION_ID};
-PRAGMA user_version = {STORE_FORMAT};
 CREATE TABLE run (id INTEGER PRIMARY KEY CHECK (id = 1), info BLOB NOT NULL);
 CREATE TABLE results (
     id INTEGER PRIMARY KEY,
@@ -43,11 +41,40 @@ CREATE TRIGGER keep_what_was_spent BEFORE DELETE ON results BEGIN
     DELETE FROM verdicts WHERE id = old.id;
 END;
 """
+# The columns that format 2 adds to `results`, each with its type and what older rows hold.
+ADDED_COLUMNS = {
+    "cached_tokens": ("INTEGER NOT NULL", "0"),
+    "reasoning_tokens": ("INTEGER NOT NULL", "0"),
+    "prompt_s": ("REAL NOT NULL", "0.0"),
+    "generation_s": ("REAL NOT NULL", "0.0"),
+    "load_s": ("REAL NOT NULL", "0.0"),
+    "answer_form": ("TEXT", "NULL"),
+    "awaits_judge": ("INTEGER", "NULL"),
+}
+_ADD_COLUMNS = "".join(
+    f"ALTER TABLE results ADD COLUMN {name} {kind} DEFAULT {value};"
+    for name, (kind, value) in ADDED_COLUMNS.items()
+)
+# `shown` has, for each result, the digests of its messages and tools. Each of those is once in `parts`.
+_FORMAT_2 = f"""
+{_ADD_COLUMNS}
+CREATE TABLE shown (id INTEGER PRIMARY KEY, body BLOB NOT NULL);
+CREATE TABLE parts (digest INTEGER NOT NULL UNIQUE, body BLOB NOT NULL);
+CREATE TRIGGER forget_what_was_shown BEFORE DELETE ON results BEGIN
+    DELETE FROM shown WHERE id = old.id;
+END;
+"""
 IDENTIFY = "SELECT * FROM pragma_application_id, pragma_user_version"
 
 
+def migration(version: int) -> str:
+    """The script that updates a store of that format, or with 0 an empty file. It does not commit."""
+    steps = "".join((_FORMAT_1, _FORMAT_2)[version:])
+    return f"BEGIN IMMEDIATE; {steps} PRAGMA user_version = {STORE_FORMAT};"
+
+
 def check_format(path: Path, application_id: int, version: int) -> None:
-    if application_id != APPLICATION_ID:
+    if application_id != APPLICATION_ID or version < 1:
         raise VakraError(f"{path} is not a vakra-engine run.", "Choose another folder.")
     if version > STORE_FORMAT:
         raise VakraError(

@@ -22,9 +22,12 @@ from vakra_engine.store.info import RunInfo, current_versions, resumed
 from vakra_engine.store.reader import damaged, no_run
 from vakra_engine.store.records import Ending, Outcome, Trajectory, Usage, Verdict
 from vakra_engine.store.rows import WRITE_INFO, RowBatch
+from vakra_engine.store.shown import PackedShown
 
 _GATHER_S = 0.05  # how long a finished trajectory may wait for others to share its commit
 _MAX_BATCH_BYTES = 8 * 2**20
+_MAX_KNOWN_PARTS = 50_000
+_LOCK_WAIT_S = 0.25  # a reader holds the lock for a moment, to see whether the run is live
 
 StoredTrials = dict[tuple[TaskKey, int], tuple[Ending, Outcome | None]]
 
@@ -38,6 +41,7 @@ class RunWriter:
         self._connection = connection
         self._last_id = last_id
         self._batch = RowBatch()
+        self._known_parts: set[int] = set()
         self._waiting = anyio.Event()
         self._committing = anyio.Lock()
         self._own_thread = anyio.CapacityLimiter(1)
@@ -64,11 +68,17 @@ class RunWriter:
                 with anyio.CancelScope(shield=True):
                     await connection.close()
 
-    async def add(self, trajectory: Trajectory, verdict: Verdict | None) -> None:
+    async def add(
+        self, trajectory: Trajectory, verdict: Verdict | None, shown: PackedShown | None = None
+    ) -> None:
         """Store a trajectory. An earlier one of the same task and trial is replaced, its usage kept."""
         await self._make_room(trajectory.key, trajectory.trial)
         self._last_id += 1
         self._batch.add(self._last_id, trajectory, verdict)
+        if shown:
+            if len(self._known_parts) > _MAX_KNOWN_PARTS:
+                self._known_parts.clear()
+            self._batch.add_shown(self._last_id, shown, self._known_parts)
         self._waiting.set()
 
     async def set_verdict(self, key: TaskKey, trial: int, verdict: Verdict) -> None:
@@ -98,6 +108,11 @@ class RunWriter:
         query = "SELECT capability_id, domain, uuid, trial, ending, outcome FROM results"
         rows = await self._connection.execute_fetchall(query)
         return {(TaskKey(*row[:3]), row[3]): (row[4], row[5]) for row in rows}
+
+    async def awaiting_judge(self) -> list[tuple[TaskKey, int]]:
+        await self.flush()
+        query = "SELECT capability_id, domain, uuid, trial FROM results WHERE awaits_judge"
+        return [(TaskKey(*row[:3]), row[3]) for row in await self._connection.execute_fetchall(query)]
 
     async def cost(self) -> float:
         """What every stored attempt has cost, replaced ones and the judge included."""
@@ -153,30 +168,28 @@ class RunWriter:
 
 async def _prepare(connection: aiosqlite.Connection, path: Path, info: RunInfo | None) -> RunInfo:
     [(tables,)] = await connection.execute_fetchall("SELECT count(*) FROM sqlite_master")
+    version = 0
     if tables or info is None:
-        [identity] = await connection.execute_fetchall(schema.IDENTIFY)
-        schema.check_format(path, *identity)
+        [(application_id, version)] = await connection.execute_fetchall(schema.IDENTIFY)
+        schema.check_format(path, application_id, version)
     await connection.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL;")
     if info is not None and not tables:
         info = structs.replace(
             info, versions=current_versions(), created=datetime.now(UTC).isoformat(timespec="seconds")
         )
-        await connection.executescript(schema.CREATE)
-        await connection.execute(WRITE_INFO, (encode(info),))
-        await connection.commit()
-        return info
-    [(body,)] = await connection.execute_fetchall("SELECT info FROM run")
-    stored = decode(body, RunInfo)
-    if info is None:
-        return stored
-    info = resumed(stored, info, path.parent)
+    else:
+        [(body,)] = await connection.execute_fetchall("SELECT info FROM run")
+        stored = decode(body, RunInfo)
+        info = stored if info is None else resumed(stored, info, path.parent)
+    await connection.executescript(schema.migration(version))
     await connection.execute(WRITE_INFO, (encode(info),))
+    await connection.commit()
     return info
 
 
 @contextmanager
 def _locked(folder: Path) -> Iterator[None]:
-    lock = filelock.FileLock(folder / schema.LOCK_FILE, timeout=0, thread_local=False)
+    lock = filelock.FileLock(folder / schema.LOCK_FILE, timeout=_LOCK_WAIT_S, thread_local=False)
     try:
         folder.mkdir(parents=True, exist_ok=True)
         lock.acquire()

@@ -30,7 +30,7 @@ from vakra_engine.store.reader import RunReader
 from vakra_engine.store.schema import STORE_FORMAT
 
 each_suite = pytest.mark.parametrize("version", range(1, SUITE_FORMAT + 1))
-each_run = pytest.mark.parametrize("version", range(1, STORE_FORMAT + 1))
+each_run = pytest.mark.parametrize("version", [1])
 
 
 def copy_of(name, folder):
@@ -96,7 +96,7 @@ def first_name(settings, suite):
     """The default folder of a run that began with the first release's defaults, with its suite at `suite`."""
     plan = make_plan(settings, RunOptions())
     first = structs.replace(with_defaults(plan.asked, 1), suite=suite)
-    return folder_name(structs.replace(plan, settings=first))
+    return folder_name(structs.replace(plan, defaults=1, settings=first))
 
 
 def test_default_folders_keep_their_names(half_done):

@@ -13,11 +13,11 @@ from vakra_engine.data.helpers.errors import VakraError, suggest
 from vakra_engine.models import ModelSettings
 from vakra_engine.models.providers import PROVIDERS
 from vakra_engine.runs.plan import label_of
-from vakra_engine.runs.settings import RunOptions, RunSettings, settings_from
+from vakra_engine.runs.settings import COLLECTIONS, RunOptions, RunSettings, settings_from
 from vakra_engine.scoring.settings import ScoringSettings
 
 MAX_RUNS = 256
-MODEL_FIELDS = ModelSettings.__struct_fields__
+MODEL_FIELDS = tuple(name for name in ModelSettings.__struct_fields__ if not name.startswith("_"))
 VARIABLE = (
     "temperature",
     "context_size",
@@ -30,6 +30,10 @@ VARIABLE = (
     "timeout_s",
     "faults",
     "fault_seed",
+    "answers",
+    "tool_order",
+    "system_prompt",
+    "examples",
 )
 _UNSET = "none"  # TOML has no null
 
@@ -68,9 +72,10 @@ def named_model(name: str, provider: str | None) -> dict[str, Any]:
 def checked(name: str, value: Any, owners: Sequence[type[Struct]], place: str) -> Any:
     """Convert `value` to the type of the field `name` of the first of `owners` to have it."""
     types = {field.name: field.type for owner in reversed(owners) for field in msgspec.structs.fields(owner)}
+    types = {known: kind for known, kind in types.items() if not known.startswith("_")}
     if name not in types:
         raise VakraError(f"{place}: there is no setting '{name}'.", suggest(name, types))
-    if name in ("capabilities", "domains", "attach", "base_urls") and not isinstance(value, list):
+    if name in (*COLLECTIONS, "base_urls") and not isinstance(value, list):
         value = [value]
     try:
         return msgspec.convert(None if value == _UNSET else value, types[name], strict=False)

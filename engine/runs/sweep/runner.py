@@ -14,6 +14,7 @@ from msgspec import Struct, structs
 from vakra_engine.data.helpers.errors import VakraError
 from vakra_engine.data.helpers.event_loop import run_to_end, task_group
 from vakra_engine.models import ModelSettings, load_environment, open_model, price_of
+from vakra_engine.runs.agent_identity import agent_name
 from vakra_engine.runs.display import Display, open_display
 from vakra_engine.runs.plan import RUNS_FOLDER, Plan, locate, make_plan
 from vakra_engine.runs.runner import RunResult, execute_plan
@@ -122,7 +123,7 @@ def _shared_resource(entry: _Entry) -> Hashable:
     """What a run competes with others for: a machine's memory, or one model's rate limit."""
     model = entry.plan.settings.model
     if model is None:
-        return entry.plan.settings.agent
+        return agent_name(entry.plan.settings)
     return None if model.is_local else (model.label, model.urls)
 
 
