@@ -38,6 +38,7 @@ def command(
       vakra report runs/my-run
       vakra report runs/my-run --html report.html
     """
+    from vakra_engine.data.outputs import check_output_file
     from vakra_engine.reports import document
     from vakra_engine.reports.summary import build_report
 
@@ -45,15 +46,16 @@ def command(
         raise VakraError(
             "A report has one format.", "Give one of --json, --markdown, --csv, --tasks-csv and --html."
         )
+    target = None if html is None else check_output_file(html, "--html")
     if as_json:
         whole = document.report_document(run, fault_free=fault_free)
         print_json(whole)
         raise typer.Exit(0 if whole["complete"] else 1)
     report = build_report(run, fault_free=fault_free)
-    if html is not None:
+    if target:
         from vakra_engine.viewer.standalone import write_html
 
-        write_html(report, html)
+        write_html(report, target)
         note(f"Wrote {html}.")
     elif markdown:
         sys.stdout.write(document.report_markdown(report))

@@ -13,6 +13,7 @@ from msgspec import Struct
 
 from vakra_engine.data.helpers.errors import VakraError
 from vakra_engine.data.helpers.files import safe_name
+from vakra_engine.data.outputs import check_output_folder
 from vakra_engine.data.records import CAPABILITIES
 from vakra_engine.reports.records import Standing
 from vakra_engine.reports.results_file import write_results
@@ -41,6 +42,7 @@ def export_runs(runs: Path | str | Sequence[Path | str], output: Path | str, *, 
     `output` must be new or empty, and is left so if the export fails.
     """
     output = Path(output)
+    check_output_folder(output)
     if output.exists() and (not output.is_dir() or any(output.iterdir())):
         raise VakraError(f"{output} already holds something.", "Delete it, or choose another --output.")
     folders = [Path(runs)] if isinstance(runs, Path | str) else [Path(run) for run in runs]

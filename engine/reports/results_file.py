@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from vakra_engine.data.helpers.files import replace_atomically
+from vakra_engine.data.outputs import open_output
 from vakra_engine.data.records import CAPABILITIES
 from vakra_engine.reports.wording import rules_of
 from vakra_engine.store.reader import RunReader
@@ -48,9 +48,8 @@ def write_results(
         "summary": _summary(list(domains.values())),
         "rules": rules,
     }
-    with replace_atomically(path) as partial:
-        # A lone surrogate has no UTF-8 form; its backslash form is JSON's own escape.
-        partial.write_text(json.dumps(document, indent=2, ensure_ascii=False), "utf-8", "backslashreplace")
+    with open_output(path) as stream:
+        stream.write(json.dumps(document, indent=2, ensure_ascii=False))
 
 
 def _dialogue(trajectory: Trajectory, verdict: Verdict) -> dict[str, Any]:
