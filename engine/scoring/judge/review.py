@@ -1,13 +1,18 @@
-"""Asks the judge about the checks that the corrected rules left undecided."""
+"""Asks the judge about what the corrected rules left undecided, and about the prose that they passed."""
 
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
+from functools import partial
 from typing import Any, Literal
+
+from msgspec import structs
 
 from vakra_engine.scoring.case import Case
 from vakra_engine.scoring.gold import excerpt
 from vakra_engine.scoring.judge.model import JudgeSession
 from vakra_engine.scoring.judge.prompts import own_prompt, sanitized
+from vakra_engine.scoring.policy_check import judge_policy
 from vakra_engine.scoring.results import Cell
+from vakra_engine.scoring.verdict import deciding_check, or_error
 from vakra_engine.store.records import Check, Outcome
 
 MAX_JUDGED_CHARS = 32_000  # of an answer, of gold's, and of the results together
@@ -15,6 +20,51 @@ _MAX_RESULTS = 20
 _MAX_TIED = 100
 _MAX_HISTORY_CHARS = 4_000
 _OUTCOMES: dict[str, Outcome] = {"yes": "pass", "no": "fail", "unsure": "undecided"}
+_WORDED = ("answer", "refusal")  # the checks that read the agent's words
+
+
+async def settle(
+    case: Case,
+    checks: Sequence[Check],
+    judge_session: JudgeSession | None,
+    *,
+    tied: Sequence[Cell] = (),
+    is_bare: bool,
+) -> list[Check]:
+    """Put the undecided checks to the judge in order, until one does not pass.
+
+    A passed answer is reviewed too, unless it `is_bare`: typed, or nothing but gold's values. A program finds
+    the values in a sentence, but cannot tell what the sentence says of them.
+    """
+    checks = list(checks)
+    if judge_session is None or any(check.outcome == "fail" and check.name != "match" for check in checks):
+        return checks
+    if is_too_long(case):
+        return [
+            structs.replace(check, detail=f"{check.detail} It is too long for the judge.".lstrip())
+            if check.name in _WORDED and not (is_bare and check.outcome == "pass")
+            else check
+            for check in checks
+        ]
+    if not is_bare:
+        checks = [
+            Check(check.name, "undecided", "The judge has not reviewed it.")
+            if check.name in _WORDED and check.outcome == "pass"
+            else check
+            for check in checks
+        ]
+    is_open = any(check.name == "answer" and check.outcome == "undecided" for check in checks)
+    if is_open and all(check.name != "grounding" for check in checks):
+        checks.append(Check("grounding", "undecided", "The judge has not passed the answer."))
+    questions: dict[str, Callable[[Case, JudgeSession], Awaitable[Check]]] = {
+        "policy": judge_policy,
+        "refusal": judge_refusal,
+        "answer": partial(judge_answer, tied=tied),
+        "grounding": judge_grounding,
+    }
+    while (check := deciding_check(checks)) and check.outcome == "undecided" and not check.judged:
+        checks[checks.index(check)] = await or_error(check.name, questions[check.name](case, judge_session))
+    return checks
 
 
 def is_too_long(case: Case) -> bool:
