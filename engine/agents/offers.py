@@ -24,10 +24,11 @@ class Offer(Struct, frozen=True):
 class Offers:
     """Shortlists a task's tools. `top_k` is the user's limit and `most` the provider's; 0 is no limit."""
 
-    def __init__(self, rules: Rules, top_k: int, most: int = 0) -> None:
+    def __init__(self, rules: Rules, top_k: int, most: int = 0, order: str = "ranked") -> None:
         self._rules = rules
         self._top_k = top_k
         self._most = most
+        self._order = order
         self._shortlisters: dict[int, Shortlister] = {}
 
     async def offer(self, tools: tuple[Tool, ...], query: str) -> Offer:

@@ -10,8 +10,10 @@ from vakra_engine.agents.protocol import PromptMessage
 from vakra_engine.agents.shortening import shorten_history
 from vakra_engine.data.records import Task
 from vakra_engine.data.rules import Rules
+from vakra_engine.scoring.answers import typed_line
 
 _PREVIEWED_COLUMNS = 5
+_EXAMPLES_HEADING = "Here are worked examples."
 _CHAINING = """\
 Answer the user's question by working on a table with the tools.
 
@@ -55,28 +57,61 @@ class Prompt(Struct, frozen=True):
 
 
 class Prompter:
-    def __init__(self, rules: Rules, wording: PromptWording) -> None:
+    """Writes the opening messages of a run's tasks.
+
+    Most chat templates put the tools after the system text, so anything that varies there makes the server
+    read them again. What is the same for the whole run therefore goes in the system message, and with the
+    `shared` tool order nothing else does.
+
+    Args:
+        answers: `typed` asks for an `ANSWER:` line.
+        instructions: The text of `--system-prompt`, as `examples` is that of `--examples`.
+    """
+
+    def __init__(
+        self,
+        rules: Rules,
+        wording: PromptWording,
+        *,
+        answers: str = "prose",
+        tool_order: str = "ranked",
+        instructions: str = "",
+        examples: str = "",
+    ) -> None:
         self._rules = rules
         self._wording = wording
+        self._policy_after_tools = tool_order == "shared"
+        self._table_after_tools = rules.shared_prefix_first or tool_order == "shared"
         self._shared_length = _shared_length(wording)
+        for_every_task = (
+            instructions,
+            examples and f"{_EXAMPLES_HEADING}\n\n{examples}",
+            typed_line.INSTRUCTION if answers == "typed" else "",
+        )
+        self._for_every_task = list(filter(None, for_every_task))
 
     def prompt(self, task: Task, table: Mapping[str, Any] | None) -> Prompt:
         """A task's opening messages. `table` is the preview of capability 1's starting table."""
         system, question = [], task.query
         if table is not None:
             instructions = self._wording.chaining(table)
-            if self._rules.shared_prefix_first:
-                # Chat templates put tools after the system prompt, so anything that varies there
-                # would cost the server its cache of them.
+            if self._table_after_tools:
                 question = f"{instructions[self._shared_length :].strip()}\n\n{question}"
                 instructions = instructions[: self._shared_length]
             system.append(instructions)
         is_dialogue = task.key.capability_id == 4 and bool(task.history)
-        if task.policy.strip() and (is_dialogue or self._rules.policy_on_single_turn):
-            system.append(self._wording.policy(task.policy))
         history = self._history(task) if is_dialogue else Prompt(())
+        turns = [*history.messages, PromptMessage("user", question)]
+        if task.policy.strip() and (is_dialogue or self._rules.policy_on_single_turn):
+            policy = self._wording.policy(task.policy)
+            if self._policy_after_tools:
+                # Not as a second system message: Ollama moves it to the top, and some templates refuse it.
+                turns[0] = PromptMessage("user", f"{policy.strip()}\n\n{turns[0].content}")
+            else:
+                system.append(policy)
+        system += self._for_every_task
         opening = [PromptMessage("system", "\n\n".join(system))] if system else []
-        return Prompt((*opening, *history.messages, PromptMessage("user", question)), history.notes)
+        return Prompt((*opening, *turns), history.notes)
 
     def _history(self, task: Task) -> Prompt:
         whole = [(turn.query, str(turn.answer) if turn.answer else "") for turn in task.history]
