@@ -3,12 +3,14 @@
 import re
 import time
 import warnings
+from collections.abc import Callable
 from functools import lru_cache
 from typing import Any
 
 from vakra_engine._core.patterns import MAX_PLACES, AsciiPattern, select_matching
 from vakra_engine._core.selection import Selection
 from vakra_engine._core.table import Column, ToolFailure
+from vakra_engine.data.helpers.lazy import lazy
 from vakra_engine.tool_runtime.chaining import limits
 
 _SET = r"\[\^?+\]?+(?:\\.|[^\]\\])*+\]"
@@ -22,6 +24,7 @@ _VERBOSE_FLAG = re.compile(r"\(\?[a-zA-Z]*x")
 _TOKEN = re.compile(rf"\\N\{{[^}}]*\}}|\\.|{_SET}|\{{(?!(?:\d+,?\d*|,\d*)\}})", re.DOTALL)
 _REPEATED_GROUP_OR_COMMENT = re.compile(r"\)[*+{]|\(\?#")
 _BACK_REFERENCE = re.compile(r"\\[1-9]|\(\?P=")
+_MAX_QUICK_STEPS = 10**5
 _MAX_UNTIMED_STEPS = 10**7
 _QUICK_SECONDS = 0.005
 
@@ -78,25 +81,28 @@ class _TimedSearch:
     """Searches texts with the `regex` package, which releases the GIL and takes a time limit.
 
     Beyond printable ASCII it differs from `re` on what is a letter, a space or the other case.
-    So `re` gets such a text, if it is short enough that no backtracking can take long.
+    So `re` gets such a text, if it is short enough that no backtracking can take long. It also gets
+    any text so short that setting a time limit would cost more than the search.
     """
 
     def __init__(self, pattern: str) -> None:
-        import regex
-
+        self._pattern = pattern
         self._search_exactly = _compiled(pattern).search  # `re` also decides what is valid
-        self._longest_exact = _longest_safe_text(pattern)
-        self._is_ascii = pattern.isascii()
+        self._longest_quick = _longest_text(pattern, _MAX_QUICK_STEPS)
+        self._longest_exact = _longest_text(pattern, _MAX_UNTIMED_STEPS)
         if _unrolled_size(pattern) > limits.MAX_PATTERN_REPEATS:
             raise ToolFailure(f"the pattern repeats more than {limits.MAX_PATTERN_REPEATS:,} times")
+        self._seconds_left = limits.PATTERN_SECONDS
+
+    @lazy
+    def _search(self) -> Callable[..., Any]:
+        import regex
+
+        pattern = _TOKEN.sub(_as_re_reads_it, self._pattern)
         try:
-            flags = regex.IGNORECASE | regex.VERSION0
-            self._search = regex.compile(
-                _TOKEN.sub(_as_re_reads_it, pattern), flags, cache_pattern=False
-            ).search
+            return regex.compile(pattern, regex.IGNORECASE | regex.VERSION0, cache_pattern=False).search
         except (regex.error, RecursionError, ValueError) as error:
             raise ToolFailure(str(error)) from None
-        self._seconds_left = limits.PATTERN_SECONDS
 
     def __call__(self, texts: list[str]) -> list[Any]:
         self._seconds_left += (sum(map(len, texts)) + 20 * len(texts)) * limits.PATTERN_SECONDS_PER_CHARACTER
@@ -115,13 +121,12 @@ class _TimedSearch:
     def _find(self, text: str) -> Any:
         if time.perf_counter() > self._next_reading:
             self._read_clock()
-        agreed = self._is_ascii and text and text.isascii() and text.isprintable()
+        suits_re = len(text) <= self._longest_quick or (
+            len(text) <= self._longest_exact
+            and not (text and self._pattern.isascii() and text.isascii() and text.isprintable())
+        )
         # `re` can be much the slower, and must not use up the time that `regex` would have met.
-        if (
-            not agreed
-            and len(text) <= self._longest_exact
-            and self._seconds_left > limits.PATTERN_SECONDS / 2
-        ):
+        if suits_re and self._seconds_left > limits.PATTERN_SECONDS / 2:
             return self._search_exactly(text)
         # The first try keeps the GIL: handing it over costs more than most searches.
         timeout, concurrent = _QUICK_SECONDS, False
@@ -137,15 +142,15 @@ class _TimedSearch:
         raise ToolFailure("the pattern takes too long on this column; use a simpler one")
 
 
-def _longest_safe_text(pattern: str) -> float:
-    """The length of text up to which `re` cannot backtrack for long."""
+def _longest_text(pattern: str, steps: int) -> float:
+    """The length of text up to which `re` cannot take more than that many steps."""
     # Each repeat multiplies the ways to match by the text's length at most, and each choice by two.
     if _VERBOSE_FLAG.search(pattern) or _REPEATED_GROUP_OR_COMMENT.search(pattern):
         return 0
     bare = _TOKEN.sub("a", pattern)
     repeats = sum(map(bare.count, "*+{")) + len(_BACK_REFERENCE.findall(pattern))
     choices = bare.count("|") + bare.count("?") - bare.count("(?")
-    return float((_MAX_UNTIMED_STEPS // (len(pattern) + 1) >> choices) ** (1 / (repeats + 1))) - 1
+    return float((steps // (len(pattern) + 1) >> choices) ** (1 / (repeats + 1))) - 1
 
 
 def _unrolled_size(pattern: str) -> int:

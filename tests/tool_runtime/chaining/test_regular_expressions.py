@@ -70,7 +70,7 @@ def test_time_that_other_threads_use_is_not_charged_to_a_pattern(monkeypatch):
 
     monkeypatch.setattr("time.thread_time", lambda: clock[0])
     monkeypatch.setattr("regex.compile", lambda *_, **__: SimpleNamespace(search=search))
-    assert ids(rows_matching(column_from_values(["a"]), "a+")) == [0]
+    assert ids(rows_matching(column_from_values(["a" * 1000]), "a+")) == [0]
     assert clock[0] > limits.PATTERN_SECONDS
 
 
@@ -80,4 +80,4 @@ def test_running_out_of_memory_is_not_the_patterns_failure(monkeypatch):
 
     monkeypatch.setattr("regex.compile", lambda *_, **__: SimpleNamespace(search=search))
     with pytest.raises(MemoryError):
-        rows_matching(column_from_values(["a"]), "a+")
+        rows_matching(column_from_values(["a" * 1000]), "a+")
