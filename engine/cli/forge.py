@@ -22,6 +22,14 @@ def command(
     documents: Annotated[
         Path | None, Option("--documents", metavar="DIR", help="Text, Markdown or JSON Lines files.")
     ] = None,
+    tasks_file: Annotated[
+        Path | None,
+        Option(
+            "--tasks-file",
+            metavar="FILE",
+            help="Your own tasks and policies. [default: DOMAIN.tasks.yaml beside the data]",
+        ),
+    ] = None,
     seed: Annotated[int, Option("--seed", metavar="N", help="The same seed gives the same suite.")] = 0,
     tasks: Annotated[
         int,
@@ -39,7 +47,7 @@ def command(
 ) -> None:
     """Build a suite from your own database. Every task is proved by running it.
 
-    No model is needed. If you name one, it rewords the generated questions.
+    No model is needed. If you name one, it writes questions about your documents, and rewords the others.
 
     Example:
       vakra forge shop.sqlite --output shop-suite
@@ -56,6 +64,7 @@ def command(
         domain=domain,
         tasks=tasks,
         capabilities=capability_id or (1, 2, 3, 4),
+        tasks_file=tasks_file,
     )
     report = forge_suite(source, output, seed=seed, model=flags.settings() if flags.chosen else None)
     if as_json:

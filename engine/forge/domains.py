@@ -19,10 +19,11 @@ from vakra_engine.forge.drafts import Draft
 from vakra_engine.forge.proof import Record, prove
 from vakra_engine.forge.questions.distractors import DISTRACTORS, Topic
 from vakra_engine.forge.rejection import Rejected
+from vakra_engine.forge.report import DomainReport, Tally
 from vakra_engine.forge.schema.entities import read_schema
 from vakra_engine.forge.schema.records import Schema
 from vakra_engine.forge.schema.words import identifier_of
-from vakra_engine.forge.settings import DomainReport, Source, Tally
+from vakra_engine.forge.settings import Source
 from vakra_engine.forge.sources.database import copy_database, copy_with_indexes, locate, readable_names
 from vakra_engine.forge.sources.pairs import read_pairs
 from vakra_engine.forge.sources.passages import read_passages

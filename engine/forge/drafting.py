@@ -24,9 +24,9 @@ from vakra_engine.forge.questions.single_queries import CHAIN_ASKS, ENDPOINT_ASK
 from vakra_engine.forge.questions.withheld import Withheld, choose_withheld, without_fields
 from vakra_engine.forge.questions.wording import question
 from vakra_engine.forge.rejection import Rejected
+from vakra_engine.forge.report import DomainReport, Tally
 from vakra_engine.forge.schema.records import Schema
 from vakra_engine.forge.schema.words import plain_words, plural
-from vakra_engine.forge.settings import DomainReport, Tally
 from vakra_engine.forge.sources.pairs import Pair
 from vakra_engine.forge.sources.passages import SourcePassage
 from vakra_engine.forge.tools import statements

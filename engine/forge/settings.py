@@ -1,9 +1,7 @@
-"""What a suite is forged from, and the report of what was made."""
+"""What a suite is forged from."""
 
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-
-from msgspec import Struct
 
 from vakra_engine.data.helpers.errors import VakraError
 from vakra_engine.data.records import CAPABILITIES, check_capabilities
@@ -21,6 +19,7 @@ class Source:
         domain: The domain's name, by default the database's.
         tasks: How many to generate besides the pairs: for each capability, or by capability.
         capabilities: The capabilities to make tasks for.
+        tasks_file: Your own tasks, tools and policies. By default `<domain>.tasks.yaml` beside the data.
     """
 
     def __init__(
@@ -32,10 +31,12 @@ class Source:
         domain: str | None = None,
         tasks: int | Mapping[int, int] = 40,
         capabilities: Iterable[int] = tuple(CAPABILITIES),
+        tasks_file: Path | str | None = None,
     ) -> None:
         self.database = Path(database)
         self.questions = Path(questions) if questions else None
         self.documents = Path(documents) if documents else None
+        self.tasks_file = Path(tasks_file) if tasks_file else None
         self.domain = domain
         self.capabilities = tuple(capabilities)
         counts = tasks if isinstance(tasks, Mapping) else dict.fromkeys(CAPABILITIES, tasks)
@@ -45,32 +46,3 @@ class Source:
                 f"Cannot generate {tasks!r} tasks.", f"Ask for 0 to {MAX_TASKS:,} of each capability."
             )
         self.wanted = {c: counts.get(c, 0) if c in self.capabilities else 0 for c in CAPABILITIES}
-
-
-class Tally(Struct):
-    tasks: int = 0
-    rejected: dict[str, int] = {}  # candidates left out, by reason
-
-    def reject(self, reason: str) -> None:
-        self.rejected[reason] = self.rejected.get(reason, 0) + 1
-
-
-class DomainReport(Struct):
-    domain: str
-    generated: dict[int, Tally]  # by capability
-    from_pairs: dict[int, Tally]
-    pairs: int = 0
-    endpoints: int = 0
-    passages: int = 0
-    facts: int = 0  # found in the user's documents
-    withheld: list[str] = []  # what was moved from the endpoints into passages
-    reworded: int = 0
-
-
-class ForgeReport(Struct, frozen=True):
-    seed: int
-    domains: list[DomainReport]
-
-    @property
-    def tasks(self) -> int:
-        return sum(t.tasks for d in self.domains for t in (*d.generated.values(), *d.from_pairs.values()))

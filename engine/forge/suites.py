@@ -12,7 +12,8 @@ from vakra_engine.data.rules import CORRECTED
 from vakra_engine.data.suite import MANIFEST_FILE, Suite
 from vakra_engine.data.suite_writer import write_suite
 from vakra_engine.forge.domains import domain_of, draft_domain, prove_domain
-from vakra_engine.forge.settings import ForgeReport, Source
+from vakra_engine.forge.report import ForgeReport
+from vakra_engine.forge.settings import Source
 from vakra_engine.retrieval.embedders import EmbedderUnavailable
 from vakra_engine.tool_runtime.toolbox import Toolbox
 

@@ -8,7 +8,8 @@ from rich.table import Table
 
 from vakra_engine.data.helpers.text import printable
 from vakra_engine.forge.rejection import EXPLANATIONS
-from vakra_engine.forge.settings import DomainReport, Source
+from vakra_engine.forge.report import DomainReport
+from vakra_engine.forge.settings import Source
 from vakra_engine.reports.tables import TextTable
 from vakra_engine.reports.terminal import rich_table
 from vakra_engine.reports.wording import capability_label
