@@ -13,6 +13,7 @@ from vakra_engine.data.helpers.open_files import sockets_allowed
 from vakra_engine.data.records import Task
 from vakra_engine.data.rules import RULES, RulesName
 from vakra_engine.data.suite import Suite
+from vakra_engine.store.info import PromptFile
 from vakra_engine.tool_runtime.faults import FaultSettings
 from vakra_engine.tool_runtime.toolbox import Toolbox, ToolsUnavailable
 
@@ -29,6 +30,10 @@ class EpisodeSettings(Struct, frozen=True, kw_only=True):
     has_model: bool = True
     faults: FaultSettings | None = None
     attach: tuple[str, ...] = ()
+    answers: str = "prose"
+    tool_order: str = "ranked"
+    system_prompt: PromptFile | None = None
+    examples: PromptFile | None = None
 
 
 class EpisodeFactory:
@@ -37,9 +42,17 @@ class EpisodeFactory:
         self._offers = offers
         self._faults = settings.faults
         rules, upstream = toolbox.rules, toolbox.upstream
+        prompter = Prompter(
+            rules,
+            upstream.agent_prompts if upstream else OwnPromptWording(),
+            answers=settings.answers,
+            tool_order=settings.tool_order,
+            instructions=settings.system_prompt.text if settings.system_prompt else "",
+            examples=settings.examples.text if settings.examples else "",
+        )
         self._conditions = Conditions(
             rules,
-            Prompter(rules, upstream.agent_prompts if upstream else OwnPromptWording()),
+            prompter,
             settings.turn_limit,
             settings.timeout_s,
             # Shortening protects a model's context. The baselines have none, and parse what they are shown.
@@ -78,6 +91,6 @@ def open_episode_factory(
         attached = attach_servers(list(settings.attach))
     with (
         Toolbox(suite, rules, attached=attached) as toolbox,
-        closing(Offers(rules, settings.tool_limit, most_tools or 0)) as offers,
+        closing(Offers(rules, settings.tool_limit, most_tools or 0, settings.tool_order)) as offers,
     ):
         yield EpisodeFactory(settings, toolbox, offers)

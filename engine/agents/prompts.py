@@ -100,18 +100,17 @@ class Prompter:
                 instructions = instructions[: self._shared_length]
             system.append(instructions)
         is_dialogue = task.key.capability_id == 4 and bool(task.history)
-        history = self._history(task) if is_dialogue else Prompt(())
-        turns = [*history.messages, PromptMessage("user", question)]
         if task.policy.strip() and (is_dialogue or self._rules.policy_on_single_turn):
             policy = self._wording.policy(task.policy)
             if self._policy_after_tools:
                 # Not as a second system message: Ollama moves it to the top, and some templates refuse it.
-                turns[0] = PromptMessage("user", f"{policy.strip()}\n\n{turns[0].content}")
+                question = f"{policy.strip()}\n\n{question}"
             else:
                 system.append(policy)
         system += self._for_every_task
+        history = self._history(task) if is_dialogue else Prompt(())
         opening = [PromptMessage("system", "\n\n".join(system))] if system else []
-        return Prompt((*opening, *turns), history.notes)
+        return Prompt((*opening, *history.messages, PromptMessage("user", question)), history.notes)
 
     def _history(self, task: Task) -> Prompt:
         whole = [(turn.query, str(turn.answer) if turn.answer else "") for turn in task.history]
