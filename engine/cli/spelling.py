@@ -1,12 +1,20 @@
 """Accepts flags as upstream's argparse programs take them."""
 
 from collections.abc import Callable, Iterable
-from typing import Any
+from typing import Any, get_args
+
+
+def _is_cause(word: str) -> bool:
+    from vakra_engine.store.records import Cause
+
+    return word in get_args(Cause)
+
 
 # Flags that take several values after one mention, and how to tell a value from a positional argument.
 _VARIADIC: dict[str, Callable[[str], bool]] = {
     "--capability-id": str.isdecimal,
     "--domains": lambda word: not word.startswith("-"),
+    "--fail-on-cause": _is_cause,
     "--task": lambda word: not word.startswith("-") and not word.endswith(".toml"),
 }
 

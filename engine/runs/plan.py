@@ -1,6 +1,7 @@
 """Prepares a run: chooses and checks its tasks, finds its folder, and says what is recorded about it."""
 
 import json
+import pickle
 import re
 from collections.abc import Iterator
 from contextlib import closing, suppress
@@ -19,7 +20,8 @@ from vakra_engine.data.records import TaskKey
 from vakra_engine.data.rules import CORRECTED, RULES
 from vakra_engine.data.suite import Suite
 from vakra_engine.runs import schedule
-from vakra_engine.runs.agent_identity import agent_name
+from vakra_engine.runs.agent_identity import agent_name, code_digest
+from vakra_engine.runs.selection import chosen_keys, open_suite
 from vakra_engine.runs.settings import (
     COMMAND,
     DEFAULTS,
@@ -60,6 +62,7 @@ class Plan(Struct, frozen=True):
     keys: list[TaskKey]  # every chosen task, in the suite's order
     order: list[TaskKey]  # those to run, in an order whose every prefix is a fair sample
     round_size: int
+    agent_code: str = ""  # a digest of the user's agent, as it was when the run was planned
 
     @property
     def domains(self) -> list[tuple[int, str]]:
@@ -70,11 +73,12 @@ class Plan(Struct, frozen=True):
 
 def make_plan(settings: RunSettings, options: RunOptions) -> Plan:
     """Read the suite, and refuse now what would otherwise stop the run halfway."""
-    suite = Suite(settings.suite, settings.split, settings.upstream)
-    keys = suite.keys(settings.capabilities, settings.domains, settings.max_samples_per_domain)
+    suite = open_suite(settings)
+    keys = chosen_keys(suite, settings)
     settings = structs.replace(
         settings,
         suite=suite.root,
+        split=suite.split,
         upstream=suite.upstream and suite.upstream.root,
         _system_prompt=_prompt_file(settings.system_prompt, "--system-prompt"),
         _examples=_prompt_file(settings.examples, "--examples"),
@@ -94,7 +98,7 @@ def make_plan(settings: RunSettings, options: RunOptions) -> Plan:
     _check_agent(plan)
     _check_tools(plan)
     _check_limits(plan)
-    return plan
+    return structs.replace(plan, agent_code=code_digest(settings))
 
 
 def label_of(settings: RunSettings) -> str:
@@ -122,13 +126,15 @@ def folder_name(plan: Plan) -> str:
     settings = plan.settings
     domains = sorted({key.domain for key in plan.keys}) if settings.domains else []
     parts = [
-        "" if settings.agent == REACT else Path(agent_name(settings)).name,
+        "" if settings.agent == REACT else agent_name(settings).rpartition("/")[2],
         settings.model.model if settings.model else "",
         plan.suite.root.name,
         "c" + "".join(map(str, settings.capabilities)) if settings.capabilities else "",
         "+".join(domains) if len(domains) <= 2 else f"{len(domains)}-domains",
         "" if settings.rules == CORRECTED.name else settings.rules,
         settings.faults or "",
+        Path(settings.system_prompt).stem if settings.system_prompt else "",
+        "failures" if settings.failed_in else "",
     ]
     # The hash has always covered these two even where they are None.
     identity = {"model": None, "shortening": None} | msgspec.to_builtins(_identity(plan))
@@ -208,6 +214,7 @@ def _identity(plan: Plan) -> RunIdentity:
         tool_order=str(settings.tool_order),
         system_prompt=_digest(settings._system_prompt),
         examples=_digest(settings._examples),
+        agent_code=plan.agent_code if DEFAULTS[plan.defaults].tracks_agent_code else "",
         chosen_by_failure=settings.failed_in is not None,
     )
 
@@ -219,6 +226,9 @@ def _notes(plan: Plan) -> Iterator[str]:
         yield "Prompts are upstream's."
     else:
         yield "Prompts are this project's own wording, since no copy of upstream was given."
+    for what, file in (("Instructions", plan.settings._system_prompt), ("Examples", plan.settings._examples)):
+        if file:
+            yield f"{what} from {file.path}, as it was when the run began."
     if len(plan.order) < len(plan.keys):
         yield f"A sample of {len(plan.order):,} of {len(plan.keys):,} tasks (seed {plan.settings.seed})."
 
@@ -238,6 +248,20 @@ def _check_agent(plan: Plan) -> None:
         and not settings.is_baseline
     ):
         load_agent(settings.agent)
+    if callable(settings.agent) and (plan.options.workers or plan.options.executor == "ray"):
+        _check_importable(settings)
+
+
+def _check_importable(settings: RunSettings) -> None:
+    """Refuse a function that a worker, which is another process, could not find."""
+    with suppress(pickle.PicklingError, AttributeError, TypeError):
+        pickle.dumps(settings.agent)
+        if not agent_name(settings).startswith("__main__:"):
+            return
+    raise VakraError(
+        f"Workers cannot import the agent {agent_name(settings)}.",
+        "Define it at the top level of a module other than your script, or run without workers.",
+    )
 
 
 def _check_tools(plan: Plan) -> None:
@@ -261,6 +285,11 @@ def _check_limits(plan: Plan) -> None:
         raise VakraError(
             f"--max-cost needs a price, and that of {model.label} is not known.",
             "Give it with --input-price and --output-price.",
+        )
+    if options.until_ci is not None and plan.settings.failed_in:
+        raise VakraError(
+            "--until-ci bounds an accuracy, and tasks that were chosen by failure give none.",
+            "Use --sample instead.",
         )
     if options.until_ci is not None and not any(map(plan.suite.has_gold, plan.order)):
         raise VakraError(

@@ -12,6 +12,7 @@ from msgspec import Struct, structs
 
 from vakra_engine.data.helpers.errors import VakraError
 from vakra_engine.data.helpers.event_loop import run_to_end
+from vakra_engine.data.outputs import check_output_folder
 from vakra_engine.data.records import Task, TaskKey
 from vakra_engine.models import Model, load_environment, open_model
 from vakra_engine.reports.wording import counted
@@ -68,10 +69,15 @@ async def arun(
 ) -> RunResult:
     """Do what `run` does, on the caller's asyncio loop."""
     load_environment()
+    if output is not None:
+        check_output_folder(Path(output))
     plan = await to_thread.run_sync(make_plan, settings, options or RunOptions(), abandon_on_cancel=True)
     plan, folder = await to_thread.run_sync(locate, plan, None if output is None else Path(output))
     with open_display(shown=plan.options.progress) as display:
-        return await execute_plan(plan, folder, display)
+        result = await execute_plan(plan, folder, display)
+        if not result.played:
+            display.say(f"Nothing was run: these are the results that {folder} held already.")
+        return result
 
 
 async def execute_plan(

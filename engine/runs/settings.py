@@ -118,6 +118,7 @@ class RunSettings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True)
     # The two files are read once, when the run is planned: workers and later tasks get the same text.
     _system_prompt: PromptFile | None = None
     _examples: PromptFile | None = None
+    _defers_judge: bool = False  # the judge works later, since it would swap with a model on its server
 
     def __post_init__(self) -> None:
         for name in PATHS:
@@ -187,10 +188,10 @@ class RunSettings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True)
             )
         if self.agent == REACT and self.model is None:
             raise VakraError("The run has no model.", "Give a model, or an agent that needs none.")
-        if self.agent in (*BASELINES, COMMAND) and self.model is not None:
+        if self.is_baseline and self.model is not None:
             raise VakraError(
                 f"The agent '{self.agent}' does not take a model.",
-                f"Give either --agent{'-command' if self.agent_command else ''} or --provider and --model.",
+                "Give either --agent or --provider and --model.",
             )
 
 

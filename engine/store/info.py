@@ -104,6 +104,7 @@ class RunInfo(Struct, frozen=True, kw_only=True):
     details: RunDetails = msgspec.field(default_factory=RunDetails)
     failed_in: str | None = None  # the run whose failures were chosen: this one then has no accuracy
     named_tasks: bool = False  # its tasks were chosen by their uuids
+    fair_sample: int | None = None  # the stored trials that are a prefix of the planned order, where known
     notes: tuple[str, ...] = ()
     stopped: str | None = None  # why the run ended before `planned`
     versions: dict[str, str] = {}  # filled in by the store
@@ -121,11 +122,19 @@ def current_versions() -> dict[str, str]:
 
 
 _NEXT_STEP = "Choose another --output, or delete run.sqlite there to start again."
+_DIGESTED = {
+    "agent_code": "The agent's code",
+    "system_prompt": "The text of --system-prompt",
+    "examples": "The text of --examples",
+}
 
 
 def resumed(stored: RunInfo, asked: RunInfo, folder: Path) -> RunInfo:
     """The info of the continued run. Results of different settings or data are never mixed."""
     before, now = _identity(stored), _identity(asked)
+    for name, what in _DIGESTED.items():
+        if name in before and name in now and before[name] != now[name] and stored.agent == asked.agent:
+            raise VakraError(f"{what} has changed since the run in {folder} began.", _NEXT_STEP)
     if changes := [
         f"{name}: {before.get(name)!r} there, {now.get(name)!r} now"
         for name in {**before, **now}

@@ -13,6 +13,7 @@ from msgspec import Struct, structs
 
 from vakra_engine.data.helpers.errors import VakraError
 from vakra_engine.data.helpers.event_loop import run_to_end, task_group
+from vakra_engine.data.outputs import check_output_folder
 from vakra_engine.models import ModelSettings, load_environment, open_model, price_of
 from vakra_engine.runs.agent_identity import agent_name
 from vakra_engine.runs.display import Display, open_display
@@ -66,6 +67,8 @@ def run_sweep(
         output: The folder that holds the runs' folders; `runs/` by default.
         options: For every run. `max_cost` is for the whole sweep: the runs that cost get equal shares.
     """
+    if output is not None:
+        check_output_folder(Path(output))
     return run_to_end(partial(_sweep, runs, Path(output or RUNS_FOLDER), options or RunOptions()))
 
 
