@@ -5,6 +5,8 @@ from typing import TypeVar
 
 from vakra_engine.data.helpers.lazy import lazy
 from vakra_engine.data.records import Call
+from vakra_engine.scoring.answers.refusals import gives_up
+from vakra_engine.scoring.answers.typed_line import TypedLine, read_typed_line
 from vakra_engine.scoring.executed_calls import ExecutedCall
 from vakra_engine.scoring.gold import is_retriever
 from vakra_engine.scoring.matching import Matches, find_matches
@@ -13,7 +15,7 @@ from vakra_engine.scoring.policy import Source as SourceKind
 from vakra_engine.scoring.reasoning import without_reasoning
 from vakra_engine.scoring.reference import Reference
 from vakra_engine.scoring.traced_results import TracedResult, trace
-from vakra_engine.store.records import Trajectory
+from vakra_engine.store.records import AnswerForm, Trajectory
 from vakra_engine.tool_runtime.faults import CONTROL_TOOLS
 from vakra_engine.tool_runtime.threads import in_thread_if_heavy
 
@@ -38,6 +40,24 @@ class Case:
     def answer(self) -> str:
         """The answer without the model's reasoning, as the corrected rules read it."""
         return without_reasoning(self.trajectory.answer)
+
+    @lazy
+    def typed(self) -> TypedLine:
+        return read_typed_line(self.answer)
+
+    @property
+    def answer_form(self) -> AnswerForm:
+        return self.typed.form
+
+    @property
+    def judged_text(self) -> str:
+        """The part of the answer that counts: its typed line alone, if it has one."""
+        return self.typed.text if self.typed.form == "typed" else self.answer
+
+    @property
+    def gives_up(self) -> bool:
+        """Whether the answer declines, or says that it found nothing to answer with."""
+        return self.typed.refuses or gives_up(self.judged_text)
 
     @lazy
     def sources(self) -> list[TracedResult]:
