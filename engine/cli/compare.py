@@ -18,6 +18,14 @@ def command(
         bool,
         Option("--fail-on-regression", help="Exit with status 1 if a run is worse, or lacks some tasks."),
     ] = False,
+    fail_on_cause: Annotated[
+        list[str] | None,
+        Option(
+            "--fail-on-cause",
+            metavar="CAUSE...",
+            help="Exit with status 1 if any task newly has one of these causes, such as policy.",
+        ),
+    ] = None,
     alpha: Annotated[
         float,
         Option("--alpha", metavar="P", help="The significance level. At 1, any net loss is a regression."),
@@ -31,17 +39,23 @@ def command(
 
     Example:
       vakra compare runs/before runs/after --fail-on-regression
+      vakra compare runs/before runs/after --fail-on-cause policy should_refuse
     """
-    from vakra_engine.reports.compare import compare_runs, regressions
+    from vakra_engine.reports.compare import cause_regressions, compare_runs, regressions
 
-    comparison = compare_runs(runs, allow_mixed=allow_mixed, alpha=alpha)
+    comparison = compare_runs(runs, allow_mixed=allow_mixed, alpha=alpha, causes=fail_on_cause or ())
     if as_json:
         print_json(comparison)
     else:
-        from vakra_engine.reports.terminal import print_comparison
+        from vakra_engine.reports.terminal import print_comparison, print_leaderboard
 
         print_comparison(comparison, stdout())
-    if fail_on_regression and (reasons := regressions(comparison)):
-        for reason in reasons:
-            note(f"Regression: {reason}")
+        if all(run.has_accuracy for run in comparison.runs):
+            print_leaderboard(comparison.runs, stdout())
+    reasons = [*(regressions(comparison) if fail_on_regression else ()), *cause_regressions(comparison)]
+    for reason in reasons:
+        note(f"Regression: {reason}")
+    if reasons:
         raise typer.Exit(1)
+    if fail_on_regression and not fail_on_cause and any(found.new_leaks for found in comparison.differences):
+        note("Some tasks newly leak. To fail on even one, add --fail-on-cause policy should_refuse.")

@@ -1,38 +1,94 @@
-"""`vakra export`: writes a run in upstream's formats."""
+"""`vakra export`: writes a run in upstream's formats, or as data for training."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 from typer import Argument, Option
 
 from vakra_engine.cli.options import JsonOption
 from vakra_engine.cli.output import note, print_json
+from vakra_engine.data.helpers.errors import VakraError
 
 
 def command(
     runs: Annotated[
-        list[Path], Argument(metavar="RUN...", help="A run, or one agent's runs of different capabilities.")
+        list[Path],
+        Argument(
+            metavar="RUN...", help="For a submission, one run or one agent's of different capabilities."
+        ),
     ],
     output: Annotated[
-        Path | None, Option("--output", metavar="DIR", help="A new or empty folder. [default: RUN/export]")
+        Path | None,
+        Option(
+            "--output",
+            metavar="PATH",
+            help="A new or empty folder, or a file for training. [default: RUN/export or RUN/FORMAT.jsonl]",
+        ),
     ] = None,
-    trial: Annotated[int, Option("--trial", metavar="N", help="Which trial to write, counting from 0.")] = 0,
+    trial: Annotated[
+        int | None,
+        Option("--trial", metavar="N", help="Which trial, counting from 0. [default: 0; for chat, all]"),
+    ] = None,
     as_json: JsonOption = False,
+    kind: Annotated[
+        Literal["submission", "chat", "preference"],
+        Option("--format", case_sensitive=False, help="`chat` and `preference` are JSON Lines for training."),
+    ] = "submission",
+    verdict: Annotated[
+        list[str] | None,
+        Option(
+            "--verdict", metavar="NAME", help="For chat: only pass, fail, undecided or error; repeatable."
+        ),
+    ] = None,
+    object_arguments: Annotated[
+        bool, Option("--object-arguments", help="For training: a call's arguments as an object, not as text.")
+    ] = False,
 ) -> None:
-    """Write a run as upstream's prediction files and results.json, and as a ZIP for its leaderboard.
+    """Write a run as upstream's prediction files and leaderboard ZIP, or as conversations for training.
 
     Example:
       vakra export runs/my-run --output submission
+      vakra export runs/my-run --format chat --verdict pass --output train.jsonl
+      vakra export runs/four-trials --format preference --output pairs.jsonl
     """
-    from vakra_engine.data.helpers.text import printable
-    from vakra_engine.reports.export import export_runs
     from vakra_engine.reports.wording import counted
 
-    export = export_runs(runs, output or runs[0] / "export", trial=trial)
-    if as_json:
-        print_json(export)
-    else:
+    for flag, given, formats in (
+        ("--verdict", verdict, ["chat"]),
+        ("--trial", trial is not None, ["submission", "chat"]),
+        ("--object-arguments", object_arguments, ["chat", "preference"]),
+    ):
+        if given and kind not in formats:
+            raise VakraError(
+                f"{flag} does not apply to --format {kind}.", f"Leave it out, or use --format {formats[0]}."
+            )
+    if kind == "submission":
+        from vakra_engine.reports.export import export_runs
+
+        export = export_runs(runs, output or runs[0] / "export", trial=trial or 0)
         wrote = counted(export.predictions, "prediction")
-        print(printable(f"Wrote {wrote} to {export.folder}, and packed them as {export.archive}."))
-    for warning in export.warnings:
-        note(warning)
+        summary = f"Wrote {wrote} to {export.folder}, and packed them as {export.archive}."
+        _finish(export if as_json else summary, *export.warnings)
+        return
+    from vakra_engine.reports.training import export_chat, export_preferences
+
+    output = output or runs[0] / f"{kind}.jsonl"
+    if kind == "chat":
+        data = export_chat(
+            runs, output, verdicts=verdict or (), trial=trial, object_arguments=object_arguments
+        )
+    else:
+        data = export_preferences(runs, output, object_arguments=object_arguments)
+    summary = f"Wrote {counted(data.lines, 'conversation' if kind == 'chat' else 'pair')} to {data.file}."
+    _finish(data if as_json else summary, *data.warnings, data.licence)
+
+
+def _finish(result: object, *notes: str) -> None:
+    from vakra_engine.data.helpers.text import printable
+
+    if isinstance(result, str):
+        print(printable(result))
+    else:
+        print_json(result)
+    for line in notes:
+        note(line)

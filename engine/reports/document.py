@@ -1,6 +1,7 @@
 """Writes a report as JSON, CSV or Markdown."""
 
 import csv
+import math
 import re
 from collections.abc import Iterable
 from pathlib import Path
@@ -14,7 +15,7 @@ from vakra_engine.reports import tables
 from vakra_engine.reports.records import Report
 from vakra_engine.reports.summary import report_of
 from vakra_engine.reports.wording import rules_of
-from vakra_engine.store.queries import outcome_of
+from vakra_engine.store.queries import is_scored, outcome_of
 from vakra_engine.store.reader import RunReader
 from vakra_engine.store.records import Trajectory, Verdict
 
@@ -28,8 +29,8 @@ _MARKUP = re.compile(r"(`vakra [\w -]+`)|[\\`*\[\]<>|&~#]|(?<![^\W_])_|_(?![^\W_
 def report_document(run: Path | str, *, fault_free: Path | None = None) -> dict[str, Any]:
     """Builds what `--json` prints: the report and every task's result, as plain values."""
     with RunReader(Path(run)) as reader:
-        report = msgspec.to_builtins(report_of(reader, fault_free), str_keys=True)
-        results = [_result(trajectory, verdict) for trajectory, verdict in reader.records()]
+        report = _without_nan(msgspec.to_builtins(report_of(reader, fault_free), str_keys=True))
+        results = [_result(*record, report["scored"]) for record in reader.records()]
     return {"format": DOCUMENT_FORMAT, **report.pop("overall"), **report, "results": results}
 
 
@@ -38,22 +39,28 @@ def write_breakdowns_csv(report: Report, stream: TextIO) -> None:
     rows = [("overall", "", report.overall)]
     rows += [(found.name, group.value, group.score) for found in report.breakdowns for group in found.groups]
     run = {"run": report.title, "rules": report.rules, "complete": report.complete}
-    blanks = {} if report.scored else dict.fromkeys(("accuracy", "low", "high", "upper_bound"))
     scores = ({"breakdown": name, "group": value} | structs.asdict(score) for name, value, score in rows)
-    _write_csv(stream, (run | score | blanks for score in scores))
+    _write_csv(stream, (run | _without_nan(score) | {"scored": report.scored} for score in scores))
 
 
 def write_results_csv(run: Path, stream: TextIO) -> None:
     """Writes one row for each trial of each task."""
     with RunReader(run) as reader:
-        rules = rules_of(reader.info)
+        rules, scored = rules_of(reader.info), is_scored(reader)
         rows = (
-            {"rules": rules, **_result(*record), "calls": len(record[0].steps)} for record in reader.records()
+            {"rules": rules, **_result(*record, scored), "calls": len(record[0].steps)}
+            for record in reader.records()
         )
         _write_csv(stream, rows)
 
 
-def _result(trajectory: Trajectory, verdict: Verdict | None) -> dict[str, Any]:
+def _without_nan(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {name: _without_nan(each) for name, each in value.items()}
+    return None if isinstance(value, float) and math.isnan(value) else value
+
+
+def _result(trajectory: Trajectory, verdict: Verdict | None, scored: bool) -> dict[str, Any]:
     evidence = verdict.evidence if verdict else None
     return {
         "uuid": trajectory.key.uuid,
@@ -75,6 +82,10 @@ def _result(trajectory: Trajectory, verdict: Verdict | None) -> dict[str, Any]:
         "output_tokens": trajectory.usage.output_tokens,
         "cost": trajectory.usage.cost,
         "duration_s": trajectory.duration_s,
+        "scored": scored and verdict is not None,
+        "answer_form": verdict.answer_form if verdict else None,
+        "cached_tokens": trajectory.usage.cached_tokens,
+        "reasoning_tokens": trajectory.usage.reasoning_tokens,
     }
 
 

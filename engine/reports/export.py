@@ -9,12 +9,13 @@ from operator import attrgetter
 from pathlib import Path
 
 import msgspec
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from vakra_engine.data.helpers.errors import VakraError
 from vakra_engine.data.helpers.files import safe_name
 from vakra_engine.data.outputs import check_output_folder
 from vakra_engine.data.records import CAPABILITIES
+from vakra_engine.reports import wording
 from vakra_engine.reports.records import Standing
 from vakra_engine.reports.results_file import write_results
 from vakra_engine.reports.summary import standing_of
@@ -34,6 +35,10 @@ class Export(Struct, frozen=True):
     predictions: int
     files: tuple[str, ...]  # below `folder`
     warnings: tuple[str, ...]
+
+
+class _UnansweredRecord(SubmittedRecord):
+    ending: str  # not upstream's, which ignores it; `vakra score` reads it to give the same cause
 
 
 def export_runs(runs: Path | str | Sequence[Path | str], output: Path | str, *, trial: int = 0) -> Export:
@@ -113,7 +118,7 @@ def _write_run(standing: Standing, trial: int, staged: Path, output: Path) -> in
             path.write_text(json.dumps(msgspec.to_builtins(records), indent=2), "ascii")
             capability_ids.add(number)
             count += len(records)
-    for number in capability_ids if standing.scored else ():
+    for number in capability_ids if standing.has_accuracy else ():
         folder = CAPABILITIES[number].folder
         write_results(
             run,
@@ -130,7 +135,7 @@ def _record(trajectory: Trajectory) -> SubmittedRecord:
     failed = trajectory.ending in (*ERROR_ENDINGS, "step_limit")
     # A call whose arguments could not be read was never made, and has no form that upstream takes.
     calls = [SubmittedCall(step.name, step.arguments) for step in trajectory.steps if step.malformed is None]
-    return SubmittedRecord(
+    record = SubmittedRecord(
         uuid=trajectory.key.uuid,
         domain=trajectory.key.domain,
         status="error" if failed else "success",
@@ -138,6 +143,9 @@ def _record(trajectory: Trajectory) -> SubmittedRecord:
         duration_s=trajectory.duration_s,
         output=[SubmittedTurn(trajectory.turn_id, trajectory.query, trajectory.answer, CallSequence(calls))],
     )
+    if trajectory.ending == "answered":
+        return record
+    return _UnansweredRecord(**structs.asdict(record), ending=trajectory.ending)
 
 
 def _warnings(run: Standing) -> Iterator[str]:
@@ -148,11 +156,14 @@ def _warnings(run: Standing) -> Iterator[str]:
     if run.split != "test":
         yield f"This is the {run.split} split. The leaderboard takes the test split."
     if run.state != "finished":
-        yield f"The run is {run.state}: it holds {run.overall.tasks:,} of {run.planned:,} tasks."
+        planned = wording.results(run.planned, run.trials)
+        yield f"The run is {run.state}: it holds {run.overall.tasks:,} of {planned}."
+    if run.failed_in is not None:
+        yield f"These are only the tasks that did not pass in {run.failed_in}. Do not submit them."
     if run.overall.errors:
-        yield f"Tasks that ended in an error: {run.overall.errors:,}."
-    if run.scored and run.overall.undecided:
-        yield f"Undecided tasks, which score 0 in results.json: {run.overall.undecided:,}."
+        yield f"Ended in an error: {wording.results(run.overall.errors, run.trials)}."
+    if run.has_accuracy and run.overall.undecided:
+        yield f"Undecided, and so 0 in results.json: {wording.results(run.overall.undecided, run.trials)}."
 
 
 def _missing_capabilities(staged: Path) -> Iterator[str]:

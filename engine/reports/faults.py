@@ -1,12 +1,13 @@
 """Measures how an agent coped with injected faults."""
 
 from collections.abc import Iterable, Iterator
-from operator import attrgetter
 from pathlib import Path
+
+from msgspec import structs
 
 from vakra_engine.data.helpers.errors import VakraError
 from vakra_engine.reports import wording
-from vakra_engine.reports.compare import mismatches
+from vakra_engine.reports.ranking import mismatches
 from vakra_engine.reports.records import FaultFree, FaultReport
 from vakra_engine.reports.scores import score_of
 from vakra_engine.store import queries
@@ -43,13 +44,8 @@ def fault_report(
                 f"{reader.folder} and {fault_free} share no scored task.", "Run both on the same tasks."
             )
     else:
-        compared = next(
-            filter(
-                None,
-                (_compare_accuracy(reader, plain_run) for plain_run in _fault_free_versions(reader, among)),
-            ),
-            None,
-        )
+        candidates = (_compare_accuracy(reader, run) for run in _fault_free_versions(reader, among))
+        compared = max(filter(None, candidates), key=_fitness, default=None)
     return FaultReport(
         profile=reader.info.faults,
         struck=struck,
@@ -61,6 +57,11 @@ def fault_report(
         answers_without_approval=unapproved,
         fault_free=compared,
     )
+
+
+def _fitness(beside: FaultFree) -> tuple[int, int]:
+    """Prefers the run that shares the most tasks, and of those the one with most results free of errors."""
+    return beside.shared_tasks, beside.without_faults.tasks - beside.without_faults.errors
 
 
 def _fault_free_versions(reader: RunReader, among: Iterable[Path] | None) -> Iterator[Path]:
@@ -79,10 +80,15 @@ def _fault_free_versions(reader: RunReader, among: Iterable[Path] | None) -> Ite
 
 
 def is_fault_free_version(faulty: RunInfo, plain: RunInfo) -> bool:
-    played_by = attrgetter("agent", "provider", "model", "settings")
-    return (
-        not plain.faults and played_by(plain) == played_by(faulty) and not any(mismatches(faulty, plain, ""))
-    )
+    """Whether the same agent played under the same settings, but without faults, on whichever tasks."""
+
+    def played_by(info: RunInfo) -> tuple[object, ...]:
+        settings = structs.replace(info.settings, capabilities=(), tasks="", trials=None)
+        return info.agent, info.provider, info.model, settings
+
+    if plain.faults or plain.failed_in or faulty.failed_in:
+        return False
+    return played_by(plain) == played_by(faulty) and not any(mismatches(faulty, plain, ""))
 
 
 def _compare_accuracy(reader: RunReader, plain_run: Path) -> FaultFree | None:
@@ -92,6 +98,11 @@ def _compare_accuracy(reader: RunReader, plain_run: Path) -> FaultFree | None:
             raise VakraError(f"The run in {plain_run} had faults too.", "Give one made without --faults.")
         if problem := next(mismatches(reader.info, plain.info, plain_run), None):
             raise VakraError(problem, f"Give a run of {wording.title_of(reader.info)} made without --faults.")
+        if chosen := next((run for run in (reader, plain) if run.info.failed_in), None):
+            raise VakraError(
+                f"The tasks of {chosen.folder} were chosen by failure, so it has no accuracy.",
+                "Use runs made without --failed-in.",
+            )
         shared = queries.task_groups(plain, by=(), shared_with=reader)
         if not (shared and queries.is_scored(plain) and queries.is_scored(reader)):
             return None
@@ -99,4 +110,6 @@ def _compare_accuracy(reader: RunReader, plain_run: Path) -> FaultFree | None:
             str(plain_run),
             without_faults=score_of(shared),
             with_faults=score_of(queries.task_groups(reader, by=(), shared_with=plain)),
+            shared_tasks=sum(group.tasks for group in shared),
+            tasks=len(queries.trial_marks(reader)),
         )

@@ -1,4 +1,8 @@
-"""The records that reports and comparisons are made of. Shares are between 0 and 1."""
+"""The records that reports and comparisons are made of.
+
+Shares are between 0 and 1. One that a run does not have, such as its accuracy on a split without gold, is
+NaN, which JSON shows as null.
+"""
 
 from typing import Literal
 
@@ -17,6 +21,7 @@ class Score(Struct, frozen=True):
     low: float  # the 95% interval of `accuracy`
     high: float
     upper_bound: float  # the accuracy if every undecided task passed
+    distinct_tasks: int = 0  # each counted once, however many trials it has
 
 
 class Group(Struct, frozen=True):
@@ -82,12 +87,39 @@ class Spending(Struct, frozen=True):
     latency: Latency
 
 
+class Work(Struct, frozen=True):
+    """What a run's tasks took, to weigh against its accuracy. Whatever the server did not say is None."""
+
+    seconds_per_task: float | None = None
+    cost_per_task: float | None = None  # US dollars, without the judge
+    cached_tokens: int | None = None
+    cached_share: float | None = None  # of the input tokens
+    reasoning_tokens: int | None = None
+    reasoning_share: float | None = None  # of the output tokens
+    prompt_tokens_per_s: float | None = None  # of those that were not cached
+    generation_tokens_per_s: float | None = None
+    load_s: float | None = None  # over the whole run
+    memory_bytes: int | None = None
+    gpu_bytes: int | None = None  # of `memory_bytes`
+
+
+class AnswerForms(Struct, frozen=True):
+    """How many answers were judged by an `ANSWER:` line, and how many by their prose."""
+
+    typed: int
+    broken: int  # the line could not be read, so the prose was
+    prose: int
+    typed_share: float
+
+
 class FaultFree(Struct, frozen=True):
     """The scores of the same tasks, run with and without faults."""
 
     run: str
     without_faults: Score
     with_faults: Score
+    shared_tasks: int = 0
+    tasks: int = 0  # of the run with faults
 
 
 class FaultReport(Struct, frozen=True):
@@ -121,6 +153,16 @@ class Standing(Struct, frozen=True, kw_only=True):
     overall: Score
     leaderboard: LeaderboardScore | None
     capabilities: dict[int, Score]
+    live: bool = False  # a process is writing to it now; an unfinished run that is not live has stopped
+    failed_in: str | None = None  # the run whose failures were chosen as this one's tasks
+    not_submitted: int = 0  # tasks that were left out of the score for want of a prediction
+    task_set: str = ""  # equal for runs of the same tasks, suite contents, split and rules
+    work: Work = Work()
+
+    @property
+    def has_accuracy(self) -> bool:
+        """False without gold, and for tasks chosen by failure, whose share of passes measures no agent."""
+        return self.scored and self.failed_in is None
 
 
 class Report(Standing, frozen=True, kw_only=True):
@@ -133,6 +175,8 @@ class Report(Standing, frozen=True, kw_only=True):
     reliability: Reliability | None
     usage: Spending
     faults: FaultReport | None
+    answers: AnswerForms | None = None
+    official_policies: bool = False  # IBM's own policy judge gave the verdicts
 
     def groups(self, breakdown: str) -> tuple[Group, ...]:
         """The groups of one breakdown, such as "capability"; none if it applies to no task."""
@@ -140,13 +184,24 @@ class Report(Standing, frozen=True, kw_only=True):
 
 
 class Change(Struct, frozen=True, gc=False):
-    """A task that passed in a different share of its trials."""
+    """A task that went better or worse. `before` and `after` are the shares of its trials that passed.
+
+    Where they are equal, it leaked in one run only. The verdicts are of the trials that show the change.
+    """
 
     capability_id: int
     domain: str
     uuid: str
     before: float
     after: float
+    worse: bool = False
+    query: str = ""
+    verdict_before: str = ""
+    verdict_after: str = ""
+    cause_before: str | None = None
+    cause_after: str | None = None
+    trial_before: int = 0
+    trial_after: int = 0
 
 
 class Difference(Struct, frozen=True, kw_only=True):
@@ -169,6 +224,10 @@ class Difference(Struct, frozen=True, kw_only=True):
     adjusted_p_value: float
     finding: str  # "better", "worse" or "no clear difference"
     changes: tuple[Change, ...]
+    reason: str = ""  # why there is no clear difference
+    new_leaks: int = 0  # of `worse`: the tasks that passed no less often, but now leak
+    mended_leaks: int = 0  # of `better`, likewise
+    newly_caused: tuple[Change, ...] = ()  # tasks with one of the causes asked for, which they did not have
 
 
 class Comparison(Struct, frozen=True, kw_only=True):
@@ -178,3 +237,4 @@ class Comparison(Struct, frozen=True, kw_only=True):
     alpha: float
     warnings: tuple[str, ...]
     differences: tuple[Difference, ...]
+    runs: tuple[Standing, ...] = ()  # the baseline first, each over all of its own tasks

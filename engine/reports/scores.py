@@ -1,10 +1,13 @@
 """Computes accuracy, overall and broken down, from a run's groups of tasks."""
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from operator import attrgetter
 from statistics import fmean
 from typing import Any, NamedTuple
+
+from msgspec import structs
 
 from vakra_engine.data.records import CAPABILITIES
 from vakra_engine.reports import wording
@@ -37,10 +40,11 @@ DIMENSIONS = {
 
 def score_of(groups: Iterable[TaskGroup]) -> Score:
     tallies: dict[tuple[int, int], int] = defaultdict(int)
-    total = passed = undecided = errors = 0
+    distinct = total = passed = undecided = errors = 0
     for group in groups:
         tasks = group.tasks
         tallies[group.trials, group.passed] += tasks
+        distinct += tasks
         total += group.trials * tasks
         passed += group.passed * tasks
         undecided += group.undecided * tasks
@@ -48,7 +52,12 @@ def score_of(groups: Iterable[TaskGroup]) -> Score:
     low, high = accuracy_interval({TrialCounts(*tally): count for tally, count in tallies.items()})
     failed = total - passed - undecided - errors
     accuracy, upper_bound = (passed / total, (passed + undecided) / total) if total else (0.0, 0.0)
-    return Score(total, passed, failed, undecided, errors, accuracy, low, high, upper_bound)
+    return Score(total, passed, failed, undecided, errors, accuracy, low, high, upper_bound, distinct)
+
+
+def counts_only(score: Score) -> Score:
+    """Takes the shares out of a score whose run has no accuracy."""
+    return structs.replace(score, accuracy=math.nan, low=math.nan, high=math.nan, upper_bound=math.nan)
 
 
 def breakdowns(by_traits: Sequence[TaskGroup], by_domain: Sequence[TaskGroup]) -> tuple[Breakdown, ...]:

@@ -2,18 +2,20 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
+from functools import partial
 from pathlib import Path
 from statistics import fmean
 
-from msgspec import structs
+from msgspec import UNSET, structs
 
+from vakra_engine.data.helpers.cache import content_key
 from vakra_engine.reports import scores, wording
 from vakra_engine.reports.faults import fault_report
-from vakra_engine.reports.records import CauseCount, Latency, Report, Score, Spending, Standing
-from vakra_engine.reports.wording import CAUSES, counted
+from vakra_engine.reports.records import AnswerForms, CauseCount, Latency, Report, Spending, Standing, Work
+from vakra_engine.reports.wording import CAUSES
 from vakra_engine.store import queries
 from vakra_engine.store.info import RunInfo
-from vakra_engine.store.reader import RunReader
+from vakra_engine.store.reader import RunReader, is_live
 
 
 def build_report(run: Path | str, *, fault_free: Path | str | None = None) -> Report:
@@ -37,13 +39,13 @@ def report_without_faults(reader: RunReader) -> Report:
     groups = queries.task_groups(reader)
     by_traits, by_domain = queries.merged(groups, queries.TRAITS), queries.merged(groups, ["domain"])
     standing = _standing(reader, by_traits)
-    if not standing.scored:
+    if not standing.has_accuracy:
         by_traits = by_domain = []
     totals = queries.totals(reader)
     causes, tags = _causes(reader)
     return Report(
         **structs.asdict(standing),
-        warnings=tuple(_warnings(reader.info, standing.overall, totals)),
+        warnings=tuple(_warnings(reader, standing, totals)),
         notes=reader.info.notes,
         breakdowns=scores.breakdowns(by_traits, by_domain),
         domains=scores.domain_scores(by_domain),
@@ -52,6 +54,8 @@ def report_without_faults(reader: RunReader) -> Report:
         reliability=scores.reliability(by_traits),
         usage=_spending(totals, queries.durations(reader)),
         faults=None,
+        answers=_answer_forms(reader),
+        official_policies=_used_upstreams_policy_judge(reader.info),
     )
 
 
@@ -64,7 +68,8 @@ def _standing(reader: RunReader, groups: Sequence[queries.TaskGroup]) -> Standin
     info = reader.info
     overall = scores.score_of(groups)
     finished = overall.tasks >= info.planned
-    scored = groups if queries.is_scored(reader) else []
+    scored = queries.is_scored(reader)
+    measured = groups if scored and info.failed_in is None else []
     return Standing(
         run=str(reader.folder),
         title=wording.title_of(info),
@@ -77,32 +82,96 @@ def _standing(reader: RunReader, groups: Sequence[queries.TaskGroup]) -> Standin
         state="finished" if finished else "stopped" if info.stopped else "unfinished",
         trials=info.trials,
         planned=info.planned,
-        scored=bool(scored),
-        complete=finished and not overall.errors,
-        overall=overall,
-        leaderboard=scores.leaderboard_score(scored) if scored else None,
-        capabilities=scores.capability_scores(scored),
+        scored=scored,
+        complete=finished and not overall.errors and not queries.awaiting_judge(reader),
+        overall=overall if measured else scores.counts_only(overall),
+        leaderboard=scores.leaderboard_score(measured) if measured else None,
+        capabilities=scores.capability_scores(measured),
+        live=is_live(reader.folder),
+        failed_in=info.failed_in,
+        not_submitted=info.details.not_submitted,
+        task_set=_task_set(reader),
+        work=_work(reader),
     )
 
 
-def _warnings(info: RunInfo, overall: Score, totals: queries.Totals) -> Iterator[str]:
-    if progress := wording.progress_warning(info, overall.tasks):
+def _task_set(reader: RunReader) -> str:
+    """A key that two runs share if `compare` would pair all their tasks, and find nothing mixed."""
+    info = reader.info
+    digests = [info.suite_digests.get(f"{number}/{name}") for number, name in sorted(queries.domains(reader))]
+    alike = (info.split, info.rules, wording.rules_of(info), digests)
+    return content_key(repr(alike), queries.task_ids(reader))[:16]
+
+
+def _work(reader: RunReader) -> Work:
+    sums, server = queries.server_totals(reader), reader.info.details.server
+
+    def ratio(part: float, whole: float) -> float | None:
+        return part / whole if part and whole else None
+
+    return Work(
+        seconds_per_task=ratio(sums.duration_s, sums.trajectories),
+        cost_per_task=sums.cost / sums.priced if sums.priced else None,
+        cached_tokens=sums.cached_tokens or None,
+        cached_share=ratio(sums.cached_tokens, sums.input_tokens),
+        reasoning_tokens=sums.reasoning_tokens or None,
+        reasoning_share=ratio(sums.reasoning_tokens, sums.output_tokens),
+        prompt_tokens_per_s=ratio(sums.timed_prompt_tokens, sums.prompt_s),
+        generation_tokens_per_s=ratio(sums.timed_output_tokens, sums.generation_s),
+        load_s=sums.load_s or None,
+        memory_bytes=server.memory_bytes,
+        gpu_bytes=server.gpu_bytes,
+    )
+
+
+def _used_upstreams_policy_judge(info: RunInfo) -> bool:
+    hook, scoring = info.details.policy_hook, info.settings.scoring
+    if hook is UNSET:
+        return scoring is not None and "policy_judge_path" in scoring.others
+    return hook is not None and hook.endswith(":PolicyAdherenceJudge")
+
+
+def _answer_forms(reader: RunReader) -> AnswerForms | None:
+    counts = Counter(queries.answer_forms(reader))
+    if not counts:
+        return None
+    return AnswerForms(counts["typed"], counts["broken"], counts["prose"], counts["typed"] / counts.total())
+
+
+def _warnings(reader: RunReader, standing: Standing, totals: queries.Totals) -> Iterator[str]:
+    info, overall = reader.info, standing.overall
+    results = partial(wording.results, trials=info.trials)
+    if progress := wording.progress_warning(info, overall.tasks, live=standing.live):
         yield progress
     if overall.errors:
         not_run = f", {totals.not_run:,} of them not run for want of tools" if totals.not_run else ""
-        yield f"Incomplete: {counted(overall.errors, 'task')} ended in an error{not_run}. Errors do not pass."
-    if unscored := overall.tasks - totals.scored:
+        yield f"Incomplete: {results(overall.errors)} ended in an error{not_run}. Errors do not pass."
+    if standing.scored:
+        yield from _open_verdicts(reader, standing, overall.tasks - totals.scored)
+    elif overall.tasks:
         yield (
-            f"No verdict for {counted(unscored, 'task')}. Where the split has no gold, "
-            "`vakra export` writes the predictions; elsewhere `vakra score` scores them."
-        )
-    elif overall.undecided:
-        yield (
-            f"Undecided without a judge: {counted(overall.undecided, 'task')}. "
-            "`vakra score RUN --judge-provider P --judge-model M` settles them."
+            f"Nothing was checked against gold. If the {info.split} split has none, "
+            "`vakra export` writes the predictions; otherwise `vakra score` scores them."
         )
     if wording.rules_of(info) != info.rules:
         yield f"Played under the {info.rules} rules, and scored under the {info.scored_under} rules."
+
+
+def _open_verdicts(reader: RunReader, standing: Standing, without_verdict: int) -> Iterator[str]:
+    """Says which results of a scored run are not settled, and what would settle them."""
+    results = partial(wording.results, trials=standing.trials)
+    if without_verdict:
+        yield f"No verdict for {results(without_verdict)}. `vakra score` scores them."
+    if without_gold := queries.answered_without_gold(reader):
+        yield f"Not scored for want of gold, and so counted as undecided: {results(without_gold)}."
+    if waiting := queries.awaiting_judge(reader):
+        next_step = "" if standing.live else " Repeat the run's command to have them judged."
+        yield f"The judge has yet to see {results(waiting)}, whose verdicts may change.{next_step}"
+    elif not without_verdict and (undecided := standing.overall.undecided - without_gold):
+        yield (
+            f"Undecided without a judge: {results(undecided)}. "
+            "`vakra score RUN --judge-provider P --judge-model M` settles them."
+        )
 
 
 def _causes(reader: RunReader) -> tuple[tuple[CauseCount, ...], dict[str, int]]:

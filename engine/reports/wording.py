@@ -1,12 +1,15 @@
 """Words figures, causes and the names of runs, the same way in every format."""
 
+import math
 from pathlib import PureWindowsPath
 from typing import NamedTuple
 
 from vakra_engine.data.records import CAPABILITIES
-from vakra_engine.reports.records import LeaderboardScore, Score
+from vakra_engine.reports.records import AnswerForms, LeaderboardScore, Score, Standing
 from vakra_engine.store.info import RunInfo
 
+NO_FIGURE = "-"
+_FAIR_SHARE = 0.9  # of the stored results; a few more are always in flight when a run stops
 BASELINES = {"oracle": "plays gold, not a model", "lexical": "matches words, not a model"}
 
 
@@ -59,6 +62,8 @@ UNOFFICIAL_POLICIES = (
 
 def percent(share: float) -> str:
     """Formats a share with one decimal, but never rounds it to 0% or 100%."""
+    if math.isnan(share):
+        return NO_FIGURE
     return f"{min(max(share, 0.001), 0.999) if 0 < share < 1 else share:.1%}"
 
 
@@ -68,21 +73,21 @@ def out_of_100(share: float) -> str:
 
 
 def points(difference: float) -> str:
-    return f"{difference * 100:+.1f}"
+    return NO_FIGURE if math.isnan(difference) else f"{difference * 100:+.1f}"
 
 
 def interval(score: Score) -> str:
-    return f"{score.low * 100:.1f} to {score.high * 100:.1f}"
+    return NO_FIGURE if math.isnan(score.low) else f"{score.low * 100:.1f} to {score.high * 100:.1f}"
 
 
 def dollars(cost: float | None) -> str:
     if cost is None:
         return "not priced"
-    return f"${cost:,.2f}" if cost >= 1 or cost == 0 else f"${cost:.4f}"
+    return f"${cost:,.2f}" if cost >= 1 or cost == 0 else f"${cost:.{4 if cost >= 0.001 else 6}f}"
 
 
 def seconds(duration: float) -> str:
-    if duration < 0.001:
+    if 0 < duration < 0.001:
         return "<1 ms"
     return f"{duration * 1000:.0f} ms" if duration < 1 else f"{duration:,.1f} s"
 
@@ -95,6 +100,25 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
+def results(count: int, trials: int) -> str:
+    """Counts a run's results, which are tasks only where each task has one trial."""
+    return counted(count, "task" if trials == 1 else "trial")
+
+
+def size_of(run: Standing) -> str:
+    """How much a run holds, such as "72 tasks" or "216 trials of 72 tasks"."""
+    tasks = counted(run.overall.distinct_tasks, "task")
+    return tasks if run.trials == 1 else f"{counted(run.overall.tasks, 'trial')} of {tasks}"
+
+
+def gigabytes(size: int) -> str:
+    return f"{size / 1e9:,.1f} GB" if size >= 1e9 else f"{size / 1e6:,.0f} MB"
+
+
+def per_second(tokens: float) -> str:
+    return f"{tokens:,.0f}" if tokens >= 100 else f"{tokens:.1f}"
+
+
 def spaced(name: str) -> str:
     return name.replace("_", " ")
 
@@ -103,14 +127,46 @@ def capability_label(capability_id: int) -> str:
     return f"{capability_id} {CAPABILITIES[capability_id].title}"
 
 
-def accuracy_sentence(score: Score) -> str:
-    sentence = (
-        f"Accuracy {percent(score.accuracy)} (95% interval {interval(score)}): "
-        f"{score.passed:,} of {score.tasks:,} passed"
-    )
+def state_of(run: Standing) -> str:
+    """One word for whether a run is finished, running or stopped."""
+    return "running" if run.live else "finished" if run.state == "finished" else "stopped"
+
+
+def why_no_accuracy(run: Standing) -> str | None:
+    if run.has_accuracy:
+        return None
+    return "chosen by failure" if run.scored else "not scored"
+
+
+def headline(run: Standing) -> str:
+    """A run's accuracy in a sentence, or why it has none."""
+    score = run.overall
+    if not run.scored:
+        return f"Not scored: {size_of(run)} stored."
+    passed = f"{score.passed:,} of {f'{score.tasks:,}' if run.trials == 1 else size_of(run)} passed"
+    if run.failed_in is not None:
+        undecided = f", and {score.undecided:,} undecided" if score.undecided else ""
+        return (
+            f"Chosen by failure: {passed}{undecided}. These are only the tasks that did not pass in "
+            f"{run.failed_in}, so the run is not ranked. Run every task to measure the agent."
+        )
+    sentence = f"Accuracy {percent(score.accuracy)} (95% interval {interval(score)}): {passed}"
     if score.undecided:
-        sentence += f"; up to {percent(score.upper_bound)} with the {score.undecided:,} undecided"
+        sentence += f"; up to {percent(score.upper_bound)} if the {score.undecided:,} undecided pass"
+    if run.not_submitted:
+        sentence += (
+            f". This covers only the {counted(score.distinct_tasks, 'task')} submitted, "
+            f"and leaves out {run.not_submitted:,}"
+        )
     return f"{sentence}."
+
+
+def answers_sentence(forms: AnswerForms) -> str:
+    total = forms.typed + forms.broken + forms.prose
+    sentence = f"Typed answers: {percent(forms.typed_share)} ({forms.typed:,} of {total:,})."
+    if forms.broken:
+        sentence += f" {counted(forms.broken, 'broken ANSWER line')}, for which the prose was read."
+    return sentence
 
 
 def leaderboard_sentence(board: LeaderboardScore) -> str:
@@ -130,12 +186,14 @@ def title_of(info: RunInfo) -> str:
 
 
 def title_parts(info: RunInfo) -> list[str]:
-    """The parts of a run's title: its label, then notes that it is no model or had faults injected."""
+    """The parts of a run's title: its label, then notes such as that it is no model or had faults."""
     parts = [info.label]
     if what := BASELINES.get(info.agent):
         parts.append(f"({what})" if info.agent in info.label else f"({info.agent}: {what})")
     if info.faults and info.faults not in info.label:
         parts.append(f"with faults: {info.faults.replace(',', ', ')}")
+    if info.failed_in is not None:
+        parts.append("(chosen by failure)")
     return parts
 
 
@@ -150,10 +208,21 @@ def suite_name(root: str) -> str:
     return "/".join(parts[-2:] if parts[-1:] == ("suite",) and len(parts) > 2 else parts[-1:])
 
 
-def progress_warning(info: RunInfo, stored: int) -> str | None:
+def progress_warning(info: RunInfo, stored: int, *, live: bool) -> str | None:
+    """Says how far an unfinished run has come, and whether its results so far are a fair sample."""
+    fair = None if info.fair_sample is None or not stored else info.fair_sample >= _FAIR_SHARE * stored
+    sample = {
+        None: "",
+        True: " These results are a fair sample.",
+        False: " These results are not a fair sample, since tasks are done a domain at a time.",
+    }[fair]
+    if fair is False and not live:
+        sample += " A new run with --sample N gives one."
     if stored >= info.planned:
-        return None
-    progress = f"{stored:,} of {counted(info.planned, 'task')}"
+        return sample.strip() if fair is False and not live else None
+    progress = f"{stored:,} of {results(info.planned, info.trials)}"
+    if live:
+        return f"Unfinished: {progress} so far, and still running.{sample}"
     if info.stopped:
-        return f"Stopped early ({info.stopped}), after {progress}. The figures cover only those."
-    return f"Unfinished: {progress} so far. If it is no longer running, repeat its command to resume."
+        return f"Stopped early ({info.stopped}), after {progress}. The figures cover only those.{sample}"
+    return f"Unfinished: {progress}. The run has stopped; repeat its command to resume.{sample}"

@@ -26,7 +26,18 @@ ERROR_ENDINGS = (
 _OUTCOME = f"coalesce(outcome, CASE WHEN ending IN {ERROR_ENDINGS} THEN 'error' ELSE 'undecided' END)"
 # An outcome's first letter. Spelled out, since `substr` would double the time of a scan.
 _MARK = f"CASE {_OUTCOME} WHEN 'pass' THEN 'p' WHEN 'fail' THEN 'f' WHEN 'error' THEN 'e' ELSE 'u' END"
+LEAK_CAUSES = ("policy", "should_refuse")  # the agent did or said what it must not
+_MARK_WITH_LEAKS = _MARK.replace("'f'", f"CASE WHEN cause IN {LEAK_CAUSES} THEN 'l' ELSE 'f' END")
+# No column says that a task has no gold. Its verdict lacks the traits that are read from gold, and if the
+# agent answered, its evidence says so.
+_NO_TRAITS = "hops IS NULL AND chain_length IS NULL"
+_ANSWERED_WITHOUT_GOLD = f"""outcome = 'undecided' AND {_NO_TRAITS}
+    AND EXISTS (SELECT 1 FROM verdicts v WHERE v.id = results.id AND instr(v.body, 'has no gold'))"""
+_WITHOUT_GOLD = f"""({_ANSWERED_WITHOUT_GOLD})
+    OR ({_NO_TRAITS} AND outcome <> 'pass' AND ending NOT IN ('answered', 'missing', 'too_large'))"""
 _DECIDED = "outcome <> 'undecided'"  # an undecided task's cause only says where it would fail
+# Imported predictions state their own durations, which need not be finite.
+_WAS_RUN = "ending NOT IN ('missing', 'not_run', 'too_large') AND duration_s BETWEEN 0 AND 1e12"
 _TASK = "capability_id, domain, uuid"
 _TASK_ID = f"json_array({_TASK})"
 _IN_ORDER_STORED = "results NOT INDEXED"  # several times faster to read than in the order of an index
@@ -80,7 +91,7 @@ class Totals(NamedTuple):
 
 
 class ServerTotals(NamedTuple):
-    """The figures that the model's server gave, summed over the stored trajectories. 0 where it gave none."""
+    """Sums over the stored trajectories that were run. A figure that the server did not give is 0."""
 
     input_tokens: int
     cached_tokens: int  # of `input_tokens`
@@ -91,6 +102,10 @@ class ServerTotals(NamedTuple):
     timed_prompt_tokens: int  # those that `prompt_s` was spent on: not cached, and in timed trajectories
     generation_s: float
     timed_output_tokens: int
+    trajectories: int
+    duration_s: float
+    priced: int  # the trajectories whose cost is known
+    cost: float
 
 
 class Listed(NamedTuple):
@@ -109,6 +124,11 @@ class Listed(NamedTuple):
     @property
     def key(self) -> TaskKey:
         return TaskKey(self.capability_id, self.domain, self.uuid)
+
+    @property
+    def decided_cause(self) -> str | None:
+        """The cause, unless it only says where an undecided task would fail."""
+        return None if self.outcome == "undecided" else self.cause
 
 
 class ResultPage(NamedTuple):
@@ -163,12 +183,12 @@ def merged(groups: Iterable[TaskGroup], by: Collection[str]) -> list[TaskGroup]:
 
 
 def trial_marks(reader: RunReader) -> dict[TaskId, str]:
-    """For each task, the first letter of each trial's outcome, in the order of trials."""
+    """For each task, the first letter of each trial's outcome, or `l` for a leak, in the order of trials."""
     if reader.info.trials == 1:
-        marks, [tasks] = _scan(reader, _TASK_ID)
+        marks, [tasks] = _scan(reader, _TASK_ID, mark=_MARK_WITH_LEAKS)
         return dict(zip(tasks, marks, strict=True))
-    by_trial = f"(SELECT {_TASK}, outcome, ending FROM {_IN_ORDER_STORED} ORDER BY trial)"
-    marks, [tasks] = _scan(reader, _TASK_ID, source=by_trial)
+    by_trial = f"(SELECT {_TASK}, outcome, cause, ending FROM {_IN_ORDER_STORED} ORDER BY trial)"
+    marks, [tasks] = _scan(reader, _TASK_ID, source=by_trial, mark=_MARK_WITH_LEAKS)
     return _joined(tasks, marks)
 
 
@@ -177,8 +197,35 @@ def task_keys(tasks: Iterable[TaskId]) -> list[tuple[int, str, str]]:
     return msgspec.json.decode(f"[{','.join(tasks)}]", type=list[tuple[int, str, str]])
 
 
+def task_ids(reader: RunReader) -> str:
+    """Every stored task, in an order that is the same in any run."""
+    tasks = f"SELECT DISTINCT {_TASK} FROM results ORDER BY {_TASK}"
+    return reader.connection.execute(f"SELECT group_concat({_TASK_ID}) FROM ({tasks})").fetchone()[0] or ""
+
+
+def tasks_with_causes(reader: RunReader, causes: Collection[str]) -> set[tuple[TaskId, str]]:
+    """Each task with each of these causes that one of its trials has."""
+    among = ", ".join("?" * len(causes))
+    query = f"SELECT {_TASK_ID}, cause FROM results WHERE {_DECIDED} AND cause IN ({among})"
+    return set(reader.connection.execute(query, list(causes)))
+
+
 def is_scored(reader: RunReader) -> bool:
-    return bool(reader.connection.execute("SELECT 1 FROM results WHERE outcome NOT NULL LIMIT 1").fetchone())
+    """Whether the run has verdicts, and they were reached against gold."""
+
+    def any_row(condition: str) -> bool:
+        return bool(reader.connection.execute(f"SELECT 1 FROM results WHERE {condition} LIMIT 1").fetchone())
+
+    # A task that was too large to read shows nothing either way.
+    return any_row(f"outcome NOT NULL AND ending <> 'too_large' AND NOT ({_WITHOUT_GOLD})") or (
+        any_row("outcome NOT NULL") and not any_row(_WITHOUT_GOLD)
+    )
+
+
+def answered_without_gold(reader: RunReader) -> int:
+    """How many results are stored as undecided only because their task has no gold."""
+    query = f"SELECT count(*) FROM results WHERE {_ANSWERED_WITHOUT_GOLD}"
+    return int(reader.connection.execute(query).fetchone()[0])
 
 
 def cause_counts(reader: RunReader) -> list[tuple[str, str | None, int, int]]:
@@ -213,7 +260,8 @@ def server_totals(reader: RunReader) -> ServerTotals:
     row = reader.connection.execute(
         f"""SELECT sum(input_tokens), sum(cached_tokens), sum(output_tokens), sum(reasoning_tokens),
             sum(load_s), sum(prompt_s), sum(input_tokens - cached_tokens) FILTER (WHERE prompt_s > 0),
-            sum(generation_s), sum(output_tokens) FILTER (WHERE generation_s > 0) FROM {_results(reader)}"""
+            sum(generation_s), sum(output_tokens) FILTER (WHERE generation_s > 0),
+            count(*), sum(duration_s), count(cost), sum(cost) FROM {_results(reader)} WHERE {_WAS_RUN}"""
     ).fetchone()
     return ServerTotals._make(total or 0 for total in row)
 
@@ -232,9 +280,7 @@ def awaiting_judge(reader: RunReader) -> int:
 
 def durations(reader: RunReader) -> list[float]:
     """Of the trajectories that were run, shortest first."""
-    # Imported predictions state their own durations, which need not be finite.
-    query = """SELECT json_group_array(duration_s) FROM results
-        WHERE ending NOT IN ('missing', 'not_run', 'too_large') AND duration_s BETWEEN 0 AND 1e12"""
+    query = f"SELECT json_group_array(duration_s) FROM results WHERE {_WAS_RUN}"
     return sorted(msgspec.json.decode(reader.connection.execute(query).fetchone()[0], type=list[float]))
 
 
@@ -292,14 +338,14 @@ def _listed(reader: RunReader, condition: str, values: list[Any], order: str) ->
 
 
 def _scan(
-    reader: RunReader, *expressions: str, source: str = _IN_ORDER_STORED
+    reader: RunReader, *expressions: str, source: str = _IN_ORDER_STORED, mark: str = _MARK
 ) -> tuple[str, list[list[str]]]:
     """For every row, its outcome's first letter and the text of each expression, which has no line break.
 
     One scan that returns one string a column is several times faster than fetching rows or GROUP BY.
     """
     joined = ", ".join(f"group_concat({expression}, char(10))" for expression in expressions)
-    query = f"SELECT group_concat({_MARK}, ''), {joined} FROM {source}"
+    query = f"SELECT group_concat({mark}, ''), {joined} FROM {source}"
     marks, *columns = reader.connection.execute(query).fetchone()
     return marks or "", [text.split("\n") if text else [] for text in columns]
 
