@@ -40,10 +40,20 @@ def command(
         list[str] | None,
         Option("--agent", metavar="NAME", help="oracle, lexical or module:name; repeatable."),
     ] = None,
+    commands: Annotated[
+        list[str] | None, Option("--agent-command", metavar="CMD", help="An agent's command; repeatable.")
+    ] = None,
     vary: Annotated[
         list[str] | None, Option(metavar="SETTING=A,B", help="Run everything with each of these values.")
     ] = None,
     output: Annotated[Path | None, Option(metavar="DIR", help="Holds the runs. [default: runs]")] = None,
+    until_decided: Annotated[
+        bool, Option("--until-decided", help="Drop runs that are not the best, and end with the winner.")
+    ] = False,
+    margin: Annotated[
+        float | None,
+        Option(metavar="POINTS", help="How far below the best the winner may be. [default: 2]"),
+    ] = None,
     flags: RunFlags,
     scoring: ScoringFlags,
     shared: ModelFlags,
@@ -56,6 +66,7 @@ def command(
 
     Example:
       vakra sweep --model qwen3:8b --model openai/gpt-4.1 --sample 200 --vary top_k_tools=32,128
+      vakra sweep --model qwen3:8b --model granite4:micro --model llama3.1:8b --until-decided
       vakra sweep friday.toml --dry-run
     """
     from msgspec import structs
@@ -67,12 +78,11 @@ def command(
     from vakra_engine.runs.sweep.grid import Grid, expand, labels, named_model
 
     grid = Grid(from_environment()).overridden_by(read_sweep(file) if file else Grid())
-    values = given(flags, scoring) | (
-        {"concurrency": shared.concurrency} if shared.concurrency is not None else {}
-    )
+    own = {"concurrency": shared.concurrency, "until_decided": until_decided or None, "margin": margin}
+    values = given(flags, scoring) | {name: value for name, value in own.items() if value is not None}
     named = [named_model(name, shared.provider) for name in models or ()]
     grid = grid.overridden_by(
-        Grid(values, shared.given(), named, agents or [], dict(map(_varied, vary or ())))
+        Grid(values, shared.given(), named, agents or [], dict(map(_varied, vary or ())), commands or [])
     )
     runs, options = expand(grid), options_from(grid.values | {"progress": True})
     if dry_run:
@@ -81,9 +91,17 @@ def command(
             for run, label in zip(runs, labels(runs), strict=True)
         ]
         (print_json if as_json else print_estimates)(estimates)
+        if grid.values.get("until_decided"):
+            note("These are for every task. --until-decided plays fewer, unless the runs are very close.")
         return
     with running():
-        result = run_sweep(runs, output or grid.values.get("output"), options)
+        result = run_sweep(
+            runs,
+            output or grid.values.get("output"),
+            options,
+            until_decided=grid.values.get("until_decided", False),
+            margin=grid.values.get("margin"),
+        )
     _finish(result, as_json, mixed_rules=len({run.rules for run in runs}) > 1)
 
 
@@ -100,16 +118,22 @@ def _varied(flag: str) -> tuple[str, list[Any]]:
 
 
 def _finish(result: "SweepResult", as_json: bool, *, mixed_rules: bool) -> None:
+    from vakra_engine.cli.sweep_decision import print_decision
     from vakra_engine.reports.compare import compare_runs
     from vakra_engine.reports.summary import build_report
     from vakra_engine.reports.terminal import print_comparison, print_leaderboard
 
     reports = [build_report(folder) for folder in result.folders]
     comparison = None
-    if len(reports) > 1 and all(report.scored for report in reports):
+    # A comparison's p-values assume that the number of tasks was fixed beforehand.
+    if not result.decision and len(reports) > 1 and all(report.scored for report in reports):
         comparison = compare_runs(result.folders, allow_mixed=mixed_rules)
     if as_json:
-        print_json({"runs": result.runs, "reports": reports, "comparison": comparison})
+        print_json(
+            {"runs": result.runs, "reports": reports, "comparison": comparison, "decision": result.decision}
+        )
+    elif result.decision:
+        print_decision(result, result.decision, reports, stdout())
     else:
         print_leaderboard(reports, stdout())
         if comparison:

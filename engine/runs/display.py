@@ -32,18 +32,19 @@ class Display:
             print(printable(line), file=sys.stderr, flush=True)
 
     @asynccontextmanager
-    async def showing(self, label: str, progress: TaskCounts) -> AsyncIterator[None]:
+    async def showing(self, label: str, progress: TaskCounts, *, scored: bool = True) -> AsyncIterator[None]:
         async with task_group() as group:
             if self._shown:
-                group.start_soon(self._draw, printable(label), progress)
+                group.start_soon(self._draw, printable(label), progress, scored)
             yield
             group.cancel_scope.cancel()
 
-    async def _draw(self, label: str, progress: TaskCounts) -> None:
+    async def _draw(self, label: str, progress: TaskCounts, scored: bool) -> None:
         began, at_start = time.monotonic(), progress.pending
 
         def status() -> str:
-            return _status(progress, (at_start - progress.pending) / max(time.monotonic() - began, 1e-3))
+            rate = (at_start - progress.pending) / max(time.monotonic() - began, 1e-3)
+            return _status(progress, rate, scored)
 
         while self._bars is None:
             await anyio.sleep(_LINE_INTERVAL_S)
@@ -76,11 +77,10 @@ def open_display(*, shown: bool) -> Iterator[Display]:
         yield Display(bars, shown=True)
 
 
-def _status(progress: TaskCounts, rate: float) -> str:
-    parts = [
-        f"{progress.planned - progress.pending:,}/{progress.planned:,}",
-        f"{progress.counts['pass']:,} passed",
-    ]
+def _status(progress: TaskCounts, rate: float, scored: bool) -> str:
+    parts = [f"{progress.planned - progress.pending:,}/{progress.planned:,}"]
+    if scored:
+        parts.append(f"{progress.counts['pass']:,} passed")
     if progress.counts["error"]:
         parts.append(f"{progress.counts['error']:,} errors")
     if progress.spent:

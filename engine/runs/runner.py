@@ -5,6 +5,7 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, nullcontext, suppress
 from functools import partial
 from pathlib import Path
+from typing import Literal
 
 import anyio
 from anyio import to_thread
@@ -15,12 +16,13 @@ from vakra_engine.data.helpers.event_loop import run_to_end
 from vakra_engine.data.outputs import check_output_folder
 from vakra_engine.data.records import Task, TaskKey
 from vakra_engine.models import Model, load_environment, open_model
-from vakra_engine.reports.wording import counted
+from vakra_engine.reports.wording import results
 from vakra_engine.runs import schedule
 from vakra_engine.runs.display import Display, open_display
 from vakra_engine.runs.plan import Plan, describe, locate, make_plan
 from vakra_engine.runs.progress import RunProgress, Stop
 from vakra_engine.runs.settings import RunOptions, RunSettings
+from vakra_engine.runs.shared_models import SharedModels
 from vakra_engine.runs.task_loop import TaskLoop, database_check, large_bytes, open_executor
 from vakra_engine.runs.task_runner import TOO_LARGE, Job, TaskResult
 from vakra_engine.store import queries
@@ -28,6 +30,7 @@ from vakra_engine.store.reader import RunReader
 from vakra_engine.store.schema import LOCK_FILE, STORE_FILE
 from vakra_engine.store.writer import RunWriter
 
+_WHOLE = slice(None)
 _MAX_WARNINGS = 3
 _WARNED_ENDINGS = ("agent_error", "not_run", "server_error", "too_large")
 _log = logging.getLogger(__name__)
@@ -42,12 +45,16 @@ class RunResult(Struct, frozen=True, kw_only=True):
     played: int  # by this attempt
     passed: int
     errors: int
-    stopped: Stop | None = None  # the limit that ended it before `planned`
+    stopped: Stop | Literal["decided"] | None = None  # what ended it before `planned`
 
     @property
     def complete(self) -> bool:
         """Whether it gave what was asked for, with no errors."""
-        return not self.errors and (self.finished >= self.planned or self.stopped == "interval")
+        return not self.errors and (self.finished >= self.planned or self.stopped in ("interval", "decided"))
+
+    def after(self, earlier: "RunResult | None") -> "RunResult":
+        """This result, counting as played also what an earlier part of the same attempt played."""
+        return structs.replace(self, played=self.played + earlier.played) if earlier else self
 
 
 def run(
@@ -74,21 +81,29 @@ async def arun(
     plan = await to_thread.run_sync(make_plan, settings, options or RunOptions(), abandon_on_cancel=True)
     plan, folder = await to_thread.run_sync(locate, plan, None if output is None else Path(output))
     with open_display(shown=plan.options.progress) as display:
-        result = await execute_plan(plan, folder, display)
+        result = await execute_plan(plan, folder, display, SharedModels())
         if not result.played:
             display.say(f"Nothing was run: these are the results that {folder} held already.")
         return result
 
 
 async def execute_plan(
-    plan: Plan, folder: Path, display: Display, *, label: str | None = None, until: int | None = None
+    plan: Plan,
+    folder: Path,
+    display: Display,
+    models: SharedModels,
+    *,
+    label: str | None = None,
+    part: slice = _WHOLE,
 ) -> RunResult:
-    """Run the plan's pending tasks into `folder`, leaving those past place `until` for a later call."""
+    """Run the pending tasks in that part of the plan's order into `folder`."""
     async with _open_store(plan, folder, label) as writer:
         progress = RunProgress(plan, await writer.finished(), await writer.cost())
         await writer.update_info(planned=progress.planned)
-        keys = plan.order[:until]
+        keys = plan.order[part]
         if progress.stop is None and any(map(progress.pending_trials, keys)):
+            if plan.settings.model:
+                await models.make_room_for(plan.settings.model)
             await _run_pending(structs.replace(plan, order=keys), writer, progress, display)
         await writer.update_info(stopped=progress.reason)
         outcomes = [outcome for _, outcome in (await writer.finished()).values()]
@@ -168,7 +183,8 @@ async def _run_pending(plan: Plan, writer: RunWriter, progress: RunProgress, dis
         async with open_executor(settings, plan.options, plan.suite, model) as executor:
             _announce(plan, writer, progress, display)
             try:
-                async with display.showing(writer.info.label, progress):
+                scored = any(map(plan.suite.has_gold, plan.order))
+                async with display.showing(writer.info.label, progress, scored=scored):
                     await TaskLoop(executor, progress, read, keep).run(pending)
             finally:
                 with anyio.CancelScope(shield=True):
@@ -176,7 +192,7 @@ async def _run_pending(plan: Plan, writer: RunWriter, progress: RunProgress, dis
 
 
 def _announce(plan: Plan, writer: RunWriter, progress: RunProgress, display: Display) -> None:
-    count = counted(sum(len(progress.pending_trials(key)) for key in plan.order), "task")
+    count = results(sum(len(progress.pending_trials(key)) for key in plan.order), plan.settings.trials)
     kept = progress.planned - progress.pending
     resumed = f", which has {kept:,} already" if kept else ""
     display.say(f"{writer.info.label}: running {count} into {writer.path.parent}{resumed}")

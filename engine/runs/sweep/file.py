@@ -9,8 +9,8 @@ from typing import Any
 from vakra_engine.data.helpers.errors import VakraError
 from vakra_engine.data.helpers.text import read_text
 from vakra_engine.models import ModelSettings
-from vakra_engine.runs.settings import OPTION_FIELDS, RUN_FIELDS, SCORING_FIELDS
-from vakra_engine.runs.sweep.grid import Grid, checked, checked_choices, checked_value, named_model
+from vakra_engine.runs.settings import OPTION_FIELDS, PATHS, RUN_FIELDS, SCORING_FIELDS
+from vakra_engine.runs.sweep.grid import Grid, Stopping, checked, checked_choices, checked_value, named_model
 
 MAX_BYTES = 2**20
 FORMAT = 1
@@ -23,13 +23,17 @@ _ALIASES = {
     "base_url": "base_urls",
     "model": "models",
     "agent": "agents",
+    "agent_command": "agent_commands",
+    "task": "tasks",
 }
 _MODEL_ALIASES = {**_ALIASES, "model": "model", "name": "model", "model_seed": "seed"}
-_FOLDERS = ("suite", "upstream", "output")
+_VARY_ALIASES = {**_ALIASES, "agent": "agent"}
+_PATHS = (*PATHS, "output", "policy_judge_path")
+_NOT_OF_A_MODEL = (*RUN_FIELDS, *SCORING_FIELDS, *OPTION_FIELDS, *Stopping.__struct_fields__)
 
 
 def read_sweep(path: Path) -> Grid:
-    """Read a sweep file. Folders in it are relative to the file."""
+    """Read a sweep file. Paths in it are relative to the file."""
     table = _respelled(_parse(path), _ALIASES, str(path))
     if (version := table.pop("format", FORMAT)) != FORMAT:
         raise VakraError(
@@ -45,18 +49,27 @@ def read_sweep(path: Path) -> Grid:
             f"{path}: 'vary' is not a table.", "Write [vary], then lines like temperature = [0, 1]."
         )
     grid = Grid()
+    grid.commands.extend(
+        _text(command, "agent_commands", path) for command in _listed(table.pop("agent_commands", []))
+    )
     for name, value in table.items():
-        if name in _FOLDERS:
-            grid.values[name] = path.parent / Path(_text(value, name, path)).expanduser()
+        if name in _PATHS:
+            grid.values[name] = _beside(path, name, value)
         else:
-            of_run = name in (*RUN_FIELDS, *SCORING_FIELDS, *OPTION_FIELDS)
-            (grid.values if of_run else grid.model_values)[name] = checked_value(name, value, str(path))
-    for name, choices in _respelled(vary, _ALIASES, f"{path}, [vary]").items():
+            values = grid.values if name in _NOT_OF_A_MODEL else grid.model_values
+            values[name] = checked_value(name, value, str(path))
+    for name, choices in _respelled(vary, _VARY_ALIASES, f"{path}, [vary]").items():
         grid.vary[name] = checked_choices(name, _listed(choices), f"{path}, [vary]")
+        if name in _PATHS:
+            grid.vary[name] = [choice and _beside(path, name, choice) for choice in grid.vary[name]]
     grid.agents.extend(_text(agent, "agents", path) for agent in agents)
     for number, model in enumerate(models, 1):
         grid.models.append(_model(model, grid.model_values.get("provider"), f"{path}, model {number}"))
     return grid
+
+
+def _beside(file: Path, name: str, value: Any) -> str:
+    return str(file.parent / Path(_text(value, name, file)).expanduser())
 
 
 def _parse(path: Path) -> dict[str, Any]:

@@ -120,6 +120,20 @@ def test_flags_override_the_file(tmp_path):
     assert [(each["tasks"], each["trials"]) for each in json.loads(done.stdout)] == [(4, 2)] * 4
 
 
+def test_prompts_and_agents_vary_for_models_and_are_found_beside_the_file(tmp_path):
+    (tmp_path / "sweep.toml").write_text(
+        "models = ['m']\nagents = ['lexical']\nagent_command = 'node a.js'\n[vary]\n"
+        "system_prompt = ['none', 'prompts/terse.txt']\nagent = ['react', 'mine:agent']"
+    )
+    runs = expand(read_sweep(tmp_path / "sweep.toml"))
+    assert runs[2].system_prompt == str(tmp_path / "prompts" / "terse.txt")
+    assert set(labels(runs)) == {"lexical"} | {
+        f"{agent} system_prompt={prompt}"
+        for agent in ("ollama/m", "mine:agent ollama/m", "node a.js")
+        for prompt in ("none", "terse.txt")
+    }
+
+
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_a_file_expands_to_models_by_settings_however_it_was_saved(tmp_path, encoding):
     (tmp_path / "sweep.toml").write_text(FILE, encoding=encoding, newline="\r\n")
