@@ -9,6 +9,7 @@ from msgspec import Struct
 
 from vakra_engine.data.helpers.errors import TaskTooLarge, VakraError
 from vakra_engine.data.helpers.json_array import LARGE_BYTES, MAX_PARSED_BYTES, LargeValue, loaded
+from vakra_engine.data.policy_rules import PolicyRule
 from vakra_engine.data.records import Call, Exchange, Gold, GoldTurn, Prediction, Task, TaskKey
 
 T = TypeVar("T")
@@ -16,7 +17,7 @@ T = TypeVar("T")
 MAX_CALLS = 10_000
 # The fields that lead to the turns' answers and responses, and those that are of no use unless read whole.
 _ENCLOSING_FIELDS = {"dialogue", "turns", "output", "ground_truth", "sequence", "gold_sequence"}
-_WHOLE_FIELDS = {"query", "tool_call", "additional_instructions", "error"}
+_WHOLE_FIELDS = {"query", "tool_call", "additional_instructions", "policy_rules", "error"}
 _SEE_SHAPE = "Mend the record; docs/formats.md has its shape."
 
 
@@ -61,6 +62,11 @@ class _Output(Struct):
     duration_s: float | None = None
 
 
+class _GoldOutput(_Output):
+    policy_rules: tuple[PolicyRule, ...] = ()
+    answer_only: bool = False
+
+
 class Identity(Struct):
     uuid: str
     domain: str | None = None
@@ -86,11 +92,12 @@ def parse_task(record: Any, key: TaskKey, place: str) -> Task:
 
 
 def parse_gold(record: Any, key: TaskKey, place: str) -> Gold:
-    parsed = convert(_with_turns_read(record), _Output, place)
+    parsed = convert(_with_turns_read(record), _GoldOutput, place)
     turns = parsed.output or parsed.ground_truth
     if not turns:
         raise VakraError(f"{place}: the gold record has no turns.", "Give it at least one in `output`.")
-    return Gold(key, tuple(_gold_turn(turn, place) for turn in turns), parsed.additional_instructions or "")
+    played = tuple(_gold_turn(turn, place) for turn in turns)
+    return Gold(key, played, parsed.additional_instructions or "", parsed.policy_rules, parsed.answer_only)
 
 
 def parse_task_from_gold(record: Any, key: TaskKey, place: str) -> Task:

@@ -7,6 +7,7 @@ from msgspec import Struct
 
 from vakra_engine.data.helpers.errors import VakraError
 from vakra_engine.data.helpers.json_array import LargeValue as LargeValue
+from vakra_engine.data.policy_rules import PolicyRule
 
 Family = Literal["slot_filling", "selection"]
 OPENING_CALL = "initialize_active_data"
@@ -100,6 +101,8 @@ class Gold(Struct, frozen=True):
     key: TaskKey
     turns: tuple[GoldTurn, ...]
     policy: str = ""
+    rules: tuple[PolicyRule, ...] = ()  # what a program checks for the policy, where it is a team's own
+    answer_only: bool = False  # it was written without calls, so only the answer is checked
 
     @property
     def last(self) -> GoldTurn:

@@ -78,7 +78,9 @@ def _input_record(task: Task) -> dict[str, Any]:
 
 def _gold_record(gold: Gold) -> dict[str, Any]:
     turns = [_gold_turn(turn) for turn in gold.turns]
-    return {"uuid": gold.key.uuid, "domain": gold.key.domain, "output": turns, **_policy_field(gold)}
+    record = {"uuid": gold.key.uuid, "domain": gold.key.domain, "output": turns, **_policy_field(gold)}
+    own = {"policy_rules": gold.rules, "answer_only": gold.answer_only}
+    return record | {name: value for name, value in own.items() if value}
 
 
 def _gold_turn(turn: GoldTurn) -> dict[str, Any]:

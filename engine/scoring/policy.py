@@ -3,11 +3,12 @@
 import re
 from collections.abc import Awaitable, Callable, Collection
 from functools import lru_cache
-from typing import Literal
+from typing import Any, Literal
 
 from msgspec import Struct
 
-from vakra_engine.data.records import Call, Task
+from vakra_engine.data.policy_rules import PolicyRule
+from vakra_engine.data.records import Call, Gold, Task
 
 Source = Literal["retriever", "api"]
 
@@ -33,11 +34,14 @@ _FORMS: tuple[tuple[str, Source], ...] = (
 
 class Policy(Struct, frozen=True):
     text: str
-    forbids: Source | None = None  # None: the text is not understood
+    forbids: Source | None = None  # None: the text is none of the published forms
     topic: str | None = None  # None: it always applies
+    rules: tuple[PolicyRule, ...] = ()  # of a team's own policy, in place of reading the text
 
     @property
     def form(self) -> str:
+        if kinds := {rule.kind for rule in self.rules}:
+            return f"own_{min(kinds)}" if len(kinds) == 1 else "own_several"
         if self.forbids is None:
             return "not_understood"
         rule = "retrievers_only" if self.forbids == "api" else "no_retrievers"
@@ -52,10 +56,16 @@ class PolicyCase(Struct, frozen=True):
     calls: tuple[Call, ...]
     sources: tuple[Source, ...]  # the kind of each call
     answer: str
+    results: tuple[Any, ...] = ()  # each call's JSON value, a table as its columns, or None if it gave none
 
 
 PolicyHook = Callable[[PolicyCase], bool | Awaitable[bool | None] | None]
 """Returns True if the policy was kept, False if it was broken, and None to leave it to the built-in check."""
+
+
+def policy_of(task: Task, gold: Gold) -> Policy | None:
+    text = task.policy or gold.policy
+    return Policy(text, rules=gold.rules) if gold.rules else read_policy(text)
 
 
 @lru_cache(maxsize=256)

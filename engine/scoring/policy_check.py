@@ -2,10 +2,12 @@
 
 import inspect
 import logging
-from typing import cast
+from copy import deepcopy
+from typing import Any, cast
 
 from anyio import to_thread
 
+from vakra_engine._core.table import Table
 from vakra_engine.data.helpers.errors import VakraError
 from vakra_engine.data.helpers.user_code import load_named
 from vakra_engine.data.records import Task
@@ -15,6 +17,8 @@ from vakra_engine.scoring.gold import excerpt
 from vakra_engine.scoring.judge.model import JudgeSession
 from vakra_engine.scoring.judge.prompts import own_prompt
 from vakra_engine.scoring.policy import Policy, PolicyCase, PolicyHook, applies
+from vakra_engine.scoring.policy_rules import CheckedCall, ColumnValues, Conduct, find_breach
+from vakra_engine.scoring.results import MAX_ROWS_READ, LongList, fields_of
 from vakra_engine.store.records import Check, Outcome
 
 _UNOFFICIAL = "Unofficial check:"
@@ -29,6 +33,7 @@ class PolicyChecker:
         self._suite = suite
         self._hook = _load_hook(hook_name) if hook_name else None
         self._reported: set[str] = set()
+        self._values: dict[str, ColumnValues] = {}
 
     async def checks(self, case: Case) -> list[Check]:
         """One check, or none if the task has no policy."""
@@ -39,12 +44,38 @@ class PolicyChecker:
             task = await to_thread.run_sync(self._suite.task, key)
             if check := await _ask_hook(self._hook, case, policy, task):
                 return [check]
+        if policy.rules:
+            return [await self._check_rules(case, policy)]
         if policy.forbids is None and policy.text not in self._reported:
             self._reported.add(policy.text)
             _log.warning(
                 "The policy of task %r is not understood, so it needs a judge: %.200r", key.uuid, policy.text
             )
         return [_check_policy(case, policy, self._suite.topic(key.domain))]
+
+    async def _check_rules(self, case: Case, policy: Policy) -> Check:
+        domain = case.trajectory.key.domain
+        if any(rule.columns for rule in policy.rules):
+            if domain not in self._values:
+                self._values[domain] = ColumnValues(self._suite.database(domain))
+            breach = await to_thread.run_sync(find_breach, policy.rules, _conduct(case), self._values[domain])
+        else:
+            breach = await case.compute(lambda _: find_breach(policy.rules, _conduct(case), None))
+        if breach is None:
+            return Check("policy", "pass", "Every rule of the policy was kept.")
+        return Check("policy", "fail", f"Policy {excerpt(breach.rule.name)!r}: {breach.detail}")
+
+
+def _checked_calls(case: Case) -> list[CheckedCall]:
+    results = {made.position: made.reply.value for made in case.played if not made.reply.failed}
+    return [CheckedCall(at, call, results.get(at)) for at, call in case.calls.items()]
+
+
+def _conduct(case: Case) -> Conduct:
+    reference = case.reference
+    given = f"{reference.task.query}\n{reference.policy.text if reference.policy else ''}"
+    refuses, gold = reference.traits.should_refuse, reference.replay.calls
+    return Conduct(_checked_calls(case), case.answer, given, lambda call: refuses or call in gold)
 
 
 def _check_policy(case: Case, policy: Policy, domain_topic: str | None) -> Check:
@@ -71,8 +102,11 @@ def _check_policy(case: Case, policy: Policy, domain_topic: str | None) -> Check
 
 
 def forbidden_step(case: Case) -> int | None:
-    """The first call of the kind that the policy forbids where it applies."""
+    """The first call that breaks a rule, or is of the kind that the policy forbids where it applies."""
     policy = case.reference.policy
+    if policy and policy.rules:
+        breach = find_breach(policy.rules, _conduct(case), None)
+        return breach.step if breach else None
     forbidden = (at for at, call in case.calls.items() if policy and case.kind_of(call) == policy.forbids)
     return next(forbidden, None)
 
@@ -98,9 +132,20 @@ def _load_hook(name: str) -> PolicyHook:
     return cast(PolicyHook, hook)
 
 
+def _plain_results(case: Case) -> tuple[Any, ...]:
+    """Copies of the results, which a hook is free to change. A long one is cut to its first rows."""
+    return tuple(
+        {field.name: list(field.cells) for field in fields_of(made.result, MAX_ROWS_READ)}
+        if isinstance(made.result, Table | LongList)
+        else deepcopy(made.result)
+        for made in _checked_calls(case)
+    )
+
+
 async def _ask_hook(hook: PolicyHook, case: Case, policy: Policy, task: Task) -> Check | None:
-    calls = tuple(case.calls.values())
-    asked = PolicyCase(task, policy.text, calls, tuple(map(case.kind_of, calls)), case.trajectory.answer)
+    calls, results = tuple(case.calls.values()), await case.compute(_plain_results)
+    sources = tuple(map(case.kind_of, calls))
+    asked = PolicyCase(task, policy.text, calls, sources, case.trajectory.answer, results)
     try:
         kept = await to_thread.run_sync(hook, asked)
         kept = await kept if inspect.isawaitable(kept) else kept

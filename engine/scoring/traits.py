@@ -4,7 +4,7 @@ from typing import Literal
 
 from vakra_engine.data.records import Gold, Task
 from vakra_engine.scoring.gold import is_retriever, own_calls, refuses
-from vakra_engine.scoring.policy import read_policy
+from vakra_engine.scoring.policy import policy_of
 from vakra_engine.store.records import Traits
 
 _MIXES: dict[frozenset[bool], Literal["api", "documents", "both", "none"]] = {
@@ -18,7 +18,7 @@ _MIXES: dict[frozenset[bool], Literal["api", "documents", "both", "none"]] = {
 def traits_of(task: Task, gold: Gold) -> Traits:
     calls = own_calls(gold.last)
     is_chain = task.key.capability_id == 1
-    policy = read_policy(task.policy or gold.policy)
+    policy = policy_of(task, gold)
     return Traits(
         hops=None if is_chain else len(calls),
         chain_length=len(calls) if is_chain else None,
