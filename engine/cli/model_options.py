@@ -5,6 +5,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
+from vakra_engine.data.helpers.errors import VakraError
+
 if TYPE_CHECKING:
     from vakra_engine.models.settings import ModelSettings
 
@@ -25,20 +27,29 @@ class ModelFlags:
         list[str] | None,
         Option(metavar="URL", help="The server's address; repeat for several servers of one model."),
     ] = None
-    temperature: Annotated[float | None, Option(metavar="T", help="Sampling temperature. [default: 0]")] = (
-        None
-    )
+    temperature: Annotated[
+        str | None,
+        Option(
+            metavar="T", help="`none` leaves it out. [default: 0, unless the model is known to refuse it]"
+        ),
+    ] = None
     context_size: Annotated[
-        int | None, Option(metavar="TOKENS", help="The model's context. [default: 65536 for Ollama]")
+        int | None,
+        Option(metavar="TOKENS", help="The model's context. [default: for Ollama, what the tasks need]"),
     ] = None
     max_output_tokens: Annotated[int | None, Option(metavar="TOKENS", help="The most in one reply.")] = None
-    reasoning: Annotated[str | None, Option(metavar="LEVEL", help="off, on, low, medium or high.")] = None
+    reasoning: Annotated[
+        str | None, Option(metavar="LEVEL", help="off, on, or the provider's own level, such as low.")
+    ] = None
     model_seed: Annotated[
         int | None, Option(metavar="N", help="Sampling seed. Each trial adds its number.")
     ] = None
     recover_text_calls: Annotated[
         bool, Option("--recover-text-calls", help="Run tool calls that the model writes as text.")
     ] = False
+    extra_body: Annotated[
+        str | None, Option(metavar="JSON", help="Further fields for every request, as a JSON object.")
+    ] = None
     no_cache: Annotated[bool, Option("--no-cache", help="Neither read nor write the reply cache.")] = False
     key_variable: Annotated[
         str | None, Option(metavar="NAME", help="The environment variable that holds the key.")
@@ -77,10 +88,22 @@ class ModelFlags:
         values["cache"] = False if values.pop("no_cache") else None
         values["recover_text_calls"] = self.recover_text_calls or None
         values["request_timeout_s"] = values.pop("request_timeout")
-        return {name: value for name, value in values.items() if value is not None}
+        given = {name: value for name, value in values.items() if value is not None}
+        return (
+            given
+            if self.temperature is None
+            else given | {"temperature": parse_temperature(self.temperature)}
+        )
 
     def settings(self, **overrides: Any) -> "ModelSettings":
         from vakra_engine.models import ModelSettings, load_environment
 
         load_environment()
         return ModelSettings(**self.given() | overrides)
+
+
+def parse_temperature(text: str, flag: str = "--temperature") -> float | None:
+    try:
+        return None if text.strip().lower() == "none" else float(text)
+    except ValueError:
+        raise VakraError(f"{flag} cannot be '{text}'.", "Give a number, or `none` to leave it out.") from None

@@ -8,6 +8,7 @@ import msgspec
 from msgspec import Struct
 
 from vakra_engine.models.protocol import wire
+from vakra_engine.models.providers import provider_named
 from vakra_engine.models.settings import ModelSettings
 
 
@@ -37,7 +38,11 @@ def price_of(settings: ModelSettings) -> Price | None:
         return Price(each, settings.output_price / 1e6, each, each)
     if settings.is_local:
         return Price(0.0, 0.0, 0.0, 0.0)
-    return _listed_price(settings.provider, settings.model)
+    if provider_named(settings.provider).client == "ollama":
+        return None  # Ollama's cloud is paid for, though LiteLLM lists it as free
+    price = _listed_price(settings.provider, settings.model)
+    # A router such as `openrouter/auto` is listed at 0, and charges what the model that it picks does.
+    return None if settings.model.endswith("auto") and price and not price.output else price
 
 
 @cache

@@ -1,5 +1,6 @@
 """Each provider's defaults and limits. One that is not listed here is passed to LiteLLM by name."""
 
+import re
 from typing import Literal
 
 from msgspec import Struct
@@ -8,6 +9,7 @@ from msgspec import Struct
 class Provider(Struct, frozen=True, kw_only=True):
     client: Literal["ollama", "openai", "litellm"]
     default_model: str = ""
+    upstream_model: str = ""  # upstream's default, where the provider has retired it or set the date
     default_url: str = ""
     url_variable: str = ""
     key_variable: str = ""
@@ -23,18 +25,20 @@ class Provider(Struct, frozen=True, kw_only=True):
     marks_cached_prefix: bool = False  # the provider caches a prompt only up to a mark
 
 
-# Default models, variables and sizes are upstream's.
+# Variables and sizes are upstream's, and so are the default models that are still served.
 PROVIDERS = {
     "ollama": Provider(
         client="ollama",
         default_model="llama3.1:8b",
         default_url="http://localhost:11434",
         url_variable="OLLAMA_BASE_URL",
+        key_variable="OLLAMA_API_KEY",
         context_size=65_536,
     ),
     "openai": Provider(
         client="openai",
-        default_model="gpt-4.1",
+        default_model="gpt-5.4",
+        upstream_model="gpt-4.1",
         default_url="https://api.openai.com/v1",
         url_variable="OPENAI_BASE_URL",
         key_variable="OPENAI_API_KEY",
@@ -44,7 +48,8 @@ PROVIDERS = {
     ),
     "anthropic": Provider(
         client="litellm",
-        default_model="claude-3-5-sonnet-20241022",
+        default_model="claude-sonnet-4-6",
+        upstream_model="claude-3-5-sonnet-20241022",
         default_url="https://api.anthropic.com",
         url_variable="ANTHROPIC_BASE_URL",
         key_variable="ANTHROPIC_API_KEY",
@@ -63,7 +68,8 @@ PROVIDERS = {
     # A LiteLLM proxy, which speaks OpenAI's protocol.
     "litellm": Provider(
         client="openai",
-        default_model="GCP/gemini-2.0-flash",
+        default_model="GCP/gemini-3.5-flash",
+        upstream_model="GCP/gemini-2.0-flash",
         url_variable="LITELLM_BASE_URL",
         key_variable="LITELLM_API_KEY",
     ),
@@ -76,7 +82,21 @@ PROVIDERS = {
     ),
 }
 _THROUGH_LITELLM = Provider(client="litellm", max_tools=128)
+# Models that refuse a temperature: always, and only while they reason.
+_FIXED_TEMPERATURE = re.compile(
+    r"(^|[/.])(o\d(-|$)|gpt-[5-9](?!\.[124](-mini|-nano)?(-20[\d-]+)?$|-chat)"
+    r"|claude-([a-z]+-(4[-.][7-9]|[5-9])\b|mythos))"
+)
+_FIXED_WHILE_REASONING = re.compile(r"(^|[/.])(gpt-5|claude-)")
 
 
 def provider_named(name: str) -> Provider:
     return PROVIDERS.get(name, _THROUGH_LITELLM)
+
+
+def default_temperature(model: str, reasoning: str | None) -> float | None:
+    """Return 0, or None for a model that is known to refuse a temperature."""
+    name, reasons = model.lower(), reasoning not in (None, "off", "none")
+    return (
+        None if _FIXED_TEMPERATURE.search(name) or (reasons and _FIXED_WHILE_REASONING.search(name)) else 0.0
+    )

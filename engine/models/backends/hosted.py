@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Iterator
 from contextlib import suppress
 from importlib import import_module
-from itertools import chain
+from itertools import chain, takewhile
 from typing import Any
 
 import aiohttp
@@ -48,7 +48,11 @@ class HostedBackend(Backend):
             raise VakraError(
                 f"There is no provider '{settings.provider}'.", suggest(settings.provider, known)
             )
-        self._name = f"{settings.provider}/{settings.model.removeprefix(f'{settings.provider}/')}"
+        name = settings.model.removeprefix(f"{settings.provider}/")
+        # Each of OpenRouter's names has a maker, and that of `openrouter/auto` is OpenRouter.
+        is_own = settings.provider == "openrouter" and "/" not in name
+        self._name = f"{settings.provider}/{settings.model if is_own else name}"
+        self._shared_tools: dict[str, list[str]] = {}
         HostedBackend._open += 1
 
     async def describe(self, url: str) -> ModelInfo:
@@ -61,16 +65,35 @@ class HostedBackend(Backend):
         if url:
             request["api_base"] = restore_credentials(url)
         if provider_named(self._settings.provider).marks_cached_prefix and "tools" in request:
-            # Mark the tools for caching: they are the part of the prompt that tasks share.
-            request["tools"][-1]["cache_control"] = {"type": "ephemeral"}
+            self._mark_for_caching(request["tools"], request["messages"])
+        logged: dict[str, Any] = {}
         try:
-            reply = await self._litellm.acompletion(**request)
+            reply = await self._litellm.acompletion(
+                **request, logger_fn=lambda call: logged.update(sent=call.get("original_response"))
+            )
         except Exception as error:  # LiteLLM lets its providers' own errors through, as well as its own
-            return _as_response(error)
-        body = wire.encode(reply.model_dump(mode="json", exclude_none=True, warnings=False))
-        if len(body) > MAX_REPLY_BYTES:
-            raise Oversized
-        return Response(200, body)
+            original = _original(logged.get("sent"))
+            # LiteLLM also raises for a reply that ends in a way that it does not know.
+            return _limited(original) if original.get("choices") else _as_response(error)
+        original = _original(logged.get("sent"))
+        # A reply that is in OpenAI's format already is kept as it came. LiteLLM's copy has fields that the
+        # server would refuse in the history, and lacks its finish reason and its cost.
+        if "choices" in original:
+            return _limited(original)
+        translated = reply.model_dump(mode="json", exclude_none=True, warnings=False)
+        if (reason := wire.text(original.get("stop_reason"))) and translated.get("choices"):
+            translated["choices"][0]["finish_reason"] = reason
+        return _limited(translated)
+
+    def _mark_for_caching(self, tools: list[dict[str, Any]], messages: list[dict[str, Any]]) -> None:
+        """Mark where the prompt is to be cached: the tools that tasks share, all tools, and the history."""
+        names = [tool["function"]["name"] for tool in tools]
+        earlier = self._shared_tools.get(names[0], names)
+        shared = self._shared_tools[names[0]] = [
+            name for name, _ in takewhile(lambda pair: pair[0] == pair[1], zip(names, earlier, strict=False))
+        ]
+        for marked in (tools[len(shared) - 1], tools[-1], messages[-1]):
+            marked["cache_control"] = {"type": "ephemeral"}
 
     async def close(self) -> None:
         HostedBackend._open -= 1
@@ -79,6 +102,21 @@ class HostedBackend(Backend):
             self._litellm.in_memory_llm_clients_cache.flush_cache()
             with suppress(ImportError):
                 await import_module("litellm.litellm_core_utils.logging_worker").GLOBAL_LOGGING_WORKER.stop()
+
+
+def _original(logged: Any) -> dict[str, Any]:
+    """Parse the server's own reply, as LiteLLM logged it."""
+    try:
+        return wire.mapping(wire.decode(logged)) if isinstance(logged, str | bytes) else {}
+    except ValueError:
+        return {}
+
+
+def _limited(reply: dict[str, Any]) -> Response:
+    body = wire.encode(reply)
+    if len(body) > MAX_REPLY_BYTES:
+        raise Oversized
+    return Response(200, body)
 
 
 def _import_litellm() -> Any:

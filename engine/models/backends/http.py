@@ -41,10 +41,15 @@ class HttpClient:
             timeout=aiohttp.ClientTimeout(total=None, sock_connect=CONNECT_TIMEOUT_S),
         )
 
-    async def request(self, base_url: str, path: str, parts: Parts | None = None) -> Response:
-        """POST `parts`, or GET without them. Raises `Unreachable`, `Interrupted` or `Oversized`."""
+    async def request(
+        self, base_url: str, path: str, parts: Parts | None = None, base_path: str | None = None
+    ) -> Response:
+        """POST `parts`, or GET without them. Raises `Unreachable`, `Interrupted` or `Oversized`.
+
+        `path` follows the path of `base_url`, or `base_path` in its place.
+        """
         if (route := self._routes.get((base_url, path))) is None:
-            route = self._routes[base_url, path] = _Route(base_url, path, self._headers)
+            route = self._routes[base_url, path] = _Route(base_url, base_path, path, self._headers)
         began = time.monotonic()
         try:
             async with self._session.request(
@@ -71,16 +76,18 @@ class HttpClient:
         except (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError) as error:
             raise Interrupted(f"the connection broke: {type(error).__name__}") from None
 
-    async def look_up(self, base_url: str, path: str, parts: Parts | None = None) -> Response:
+    async def look_up(
+        self, base_url: str, path: str, parts: Parts | None = None, base_path: str | None = None
+    ) -> Response:
         """Send a request that should be answered at once, and retry it if it fails or hangs."""
         for attempt in range(1, _LOOK_UP_ATTEMPTS):
             with suppress(Interrupted, TimeoutError):
                 with time_limit(2 * attempt):
-                    response = await self.request(base_url, path, parts)
+                    response = await self.request(base_url, path, parts, base_path)
                 if response.status not in (429, 500, 502, 503, 504):
                     return response
             await asyncio.sleep(0.01 * attempt)
-        return await self.request(base_url, path, parts)
+        return await self.request(base_url, path, parts, base_path)
 
     async def close(self) -> None:
         await self._session.close()
@@ -89,10 +96,10 @@ class HttpClient:
 class _Route:
     """The URL, headers and proxy for one path on one server, worked out once for all its requests."""
 
-    def __init__(self, base_url: str, path: str, headers: dict[str, str]) -> None:
+    def __init__(self, base_url: str, base_path: str | None, path: str, headers: dict[str, str]) -> None:
         private_url = restore_credentials(base_url)
         base = URL(private_url).with_user(None)
-        self.url = base.with_path(base.path.rstrip("/") + path).with_query(base.query)
+        self.url = base.with_path((base_path or base.path).rstrip("/") + path).with_query(base.query)
         token = basic_token(private_url)
         self.headers = {**headers, "Authorization": f"Basic {token}"} if token else headers
         # aiohttp's `trust_env` would look the proxy up in a thread for every request.

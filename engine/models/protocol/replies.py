@@ -7,12 +7,18 @@ from msgspec import Struct
 
 from vakra_engine.models.protocol import wire
 from vakra_engine.models.protocol.dialects import Dialect
-from vakra_engine.models.protocol.text_calls import has_call_tag, written_calls
+from vakra_engine.models.protocol.reasoning import split_reasoning
+from vakra_engine.models.protocol.responses_api import OUTPUT_ITEMS
+from vakra_engine.models.protocol.text_calls import (
+    WrittenCall,
+    calls_to_offered_tools,
+    has_call_tag,
+    written_calls,
+)
 from vakra_engine.models.protocol.tool_block import ToolBlock, safe_name
 from vakra_engine.models.protocol.wire import mapping
 from vakra_engine.store.records import ModelTurn
 
-_REASONING_TAG = re.compile(r"<(/?)(?:think|thinking|reasoning|thought)>|\[(/?)THINK\]")
 _CONTROL_TOKEN = re.compile(
     r"<[|｜][^<>]{0,40}[|｜]>|</?(?:tool_call|s|end_of_turn)>|\[(?:TOOL_CALLS|ARGS)\]"
 )
@@ -31,7 +37,7 @@ class ToolCall(Struct, frozen=True):
 class ModelReply(Struct, frozen=True):
     turn: ModelTurn
     calls: tuple[ToolCall, ...] = ()
-    text_calls: tuple[ToolCall, ...] = ()  # calls that the model wrote as text, which are not to be run
+    text_calls: tuple[ToolCall, ...] = ()  # calls in its text, in the forms that upstream's fallback runs
 
     @property
     def text(self) -> str:
@@ -40,36 +46,37 @@ class ModelReply(Struct, frozen=True):
 
 
 class ParsedMessage:
-    """A model's message, split up. Its call ids are added to `used_ids`, those of the conversation so far."""
+    """A model's message, split up. Its calls are added to `made`, those of the conversation by their ids."""
 
     def __init__(
         self,
         message: dict[str, Any],
         block: ToolBlock,
         dialect: Dialect,
-        used_ids: set[str],
+        made: dict[str, ToolCall],
         *,
-        recover: bool,
+        recover: bool = False,
+        is_cut: bool = False,
     ) -> None:
         self._block = block
         self._dialect = dialect
-        self._used_ids = used_ids
+        self._made = made
         self._sent_calls: list[dict[str, Any]] = []
         self._message = message
         self.repairs: list[str] = []
-        self.reasoning_unclosed = False
         self.text_calls: tuple[ToolCall, ...] = ()
-        self.reasoning = wire.text(
-            message.get("thinking") or message.get("reasoning_content") or message.get("reasoning")
-        )
-        self.text = self._without_reasoning(_content(message))
+        split = split_reasoning(_content(message))
+        if split.marked:
+            self.repairs.append("reasoning_in_text")
+        self.text, self.reasoning_unclosed = split.answer, split.unclosed
+        self.reasoning = "\n".join(filter(None, (_reasoning(message), split.reasoning)))
         listed = message.get("tool_calls") or message.get("function_call") or []
         self.calls = tuple(
             self._read_call(mapping(each)) for each in (listed if isinstance(listed, list) else [listed])
         )
         self._sent_text = self.text
         if not self.calls and block.size:
-            self._find_text_calls(recover)
+            self._find_text_calls(recover, is_cut)
 
     def history(self) -> dict[str, Any]:
         """Return the message as it is to be sent back in later requests."""
@@ -78,33 +85,31 @@ class ParsedMessage:
             "content": self._sent_text,
             **_unknown_fields(self._message, _NOT_ECHOED),
         }
+        if OUTPUT_ITEMS in message:
+            message.pop("reasoning", None)  # the items hold it
         if self._sent_calls:
             message["tool_calls"] = self._sent_calls
         return message
 
-    def _without_reasoning(self, content: str) -> str:
-        said: list[str] = []
-        thought: list[str] = []
-        position = 0
-        for tag in _REASONING_TAG.finditer(content):
-            closes = bool(tag[1] or tag[2])
-            # A template may open the tag in the prompt, so that the reply only closes it.
-            (thought if closes or self.reasoning_unclosed else said).append(content[position : tag.start()])
-            self.reasoning_unclosed, position = not closes, tag.end()
-        if not position:
-            return content
-        (thought if self.reasoning_unclosed else said).append(content[position:])
-        self.repairs.append("reasoning_in_text")
-        self.reasoning = "\n".join(filter(None, (part.strip() for part in (self.reasoning, *thought))))
-        return "".join(said).strip()
-
-    def _find_text_calls(self, recover: bool) -> None:
-        written = list(written_calls(self.text))
-        if not written and not has_call_tag(self.text):
+    def _find_text_calls(self, recover: bool, is_cut: bool) -> None:
+        in_text = list(written_calls(self.text))
+        offered = calls_to_offered_tools(self.text, self._block)
+        has_tag = has_call_tag(self.text)
+        is_prose = not has_tag and self.text.lstrip()[:1].isalnum()
+        if is_prose and offered and all(map(self._was_made, offered)):
+            return  # an answer that says which calls it rests on
+        if not (in_text or offered or has_tag or is_cut):
+            # A model rehearses calls as it thinks. One is meant if it has a call's tag, or nothing follows.
+            if not self.text.strip() or has_call_tag(self.reasoning):
+                offered = calls_to_offered_tools(self.reasoning, self._block)
+            if self.text.strip():
+                offered = [call for call in offered if not self._was_made(call)]
+            else:
+                has_tag = has_call_tag(self.reasoning)
+        if not (in_text or offered or has_tag):
             return
         self.repairs.append("text_call")
-        offered = [(name, raw) for name, raw in written if recover and name in self._block.by_alias]
-        if offered:
+        if recover and offered:
             self.repairs.append("text_call_recovered")
             self._sent_text = ""
             self.calls = tuple(
@@ -112,7 +117,11 @@ class ParsedMessage:
                 for name, raw in offered
             )
         else:
-            self.text_calls = tuple(self._tool_call("", name, *_arguments(raw)) for name, raw in written)
+            self.text_calls = tuple(self._tool_call("", name, *_arguments(raw)) for name, raw in in_text)
+
+    def _was_made(self, written: WrittenCall) -> bool:
+        call = self._tool_call("", written[0], *_arguments(written[1]))
+        return any((made.name, made.arguments) == (call.name, call.arguments) for made in self._made.values())
 
     def _read_call(self, listed: dict[str, Any]) -> ToolCall:
         function = mapping(listed.get("function")) or listed
@@ -121,10 +130,9 @@ class ParsedMessage:
         if malformed is not None:
             self.repairs.append("malformed_arguments")
         call_id = wire.text(listed.get("id"))
-        if not call_id or call_id in self._used_ids:
+        if not call_id or call_id in self._made:
             call_id = self._new_id()
             self.repairs.append("call_id")
-        self._used_ids.add(call_id)
         sent = {
             "name": name if name in self._block.by_alias else safe_name(name),
             "arguments": self._dialect.arguments(arguments),
@@ -133,7 +141,8 @@ class ParsedMessage:
         self._sent_calls.append(
             {"id": call_id, "type": "function", "function": sent, **_unknown_fields(listed, _CALL_FIELDS)}
         )
-        return self._tool_call(call_id, name, arguments, malformed)
+        call = self._made[call_id] = self._tool_call(call_id, name, arguments, malformed)
+        return call
 
     def _tool_call(
         self, call_id: str, name: str, arguments: dict[str, Any], malformed: str | None
@@ -160,18 +169,39 @@ class ParsedMessage:
 
     def _new_id(self) -> str:
         # Not random, so that a rerun sends the same request. Mistral requires nine letters or digits.
-        number = len(self._used_ids)
-        while (call_id := f"call{number:05d}") in self._used_ids:
+        number = len(self._made)
+        while (call_id := f"call{number:05d}") in self._made:
             number += 1
         return call_id
+
+
+def _reasoning(message: dict[str, Any]) -> str:
+    """Return the reasoning that the server has set apart, in a field or as parts of the content."""
+    for field in ("thinking", "reasoning_content", "reasoning", "reasoning_text", "reasoning_details"):
+        if reasoning := _text_of(message.get(field)):
+            return reasoning
+    content = message.get("content")
+    return _text_of(list(filter(_is_thought, content))) if isinstance(content, list) else ""
+
+
+def _is_thought(part: Any) -> bool:
+    kind = wire.text(mapping(part).get("type"))
+    return "think" in kind or "reasoning" in kind or bool(mapping(part).get("thought"))
+
+
+def _text_of(value: Any, levels: int = 4) -> str:
+    """Join the text of a string, a part, or a list of parts, which Mistral nests."""
+    if not levels or not isinstance(value, list | dict):
+        return wire.text(value)
+    if isinstance(value, dict):
+        return _text_of(value.get("text") or value.get("thinking") or value.get("summary"), levels - 1)
+    return "".join(_text_of(part, levels - 1) for part in value)
 
 
 def _content(message: dict[str, Any]) -> str:
     content = message.get("content")
     if isinstance(content, list):
-        return "".join(
-            part if isinstance(part, str) else wire.text(mapping(part).get("text")) for part in content
-        )
+        return _text_of([part for part in content if not _is_thought(part)])
     if content is None:
         return wire.text(message.get("refusal"))
     return content if isinstance(content, str) else _as_text(content)

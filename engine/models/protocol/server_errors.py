@@ -1,7 +1,7 @@
 """Classifies the errors that servers send. It goes mostly by their text, since many share an HTTP status."""
 
 import re
-from typing import Literal
+from typing import Any, Literal
 
 from vakra_engine.data.helpers.text import printable
 from vakra_engine.models.protocol import wire
@@ -9,9 +9,11 @@ from vakra_engine.models.protocol import wire
 ServerErrorKind = Literal[
     # These affect one request.
     "busy",
+    "loading",
     "transient",
     "malformed_call",
     "context_overflow",
+    "rate_quota",  # the request alone is larger than the account's tokens for a minute or a day
     "rejected",
     # These would affect every request, so they stop the run.
     "key",
@@ -29,7 +31,8 @@ _CHARS_SHOWN = 400
 _BY_TEXT: dict[ServerErrorKind, tuple[str, ...]] = {
     # Tried first, because these errors quote the model, whose text could match any later pattern.
     "malformed_call": (
-        r"(pars\w+|invalid|malformed) (\w+ ){0,3}(tool|function)[ _-]?call(?!.?id)",
+        r"(pars\w+|invalid|malformed|incomplete)[ _](\w+ ){0,3}(tool|function)[ _-]?call(?!.?id)",
+        "unexpected_tool_call",
         "tool_use_failed",
         "failed to call a function",
         "tool call validation failed",
@@ -39,10 +42,15 @@ _BY_TEXT: dict[ServerErrorKind, tuple[str, ...]] = {
         "output_parse_failed",
         "does not match the expected .{0,30}format",
     ),
+    "rate_quota": (r"too large.{0,300}(tokens per (min|hour|day)|\b[IO]?TP[MHD]\b)",),
+    "loading": ("loading (the )?model", "model.{0,80}is (still |currently )?loading"),
     "context_overflow": (
         "context[ _-]?(length|window|size)",
         "prompt is too long",
-        "maximum model length",
+        "maximum (model|allowed|prompt|input|sequence) (input |token )?length",
+        "max_(model|seq)_len",
+        "input length .{0,40}(exceed|longer)",
+        "model token limit",
         "input is too long",
         "request too large",
         "input tokens? .{0,40}exceed",
@@ -61,6 +69,8 @@ _BY_TEXT: dict[ServerErrorKind, tuple[str, ...]] = {
         "enable-auto-tool-choice",
         "requires --jinja",
         "tool (use|calling) is not supported",
+        "no endpoints found that support tool",
+        "does not support (tool|function)[ _](use|call)",
     ),
     "too_many_tools": ("'tools'.{0,20}(too long|maximum number)", "too many tools"),
     "unsupported_setting": (
@@ -81,16 +91,28 @@ _BY_TEXT: dict[ServerErrorKind, tuple[str, ...]] = {
 _PATTERNS = {
     kind: re.compile("|".join(patterns), re.IGNORECASE | re.DOTALL) for kind, patterns in _BY_TEXT.items()
 }
-# Ollama passes on the errors of each model family's call parser as they are, with HTTP 500.
-_OLLAMA_PARSERS = re.compile(
-    r'{"error": ?"(failed to parse (JSON|XML|arguments|value)'
-    r"|invalid (argument|format|object entry|character)"
-    r"|empty function name|no tool calls? found|mismatched arg_key|unterminated string|repair failed"
-    r"|expected '(call:|{)'|tool '.{0,200}' not found)"
+# Ollama passes on the errors of each model family's call parser as they are, with HTTP 500. Each parser has
+# its own words, so they are known by a fault and a part of a call, with nothing about the server itself.
+_PARSER_FAULT = re.compile(
+    r"incomplete|invalid|malformed|unterminated|unclosed|truncated|missing|empty|mismatch|undeclared|unknown"
+    r"|duplicate|expected|pars(e|ing)|repair|not (found|declared|match)|^no ",
+    re.IGNORECASE,
 )
+_PART_OF_A_CALL = re.compile(
+    r"\b(tools?|functions?|calls?|arg(ument)?s?|parameters?|invoke|recipient|json|xml|entry|value|string"
+    r"|character|format)(?![a-z])",
+    re.IGNORECASE,
+)
+_ABOUT_THE_SERVER = re.compile(
+    r"runner|server|memory|cuda|gpu|connection|\bload|template|grammar|schema|option|request|response|upstream"
+    r"|exception|llama|tensor",
+    re.IGNORECASE,
+)
+_QUOTED = re.compile(r"\"[^\"]*\"|'[^']*'")
 # HTTP 429 and 5xx are retried, unless the text shows one of these kinds.
-_UNDER_429: tuple[ServerErrorKind, ...] = ("quota",)
+_UNDER_429: tuple[ServerErrorKind, ...] = ("rate_quota", "quota")
 _UNDER_5XX: tuple[ServerErrorKind, ...] = ("malformed_call", "context_overflow", "no_tools", "no_memory")
+_UNDER_4XX = tuple(kind for kind in _PATTERNS if kind != "loading")
 
 
 def classify(status: int, body: str) -> ServerErrorKind:
@@ -100,8 +122,10 @@ def classify(status: int, body: str) -> ServerErrorKind:
             "rejected" if status == 403 and re.search("moderation|flagged", body[:_CHARS_SEARCHED]) else "key"
         )
     if status == 429:
-        return "context_overflow" if "Request too large" in body else _by_text(body, _UNDER_429) or "busy"
-    if status == 500 and _OLLAMA_PARSERS.match(body):
+        return _by_text(body, _UNDER_429) or "busy"
+    if status == 503 and _by_text(body, ("loading",)):
+        return "loading"
+    if status == 500 and _is_from_a_call_parser(body):
         return "malformed_call"
     if status == 200 and body[:100].lstrip().lower().startswith(("<!doctype", "<html")):
         return "wrong_address"
@@ -109,7 +133,7 @@ def classify(status: int, body: str) -> ServerErrorKind:
         return _by_text(body, _UNDER_5XX) or (
             "busy" if status == 529 or "server busy" in body else "transient"
         )
-    if kind := _by_text(body, tuple(_PATTERNS)):
+    if kind := _by_text(body, _UNDER_4XX):
         return kind
     if status < 400 or status in (404, 405):
         return "wrong_address"
@@ -126,13 +150,29 @@ def _by_text(body: str, kinds: tuple[ServerErrorKind, ...]) -> ServerErrorKind |
     return next((kind for kind in kinds if _PATTERNS[kind].search(body, 0, _CHARS_SEARCHED)), None)
 
 
-def summary(status: int, body: str) -> str:
-    """Return the status and the server's error message, shortened and safe to print."""
+def _is_from_a_call_parser(body: str) -> bool:
+    error = _error(body)
+    # Ollama's own API gives the error as a string, and its `/v1` as an `api_error`.
+    message = error.get("message") if wire.mapping(error).get("type") == "api_error" else error
+    own_words = _QUOTED.sub("", wire.text(message)[:_CHARS_SEARCHED])[:_CHARS_SHOWN]
+    return bool(
+        _PARSER_FAULT.search(own_words)
+        and (_PART_OF_A_CALL.search(own_words) or own_words.startswith("expected"))
+        and not _ABOUT_THE_SERVER.search(own_words.partition(":")[0])
+    )
+
+
+def _error(body: str) -> Any:
     try:
         document = wire.mapping(wire.decode(body))
     except ValueError:
-        document = {}
-    error = document.get("error") or document
+        return {}
+    return document.get("error") or document
+
+
+def summary(status: int, body: str) -> str:
+    """Return the status and the server's error message, shortened and safe to print."""
+    error = _error(body)
     message = wire.text(error) or wire.text(wire.mapping(error).get("message")) or body
     message = " ".join(printable(message[:_CHARS_SHOWN]).split()).rstrip(".")
     return f"HTTP {status}: {message}" if message else f"HTTP {status}"

@@ -118,9 +118,12 @@ class AttemptTimeout:
 
 
 class RetryableFailure(Struct, frozen=True):
-    """The failure of an attempt that may succeed if it is repeated."""
+    """The failure of an attempt that may succeed if it is repeated.
 
-    kind: Literal["busy", "transient", "empty", "hung", "unreachable"]
+    After `changed`, the request or the server will be different, so the next attempt uses no retry.
+    """
+
+    kind: Literal["busy", "transient", "empty", "hung", "unreachable", "changed"]
     detail: str
     raw: str = ""
     paused: bool = False  # the server sent Retry-After, so all requests to it are already waiting
@@ -139,6 +142,8 @@ class Retries:
 
     def delay_after(self, failure: RetryableFailure, answers: int) -> float | None:
         """Count a failed attempt. Return the wait before the next one, or None to give up."""
+        if failure.kind == "changed":
+            return 0.0
         self.attempts += 1
         self.hangs += failure.kind == "hung"
         self._empty += failure.kind == "empty"

@@ -1,34 +1,52 @@
 """Answers a request from the cache or from a server. All retrying of chat requests is done here."""
 
 import asyncio
+import copy
 import math
 import random
 import time
+from typing import Any
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from vakra_engine.models import failures
-from vakra_engine.models.backends.base import MAX_REPLY_BYTES, Backend, Parts, Response
+from vakra_engine.models.backends.base import LOAD_TIMEOUT_S, MAX_REPLY_BYTES, Backend, Parts, Response
 from vakra_engine.models.cache import CachedReply, ReplyCache
+from vakra_engine.models.context import gpu_spill
 from vakra_engine.models.credentials import Scrubber
-from vakra_engine.models.failures import Interrupted, ModelFailure, ModelUnavailable, Oversized, Unreachable
+from vakra_engine.models.failures import (
+    Interrupted,
+    ModelFailure,
+    ModelUnavailable,
+    ModelWarnings,
+    Oversized,
+    Unreachable,
+)
 from vakra_engine.models.prices import price_of
 from vakra_engine.models.protocol import wire
-from vakra_engine.models.protocol.dialects import Completion, Dialect
-from vakra_engine.models.protocol.server_errors import classify, summary
+from vakra_engine.models.protocol.dialects import LOAD_THRESHOLD_S, Completion, Dialect
+from vakra_engine.models.protocol.responses_api import OUTPUT_ITEMS
+from vakra_engine.models.protocol.server_errors import ServerErrorKind, classify, summary
 from vakra_engine.models.scheduling.attempts import AttemptTimeout, Retries, RetryableFailure
 from vakra_engine.models.scheduling.pool import RateLimiter, Server, ServerPool
+from vakra_engine.models.scheduling.refusals import RefusalHandler
 from vakra_engine.models.settings import ModelSettings
-from vakra_engine.store.records import Ending, ModelTurn, Usage
+from vakra_engine.store.records import Ending, ModelInfo, ModelTurn, Usage
 
 _MAX_BACKING_OFF = 64
 _LONGEST_PAUSE_S = 900.0
 _FAILURES_BEFORE_GIVING_UP = 25
+_REFUSALS_BEFORE_GIVING_UP = 3  # of a kind of request that the server has never answered
 _CONTEXT_SLACK = 4  # servers differ on whether they count the tokens that start and end a text
+_OLLAMA_DEFAULT_CONTEXT = 4_096
+_ESTIMATE_MARGIN = 1.4  # an estimate of a prompt's tokens is hardly ever too high by more
+LOADING_POLL_S = 0.5
 
 
 class Request(Struct):
-    parts: Parts = ()
+    options: dict[str, Any] = {}
+    parts: Parts = ()  # the options, tools and messages, encoded
+    is_follow_up: bool = False  # its history holds a reply of the model's
     key: str = ""  # in the reply cache
     estimated_tokens: int = 0
     budget_s: float = math.inf  # the time that the task has left
@@ -48,22 +66,32 @@ class Answer(Struct, frozen=True):
 
 class Dispatcher:
     def __init__(
-        self, settings: ModelSettings, backend: Backend, dialect: Dialect, scrubber: Scrubber
+        self,
+        settings: ModelSettings,
+        backend: Backend,
+        dialect: Dialect,
+        scrubber: Scrubber,
+        warnings: ModelWarnings,
     ) -> None:
         self.settings = settings
         self.dialect = dialect
         self.pool = ServerPool(settings.urls or ("",), settings.concurrency)
         self.cache: ReplyCache | None = None
-        self.context_size: int | None = None
+        self.info = ModelInfo()
         self.spent = Usage()
         self.backend = backend
         self.scrubber = scrubber
-        self._price = price_of(settings)
+        self.warnings = warnings
+        self.price = price_of(settings)
+        self._refusals = RefusalHandler(settings, backend, dialect, warnings)
         self._rate_limiter = RateLimiter(settings.requests_per_minute, settings.tokens_per_minute)
         self._warm_up_lock = asyncio.Lock()
+        self._load_s = 0.0  # not yet counted in any request's usage
         self._answers = 0
         self._sleeping = 0
         self._failures = 0  # requests in a row that got no answer
+        self._failed_follow_ups = 0  # likewise, whatever became of first requests meanwhile
+        self._takes_follow_ups = False
         self._fatal: ModelUnavailable | None = None
 
     async def send(self, request: Request) -> Answer:
@@ -78,7 +106,7 @@ class Dispatcher:
             return self._checked_for_overflow(request, await self._ask_until_answered(request))
         except ModelUnavailable as error:
             if self._fatal is None:
-                self._fatal = error
+                self._fatal = self.warnings.reword(error)
                 self.pool.resume_all()
             raise
 
@@ -86,25 +114,50 @@ class Dispatcher:
         async with self._warm_up_lock:
             self._check_usable()
             if not server.warm:
-                await self.backend.warm_up(server.url)
+                seconds = await self.backend.warm_up(server.url)
+                self.loaded_in(seconds)
                 server.warm = True
+                await self._describe_loaded(server)
+
+    def loaded_in(self, seconds: float) -> None:
+        """Note the time that the model took to load. The next request's usage carries it."""
+        self._load_s += seconds if seconds >= LOAD_THRESHOLD_S else 0.0
+
+    async def _describe_loaded(self, server: Server) -> None:
+        loaded = await self.backend.describe_loaded(server.url)
+        if self.backend.context and not self.backend.is_relayed:
+            # Ollama's list may be behind, or show the size that another client has just asked for.
+            loaded = structs.replace(loaded, context_size=self._context_of(self.backend.context.tokens))
+        known = {name: value for name, value in structs.asdict(loaded).items() if value is not None}
+        self.info = structs.replace(self.info, **known)
+        if warning := gpu_spill(self.info):
+            self.warnings.add("spill", warning)
+
+    def _context_of(self, asked: int | None) -> int | None:
+        """Return the context that a request gets where it asks for this size."""
+        if (context := self.backend.context) is None or self.backend.is_relayed:
+            return self.info.context_size
+        return min(filter(None, (asked, context.trained)), default=None)
 
     def _checked_for_overflow(self, request: Request, answer: Answer) -> Answer:
         """Return the answer, unless it was cut because its prompt nearly filled the context."""
-        reply, size = answer.completion, self.context_size
-        if not (reply.cut and size and reply.output_tokens < reply.input_tokens):
-            return answer
-        if abs(reply.input_tokens + reply.output_tokens - size) > _CONTEXT_SLACK:
+        # Ollama's context has grown as far as it can before a reply that fills it comes here.
+        reply, size = answer.completion, self._context_of(self.settings.context_size)
+        used = reply.input_tokens + reply.output_tokens
+        if reply.finish != "context_full" and not (
+            _fills(reply, size) and reply.output_tokens < reply.input_tokens
+        ):
             return answer
         raise ModelFailure(
             "context_overflow",
-            f"The prompt took {reply.input_tokens:,} of the context's {size:,} tokens, so the reply was cut.",
+            f"The prompt took {reply.input_tokens:,} of the context's {size or used:,} tokens, "
+            "so the reply was cut.",
             ModelTurn(raw=answer.raw, usage=request.usage, latency_s=answer.latency_s, cached=answer.cached),
         )
 
     def _check_usable(self) -> None:
         if self._fatal:
-            raise ModelUnavailable(self._fatal.problem, self._fatal.next_step, self._fatal.part)
+            raise copy.copy(self._fatal)
 
     async def _ask_until_answered(self, request: Request) -> Answer:
         retries = Retries(self.settings.retries, self._answers)
@@ -145,8 +198,11 @@ class Dispatcher:
         timeout = AttemptTimeout(self.pool, server, self.settings, request.budget_s, hangs)
         try:
             await self._wait_until_ready(request, server)
+            form = self._refusals.changes
+            asked = self.backend.context.tokens if self.backend.context else 0
+            parts = self._refusals.in_accepted_form(request.options, request.parts)
             async with timeout:
-                response = await self.backend.chat(server.url, request.parts)
+                response = await self.backend.chat(server.url, parts)
         except TimeoutError:
             return self._timed_out(request, server, timeout)
         except (Unreachable, Interrupted) as error:
@@ -160,7 +216,59 @@ class Dispatcher:
             self._add_usage(request)
             problem = f"The server's reply went past the limit of {MAX_REPLY_BYTES // 2**20} MiB."
             raise self._failure(request, "server_error", problem) from None
-        return self._read_response(request, server, response, timeout)
+        body = self.scrubber.reply(response.body)
+        raw = body.decode(errors="replace")
+        completion = self._completion(body) if response.status == 200 else None
+        self._add_usage(request, completion)
+        if completion and completion.is_usable:
+            if _fills(completion, asked) and self._grow_context(request, asked):
+                return RetryableFailure("changed", "the context was full")
+            if completion.from_ollama and (self.backend.cuts_prompts or not self.dialect.is_ollama):
+                await self._check_for_cut_prompt(request, server, completion)
+            return self._accept(request, server, completion, raw, timeout)
+        raw = self.scrubber.error(raw)
+        if completion and completion.finish == "failed" and '"error":' not in raw:
+            return RetryableFailure("empty", f"the reply ended with {completion.reason!r}", raw)
+        kind = classify(response.status, raw)
+        if kind == "context_overflow" and self._grow_context(request, asked):
+            return RetryableFailure("changed", "the context was full")
+        is_outdated = form != self._refusals.changes and response.status in (400, 404, 405, 422)
+        if is_outdated or await self._refusals.handle(
+            server.url, request.options, request.parts, response.status, raw
+        ):
+            return RetryableFailure("changed", "the request's form was refused")
+        return self._read_error(request, server, response, kind, raw, timeout, is_empty=bool(completion))
+
+    def _grow_context(self, request: Request, outgrown: int) -> bool:
+        context = self.backend.context
+        before = context.tokens if context else 0
+        if not (context and context.grow(outgrown, request.estimated_tokens)):
+            return False
+        if context.tokens > before:
+            for server in self.pool.servers:
+                server.warm = False
+        return True
+
+    async def _check_for_cut_prompt(self, request: Request, server: Server, reply: Completion) -> None:
+        """Stop the run if an Ollama that never reports a long prompt has cut this one."""
+        if self.backend.cuts_prompts is None:
+            self.backend.cuts_prompts = "Use --provider ollama, without /v1: its `/v1` takes no context size."
+        if "cut" not in self.warnings.by_topic:
+            await self._describe_loaded(server)
+            self.warnings.add(
+                "cut",
+                f"The server at {server.url} is an Ollama that cuts a long prompt without saying so. "
+                f"{self.backend.cuts_prompts}",
+            )
+        size = self.info.context_size or _OLLAMA_DEFAULT_CONTEXT
+        # A long message is cut to the context. A long history loses whole messages, and so ends up shorter.
+        is_full = abs(reply.input_tokens - size) <= _CONTEXT_SLACK and request.estimated_tokens > size / 2
+        if is_full or 0 < reply.input_tokens <= size < request.estimated_tokens / _ESTIMATE_MARGIN:
+            raise ModelUnavailable(
+                f"Ollama at {server.url} cut a prompt of about {request.estimated_tokens:,} tokens to "
+                f"{reply.input_tokens:,}, so the model did not see all of its task.",
+                self.backend.cuts_prompts,
+            )
 
     async def _wait_until_ready(self, request: Request, server: Server) -> None:
         self._check_usable()
@@ -183,24 +291,29 @@ class Dispatcher:
         request.charge_s = timeout.elapsed_s - timeout.queued_s
         raise self._failure(request, "timeout", f"The task ran out of time waiting for the model: {detail}.")
 
-    def _read_response(
-        self, request: Request, server: Server, response: Response, timeout: AttemptTimeout
-    ) -> Answer | RetryableFailure:
-        sent, now = timeout.sent_wall, timeout.ended_wall
-        body = self.scrubber.reply(response.body)
-        raw = body.decode(errors="replace")
-        completion = self._completion(body) if response.status == 200 else None
-        self._add_usage(request, completion)
-        if completion and completion.message is not None:
-            server.replied(timeout.sent, timeout.ended)
-            if not timeout.stalled:
-                server.limit.succeeded(sent, now, server.active, completion.work_s)
-            request.charge_s = min(timeout.elapsed_s, completion.work_s or math.inf)
-            self._record_answer(request, CachedReply(200, raw, request.charge_s))
-            return Answer(completion, raw, request.charge_s)
-        raw = self.scrubber.error(raw)
-        kind, detail = classify(response.status, raw), summary(response.status, raw)
-        if fatal := failures.fatal_error(self.settings, server.url, kind, detail):
+    def _accept(
+        self, request: Request, server: Server, completion: Completion, raw: str, timeout: AttemptTimeout
+    ) -> Answer:
+        server.replied(timeout.sent, timeout.ended)
+        if not timeout.stalled:
+            server.limit.succeeded(timeout.sent_wall, timeout.ended_wall, server.active, completion.work_s)
+        request.charge_s = min(timeout.elapsed_s, completion.work_s or math.inf)
+        self._record_answer(request, CachedReply(200, raw, request.charge_s))
+        return Answer(completion, raw, request.charge_s)
+
+    def _read_error(
+        self,
+        request: Request,
+        server: Server,
+        response: Response,
+        kind: ServerErrorKind,
+        raw: str,
+        timeout: AttemptTimeout,
+        *,
+        is_empty: bool,
+    ) -> RetryableFailure:
+        detail = summary(response.status, raw)
+        if fatal := failures.fatal_error(self.settings, server.url, kind, detail, raw):
             raise fatal
         if kind == "malformed_call":
             self._record_answer(request, CachedReply(response.status, raw, timeout.elapsed_s))
@@ -208,17 +321,41 @@ class Dispatcher:
         if kind == "context_overflow":
             problem = f"The prompt does not fit the model's context ({detail})."
             raise ModelFailure(kind, problem, ModelTurn(raw=raw, usage=request.usage))
-        if kind == "rejected":
-            if self._answers:
-                self._failures = 0  # the server works, and refuses only this request
-            raise self._failure(request, "server_error", f"The server refused the request ({detail}).", raw)
+        if kind in ("rejected", "rate_quota"):
+            raise self._refused(request, kind, detail, raw)
+        if kind == "loading":
+            return self._wait_for_load(server, detail)
         self._apply_retry_after(server, response.retry_after_s, detail)
         if kind == "busy":
-            server.limit.rejected(sent, now, timeout.in_flight, response.retry_after_s or 0.0)
+            server.limit.rejected(
+                timeout.sent_wall, timeout.ended_wall, timeout.in_flight, response.retry_after_s or 0.0
+            )
             return RetryableFailure("busy", detail, raw, response.retry_after_s is not None)
         if response.retry_after_s is None:
             self.pool.failed(server)
-        return RetryableFailure("empty" if completion else "transient", detail, raw)
+        return RetryableFailure("empty" if is_empty else "transient", detail, raw)
+
+    def _refused(self, request: Request, kind: ServerErrorKind, detail: str, raw: str) -> Exception:
+        if self._answers:
+            self._failures = 0  # the server works, and refuses only this request
+        if kind == "rejected":
+            problem = f"The server refused the request ({detail})."
+            return self._failure(request, "server_error", problem, raw, is_refusal=True)
+        problem = f"The request alone is over the account's quota of tokens per minute or day ({detail})."
+        if self._failures + 1 >= _REFUSALS_BEFORE_GIVING_UP:
+            return ModelUnavailable(
+                problem, "Have the quota raised, or lower --top-k-tools or --max-output-tokens."
+            )
+        return self._failure(request, "server_error", problem, raw)
+
+    def _wait_for_load(self, server: Server, detail: str) -> RetryableFailure:
+        now = time.monotonic()
+        server.loading_since = server.loading_since or now
+        if now - server.loading_since > LOAD_TIMEOUT_S:
+            raise failures.not_loaded_error(self.settings, server.url, f"not done in {LOAD_TIMEOUT_S} s")
+        server.failures = 0
+        self.pool.pause(server, LOADING_POLL_S)
+        return RetryableFailure("changed", detail)
 
     def _apply_retry_after(self, server: Server, seconds: float | None, detail: str) -> None:
         if seconds is None:
@@ -241,7 +378,11 @@ class Dispatcher:
         completion = completion or Completion(None)
         tokens = completion.input_tokens, completion.output_tokens
         cached = completion.cache_read_tokens, completion.cache_write_tokens
-        usage = Usage(*tokens, self._price.cost(*tokens, *cached) if self._price else None, 1)
+        cost = completion.cost
+        if cost is None and self.price:
+            cost = self.price.cost(*tokens, *cached)
+        usage = _usage(completion, cost, 1, completion.load_s + self._load_s)
+        self._load_s = 0.0
         request.usage += usage
         self.spent += usage
         if sum(tokens):
@@ -250,6 +391,9 @@ class Dispatcher:
     def _record_answer(self, request: Request, reply: CachedReply) -> None:
         self._answers += 1
         self._failures = 0
+        self._refusals.accepted.update(request.options)
+        if request.is_follow_up:
+            self._failed_follow_ups, self._takes_follow_ups = 0, True
         if self.cache:
             self.cache.put(request.key, reply)
 
@@ -257,12 +401,17 @@ class Dispatcher:
         """Turn a cached reply into an answer, unless it took longer than the task has left."""
         if cached.latency_s > request.budget_s:
             return None
-        request.charge_s = cached.latency_s
         completion = self._completion(cached.raw)
+        if completion and completion.message is not None and not completion.is_usable:
+            return None  # an earlier version kept replies that the server had not finished
+        request.charge_s = cached.latency_s
+        self._takes_follow_ups |= request.is_follow_up
         if completion is None or completion.message is None:
             turn = ModelTurn(raw=cached.raw, latency_s=cached.latency_s, cached=True)
             raise _unparsed_call(summary(cached.status, cached.raw), turn)
-        request.usage = Usage(completion.input_tokens, completion.output_tokens, 0.0 if self._price else None)
+        if OUTPUT_ITEMS in completion.message:  # only that API takes this history
+            self._refusals.changes += self.backend.use_responses_api()
+        request.usage = _usage(completion, 0.0 if self.price or completion.cost is not None else None, 0, 0.0)
         return Answer(completion, cached.raw, cached.latency_s, cached=True)
 
     def _give_up(self, request: Request, retryable: RetryableFailure, attempts: int) -> Exception:
@@ -273,7 +422,9 @@ class Dispatcher:
             request, "timeout" if retryable.kind == "hung" else "server_error", problem, retryable.raw
         )
 
-    def _failure(self, request: Request, ending: Ending, problem: str, raw: str = "") -> Exception:
+    def _failure(
+        self, request: Request, ending: Ending, problem: str, raw: str = "", *, is_refusal: bool = False
+    ) -> Exception:
         """Build the error that ends this task, or the whole run after too many failures in a row."""
         self._failures += ending == "server_error"
         if self._failures >= _FAILURES_BEFORE_GIVING_UP:
@@ -281,7 +432,38 @@ class Dispatcher:
                 f"{self._failures} requests in a row to {self.settings.label} failed. {problem}",
                 "Check the server, then repeat the command.",
             )
+        self._failed_follow_ups += ending == "server_error" and request.is_follow_up
+        is_untried = is_refusal and request.is_follow_up and not self._takes_follow_ups
+        if self._failed_follow_ups >= (
+            _REFUSALS_BEFORE_GIVING_UP if is_untried else _FAILURES_BEFORE_GIVING_UP
+        ):
+            return ModelUnavailable(
+                f"{self.settings.label} answers a task's first request, but failed the one with the tools' "
+                f"results {self._failed_follow_ups} times in a row. {problem}",
+                "Check the server's chat template and its tool support, then repeat the command.",
+                "tool calling",
+            )
         return ModelFailure(ending, problem, ModelTurn(raw=raw, usage=request.usage) if raw else None)
+
+
+def _fills(reply: Completion, context_size: int | None) -> bool:
+    """Whether a reply was cut because the context was full."""
+    used = reply.input_tokens + reply.output_tokens
+    return bool(context_size and reply.finish == "cut" and abs(used - context_size) <= _CONTEXT_SLACK)
+
+
+def _usage(reply: Completion, cost: float | None, requests: int, load_s: float) -> Usage:
+    return Usage(
+        reply.input_tokens,
+        reply.output_tokens,
+        cost,
+        requests,
+        min(reply.cache_read_tokens, reply.input_tokens),
+        min(reply.reasoning_tokens, reply.output_tokens),
+        reply.prompt_s,
+        reply.generation_s,
+        load_s,
+    )
 
 
 def _unparsed_call(detail: str, turn: ModelTurn) -> ModelFailure:

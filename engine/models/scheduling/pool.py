@@ -64,6 +64,7 @@ class Server:
         self.paused_until = 0.0
         self.failures = 0  # in a row
         self.warm = False
+        self.loading_since: float | None = None  # while it answers that it is loading its model
         self._replies = 0
         self._slowest_s = 0.0
         self._last_reply = (math.inf, 0.0)  # when the latest reply was asked for, and when it came
@@ -71,6 +72,7 @@ class Server:
     def replied(self, sent: float, now: float) -> None:
         """Record a reply. Times here and in `was_queued` are by the `LoopClock`."""
         self.failures = 0
+        self.loading_since = None
         self._replies += 1
         self._slowest_s = max(self._slowest_s, now - sent)
         self._last_reply = (sent, now)

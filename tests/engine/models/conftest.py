@@ -14,6 +14,7 @@ def _own_environment(monkeypatch, tmp_path):
     for provider in PROVIDERS.values():
         for variable in (provider.key_variable, provider.url_variable):
             os.environ.pop(variable, None)
+    os.environ.pop("OLLAMA_HOST", None)
     os.environ["VAKRA_CACHE"] = str(tmp_path / "cache")
     monkeypatch.chdir(tmp_path)
     yield

@@ -108,10 +108,10 @@ async def test_the_newest_retry_after_replaces_a_longer_one():
         (raw({"error": {"code": "insufficient_quota"}}, 429), "no credit"),
         (raw({"error": "gemma3:1b does not support tools"}, 400), "cannot call tools"),
         (raw({"error": {"message": "Invalid 'tools': array too long."}}, 400), "--top-k-tools 128"),
-        (raw({"error": {"message": "Unsupported value: 'temperature'"}}, 400), "--temperature 1"),
+        (raw({"error": {"message": "Unsupported value: 'temperature'"}}, 400), "--temperature none"),
         (
             raw({"error": {"message": "`temperature` may only be set to 1 when thinking"}}, 400),
-            "--temperature 1",
+            "--temperature none",
         ),
         (raw({"error": "model requires more system memory (40 GiB)"}, 500), "--context-size"),
         (raw("404 page not found", 404), "--base-url"),

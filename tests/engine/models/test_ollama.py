@@ -41,7 +41,7 @@ async def test_ollama_is_told_not_to_cut_anything_even_at_a_v1_address():
         ),
         (400, {"message": "prompt is too long: 210000 tokens > 200000 maximum"}),
         (413, "Payload Too Large"),
-        (429, {"message": "Request too large for gpt-4.1 on tokens per min (TPM)"}),
+        (400, {"message": "Input length (9000 tokens) exceeds the maximum allowed length (8186 tokens)."}),
     ],
 )
 async def test_a_prompt_that_does_not_fit_is_an_overflow_and_not_retried(provider, status, error):

@@ -30,7 +30,7 @@ def everything_cached():
 
 def test_settings_survive_being_stored():
     settings = ModelSettings(provider=" OpenAI", base_urls="localhost:8000/v1/", temperature=1)
-    assert (settings.label, settings.base_urls) == ("openai/gpt-4.1", ("http://localhost:8000/v1",))
+    assert (settings.label, settings.base_urls) == ("openai/gpt-5.4", ("http://localhost:8000/v1",))
     assert msgspec.json.decode(msgspec.json.encode(settings), type=ModelSettings) == settings
 
 
@@ -51,12 +51,12 @@ def test_workers_share_the_limits():
     [
         ({"base_urls": ("ftp://user:hunter2@host",)}, "^'host' is not a server's address"),
         ({"base_urls": ("http://host:port",)}, "not a server's address"),
-        ({"temperature": "hot"}, "temperature has a bad value. Expected `float`"),
+        ({"temperature": "hot"}, "temperature has a bad value. Expected `float"),
         ({"model": None}, "model has a bad value"),
         ({"provider": "openai."}, "Did you mean 'openai'"),
         ({"concurrency": 0}, "concurrency is 0"),
         ({"temperature": float("nan")}, "temperature is nan"),
-        ({"reasoning": "max"}, "Choose from: off"),
+        ({"reasoning": "very high"}, "as the provider spells it"),
         ({"input_price": 1}, "both"),
         ({"provider": "groq"}, "--model"),
         ({"key_variable": KEY}, "never the key itself"),
