@@ -25,7 +25,7 @@ class Backend(Protocol):
     """Talks to one kind of server. Raises `Unreachable`, `Interrupted`, `Oversized` or `ModelUnavailable`."""
 
     context: ContextSize | None = None  # where each request sets the size of the model's context
-    is_relayed = False  # a local server passes the model's requests on to a paid one
+    is_relayed: bool = False  # a local server passes the requests on to a paid one
     cuts_prompts: str | None = None  # what to do about it, where the server cuts long prompts without a word
 
     async def describe(self, url: str) -> ModelInfo:

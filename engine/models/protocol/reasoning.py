@@ -82,13 +82,13 @@ def _sections(text: str) -> tuple[list[str], list[str], bool]:
     opened: re.Match[str] | None = None
     for marker in _MARKER.finditer(text, position):
         if opened and marker.lastgroup != "close" and not _CERTAIN.match(opened[0]):
-            opened, position = None, opened.start()
+            position, opened = opened.start(), None
         # A template may open the reasoning in the prompt, so that the reply only closes it.
         is_thought = opened or marker.lastgroup == "close"
         (thought if is_thought else said).append(text[position : marker.start()])
         opened, position = marker if marker.lastgroup == "open" else None, marker.end()
     if opened and not _CERTAIN.match(opened[0]):
-        opened, position = None, opened.start()
+        position, opened = opened.start(), None
     (thought if opened else said).append(text[position:])
     return said, thought, opened is not None
 

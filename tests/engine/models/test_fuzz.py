@@ -124,7 +124,7 @@ def reply_body(rng):
 
 def read(message, dialect):
     return ParsedMessage(
-        message, tool_block((WEATHER,), for_ollama=dialect.is_ollama), dialect, set(), recover=True
+        message, tool_block((WEATHER,), for_ollama=dialect.is_ollama), dialect, {}, recover=True
     )
 
 
