@@ -19,6 +19,7 @@ from vakra_engine.data.helpers.text import read_text
 from vakra_engine.data.records import TaskKey
 from vakra_engine.data.rules import CORRECTED, RULES
 from vakra_engine.data.suite import Suite
+from vakra_engine.models import price_of, public_fields
 from vakra_engine.runs import schedule
 from vakra_engine.runs.agent_identity import agent_name, code_digest
 from vakra_engine.runs.selection import chosen_keys, open_suite
@@ -164,7 +165,7 @@ def describe(plan: Plan, label: str | None = None) -> RunInfo:
         defaults=plan.defaults,
         details=RunDetails(
             options=msgspec.to_builtins(plan.options),
-            model=_public_fields(model) if model else None,
+            model=public_fields(model) if model else None,
             attached=tuple(settings.attached_domains),
             seed=settings.seed,
             system_prompt=settings._system_prompt,
@@ -174,10 +175,6 @@ def describe(plan: Plan, label: str | None = None) -> RunInfo:
         named_tasks=bool(settings.tasks),
         notes=tuple(_notes(plan)),
     )
-
-
-def _public_fields(record: Struct) -> dict[str, object]:
-    return {name: value for name, value in msgspec.to_builtins(record).items() if not name.startswith("_")}
 
 
 def _prompt_file(path: str | Path | None, flag: str) -> PromptFile | None:
@@ -278,8 +275,6 @@ def _check_tools(plan: Plan) -> None:
 
 
 def _check_limits(plan: Plan) -> None:
-    from vakra_engine.models import price_of
-
     model, options = plan.settings.model, plan.options
     if options.max_cost is not None and model and price_of(model) is None:
         raise VakraError(

@@ -189,6 +189,8 @@ async def _run_pending(plan: Plan, writer: RunWriter, progress: RunProgress, dis
             finally:
                 with anyio.CancelScope(shield=True):
                     await writer.add_unfinished(executor.abandoned)
+                    if model:  # its memory and context are known only once it has been loaded
+                        await _record_server(model, writer)
 
 
 def _announce(plan: Plan, writer: RunWriter, progress: RunProgress, display: Display) -> None:
@@ -199,14 +201,22 @@ def _announce(plan: Plan, writer: RunWriter, progress: RunProgress, display: Dis
 
 
 async def _record_server(model: Model, writer: RunWriter) -> None:
-    before = writer.info.details.server.digest
-    if before and model.info.digest and before != model.info.digest:
+    before, now = writer.info.details.server, model.info
+    if before.digest and now.digest and before.digest != now.digest:
         raise VakraError(
             f"{model.settings.label} has changed since the run in {writer.path.parent} began "
-            f"(digest {before[:12]}, now {model.info.digest[:12]}).",
+            f"(digest {before.digest[:12]}, now {now.digest[:12]}).",
             "Choose another --output.",
         )
-    await writer.update_info(details=structs.replace(writer.info.details, server=model.info))
+    if now.memory_bytes is None and before.memory_bytes is not None:
+        now = structs.replace(
+            now,
+            context_size=before.context_size,
+            memory_bytes=before.memory_bytes,
+            gpu_bytes=before.gpu_bytes,
+        )
+    await writer.update_info(details=structs.replace(writer.info.details, server=now))
+    await writer.add_warnings(model.warnings)
 
 
 async def _prepare_documents(plan: Plan, writer: RunWriter, display: Display) -> None:
@@ -217,4 +227,4 @@ async def _prepare_documents(plan: Plan, writer: RunWriter, display: Display) ->
 
     if bare := await index_documents(plan.suite, domains, display.say):
         note = f"Capability 4 ran without retrievers where the suite has no documents: {', '.join(bare)}."
-        await writer.update_info(notes=(*writer.info.notes, note))
+        await writer.add_warnings([note])

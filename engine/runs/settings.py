@@ -16,7 +16,7 @@ from vakra_engine.data.helpers.errors import VakraError
 from vakra_engine.data.helpers.field_types import convert_fields
 from vakra_engine.data.records import check_capabilities
 from vakra_engine.data.rules import RULES, RulesName, rules_named
-from vakra_engine.models.settings import ModelSettings
+from vakra_engine.models.settings import ModelSettings, with_upstream_defaults
 from vakra_engine.scoring.settings import ScoringSettings
 from vakra_engine.store.info import PromptFile
 from vakra_engine.tool_runtime.faults import FaultSettings
@@ -249,21 +249,19 @@ def with_defaults(settings: RunSettings, number: int | None = None) -> RunSettin
         "answers": defaults.answers if has_model else "prose",
         "tool_order": defaults.tool_order,
     }
-    unset = {name: value for name, value in values.items() if getattr(settings, name) is None}
+    unset: dict[str, Any] = {name: each for name, each in values.items() if getattr(settings, name) is None}
+    if settings.model and defaults.upstream_model:
+        unset["model"] = with_upstream_defaults(settings.model)
     return replace(settings, **unset) if unset else settings
 
 
 def episode_settings(settings: RunSettings) -> EpisodeSettings:
     settings = with_defaults(settings)
-    offered = {
-        "answers": settings.answers,
-        "tool_order": settings.tool_order,
-        "system_prompt": settings._system_prompt,
-        "examples": settings._examples,
-    }
-    taken: dict[str, Any] = {k: v for k, v in offered.items() if k in EpisodeSettings.__struct_fields__}
     return EpisodeSettings(
-        **taken,
+        answers=settings.answers or "prose",
+        tool_order=settings.tool_order or "ranked",
+        system_prompt=settings._system_prompt,
+        examples=settings._examples,
         rules=settings.rules,
         tool_limit=settings.tool_limit,
         turn_limit=settings.turn_limit,

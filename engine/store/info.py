@@ -81,6 +81,7 @@ class RunDetails(Struct, frozen=True, kw_only=True, omit_defaults=True):
     unknown_predictions: dict[str, list[str]] = {}  # for each domain, the uuids that have no gold
     system_prompt: PromptFile | None = None
     examples: PromptFile | None = None
+    warnings: tuple[str, ...] = ()  # those of the run's notes that arose while it was played
     not_submitted: int = 0  # tasks with gold that were left out for want of a prediction
 
 
@@ -149,10 +150,12 @@ def resumed(stored: RunInfo, asked: RunInfo, folder: Path) -> RunInfo:
         )
     if changed := changed_part(stored, asked.suite_digests):
         raise VakraError(f"{changed} have changed since the run in {folder} began.", _NEXT_STEP)
+    warnings = stored.details.warnings
     return structs.replace(
         asked,
         suite_digests=stored.suite_digests | asked.suite_digests,
-        details=structs.replace(asked.details, server=stored.details.server),
+        details=structs.replace(asked.details, server=stored.details.server, warnings=warnings),
+        notes=(*asked.notes, *warnings),
         versions=stored.versions,
         created=stored.created,
     )

@@ -102,6 +102,12 @@ class RunWriter:
         self._batch.rows[WRITE_INFO].append((encode(self.info),))
         await self.flush()
 
+    async def add_warnings(self, warnings: Iterable[str]) -> None:
+        """Add to the run's notes those that it lacks. They are kept when it is resumed."""
+        if new := [each for each in warnings if each not in self.info.notes]:
+            details = structs.replace(self.info.details, warnings=(*self.info.details.warnings, *new))
+            await self.update_info(notes=(*self.info.notes, *new), details=details)
+
     async def finished(self) -> StoredTrials:
         """How each stored trial of a task ended, and its outcome if it is scored."""
         await self.flush()

@@ -14,6 +14,7 @@ from tests.support.command import vakra
 from tests.support.fleet import stored
 from tests.support.model_server import ModelServer, Script, say
 from vakra_engine import (
+    ModelSettings,
     RunOptions,
     RunSettings,
     VakraError,
@@ -24,6 +25,7 @@ from vakra_engine import (
     run,
 )
 from vakra_engine.data.suite import SUITE_FORMAT
+from vakra_engine.models import fits_context
 from vakra_engine.runs.plan import folder_name, make_plan
 from vakra_engine.runs.settings import DEFAULTS, Defaults, with_defaults
 from vakra_engine.store.reader import RunReader
@@ -118,6 +120,33 @@ def test_a_half_done_run_resumes_with_the_defaults_that_it_began_with(
     after = stored(folder)
     assert all(record in after for record in before)
     assert all(len(trajectory.offered) > 2 for trajectory, _ in after)
+
+
+def test_a_first_release_run_is_migrated_by_a_writer_and_never_by_a_reader(half_done, tmp_path):
+    sample, settings = half_done
+    folder = shutil.copytree(sample, tmp_path / "run")
+    before = (folder / "run.sqlite").read_bytes()
+    build_report(folder)
+    with pytest.raises(VakraError, match="other settings"):
+        run(structs.replace(settings, trials=2), folder)
+    assert (folder / "run.sqlite").read_bytes() == before
+    run(settings, folder)
+    with RunReader(folder) as reader:
+        shown = [reader.shown(trajectory.key, 0) for trajectory, _ in reader.records()]
+        identity = reader.info.settings
+        assert (reader.format, identity.answers, identity.tool_order) == (STORE_FORMAT, "prose", "ranked")
+    assert shown.count(None) == 5
+    assert not any("ANSWER:" in message.content for each in shown if each for message in each.prompt)
+
+
+@pytest.mark.parametrize(
+    ("number", "rules", "is_new"), [(1, "corrected", False), (2, "official", False), (2, "corrected", True)]
+)
+def test_new_defaults_are_only_for_new_runs_under_corrected_rules(number, rules, is_new):
+    settings = with_defaults(RunSettings(model=ModelSettings(), rules=rules), number)
+    hosted = with_defaults(RunSettings(model=ModelSettings(provider="openai"), rules=rules), number)
+    new = (settings.answers == "typed", settings.tool_order == "shared", fits_context(settings.model))
+    assert {*new, hosted.model.model != "gpt-4.1"} == {is_new}
 
 
 def test_a_newer_run_is_refused_and_left_alone(tmp_path):

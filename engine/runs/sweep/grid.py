@@ -16,7 +16,7 @@ from vakra_engine.models import ModelSettings
 from vakra_engine.models.providers import PROVIDERS
 from vakra_engine.runs.agent_identity import code_digest
 from vakra_engine.runs.plan import label_of
-from vakra_engine.runs.settings import COLLECTIONS, RunOptions, RunSettings, settings_from
+from vakra_engine.runs.settings import COLLECTIONS, RunOptions, RunSettings, settings_from, with_defaults
 from vakra_engine.scoring.settings import ScoringSettings
 
 MAX_RUNS = 256
@@ -27,6 +27,7 @@ VARIABLE = (
     "max_output_tokens",
     "reasoning",
     "recover_text_calls",
+    "extra_body",
     "rules",
     "top_k_tools",
     "max_iterations",
@@ -92,7 +93,9 @@ def checked(name: str, value: Any, owners: Sequence[type[Struct]], place: str) -
     if name in (*COLLECTIONS, "base_urls") and not isinstance(value, list):
         value = [value]
     try:
-        return msgspec.convert(None if value == _UNSET else value, types[name], strict=False)
+        return msgspec.convert(
+            None if value == _UNSET and name != "judge_temperature" else value, types[name], strict=False
+        )
     except (msgspec.ValidationError, UnicodeError) as error:
         raise VakraError(f"{place}: '{name}' has a bad value. {error}.", "Correct it.") from None
 
@@ -137,7 +140,7 @@ def expand(grid: Grid) -> list[RunSettings]:
 
 
 def labels(runs: Sequence[RunSettings]) -> list[str]:
-    described = [(label_of(run), _described(run)) for run in runs]
+    described = [(label_of(with_defaults(run)), _described(run)) for run in runs]
     for setting in ("system_prompt", "examples"):
         paths = {own[setting] for _, own in described if own[setting]}
         start = os.path.commonpath([Path(path).parent for path in paths]) if paths else ""
