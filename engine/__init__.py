@@ -9,14 +9,26 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from vakra_engine.agents import Agent as Agent
     from vakra_engine.agents import Episode as Episode
+    from vakra_engine.agents.blocking import Environment as Environment
+    from vakra_engine.agents.blocking import SyncEpisode as SyncEpisode
+    from vakra_engine.agents.protocol import AsyncEnvironment as AsyncEnvironment
+    from vakra_engine.agents.protocol import AsyncEpisode as AsyncEpisode
+    from vakra_engine.agents.protocol import EpisodeResult as EpisodeResult
     from vakra_engine.audit import audit_suite as audit_suite
     from vakra_engine.data.helpers.errors import VakraError as VakraError
+    from vakra_engine.data.records import TaskKey as TaskKey
     from vakra_engine.forge.settings import Source as Source
     from vakra_engine.forge.suites import forge_suite as forge_suite
+    from vakra_engine.models import ModelFailure as ModelFailure
+    from vakra_engine.models import ModelReply as ModelReply
     from vakra_engine.models import ModelSettings as ModelSettings
     from vakra_engine.reports.compare import compare_runs as compare_runs
     from vakra_engine.reports.export import export_runs as export_runs
+    from vakra_engine.reports.results import StoredResult as StoredResult
+    from vakra_engine.reports.results import read_results as read_results
     from vakra_engine.reports.summary import build_report as build_report
+    from vakra_engine.reports.training import export_chat as export_chat
+    from vakra_engine.reports.training import export_preferences as export_preferences
     from vakra_engine.runs import Predictions as Predictions
     from vakra_engine.runs import RunOptions as RunOptions
     from vakra_engine.runs import RunResult as RunResult
@@ -26,6 +38,8 @@ if TYPE_CHECKING:
     from vakra_engine.runs import run as run
     from vakra_engine.runs import score_predictions as score_predictions
     from vakra_engine.runs import score_run as score_run
+    from vakra_engine.runs.environment import aopen_environment as aopen_environment
+    from vakra_engine.runs.environment import open_environment as open_environment
     from vakra_engine.runs.sweep import run_sweep as run_sweep
     from vakra_engine.scoring.policy import PolicyCase as PolicyCase
     from vakra_engine.scoring.settings import ScoringSettings as ScoringSettings
@@ -35,14 +49,20 @@ if TYPE_CHECKING:
 
 _NAMES_BY_MODULE = {
     "agents": ("Agent", "Episode"),
+    "agents.blocking": ("Environment", "SyncEpisode"),
+    "agents.protocol": ("AsyncEnvironment", "AsyncEpisode", "EpisodeResult"),
     "audit": ("audit_suite",),
     "data.helpers.errors": ("VakraError",),
+    "data.records": ("TaskKey",),
     "forge.settings": ("Source",),
     "forge.suites": ("forge_suite",),
-    "models": ("ModelSettings",),
+    "models": ("ModelFailure", "ModelReply", "ModelSettings"),
     "reports.compare": ("compare_runs",),
     "reports.export": ("export_runs",),
+    "reports.results": ("StoredResult", "read_results"),
     "reports.summary": ("build_report",),
+    "reports.training": ("export_chat", "export_preferences"),
+    "runs.environment": ("aopen_environment", "open_environment"),
     "runs.predictions": ("Predictions", "score_predictions"),
     "runs.rescoring": ("ScoreOptions", "score_run"),
     "runs": ("RunOptions", "RunResult", "RunSettings", "arun", "run"),

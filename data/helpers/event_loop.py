@@ -16,7 +16,7 @@ from anyio.from_thread import start_blocking_portal
 
 T = TypeVar("T")
 
-_LOOP = {"use_uvloop": sys.platform != "win32"}
+LOOP_OPTIONS = {"use_uvloop": sys.platform != "win32"}
 # The middle generation is kept small, because the loop stands still while one is collected.
 _COLLECTION_THRESHOLDS = (8_000, 1, 100)
 _CLEAN_STOP_S = 1.5
@@ -26,10 +26,10 @@ _exit_timer: ContextVar[threading.Timer | None] = ContextVar("exit_timer", defau
 def run_to_end(main: Callable[[], Awaitable[T]]) -> T:
     """Run `main` on a new loop. Ctrl-C and SIGTERM cancel it, and then raise `KeyboardInterrupt`."""
     if _in_event_loop():  # as in a notebook
-        with start_blocking_portal(backend_options=_LOOP) as portal:
+        with start_blocking_portal(backend_options=LOOP_OPTIONS) as portal:
             return portal.call(main)
     with _fewer_collections():
-        return anyio.run(_until_signalled, main, backend_options=_LOOP)
+        return anyio.run(_until_signalled, main, backend_options=LOOP_OPTIONS)
 
 
 @contextmanager

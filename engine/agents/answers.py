@@ -26,6 +26,31 @@ def state(values: Sequence[Any]) -> str:
     return text if text.replace(",", "").strip() else NOTHING
 
 
+def typed_value(values: Sequence[Any]) -> Any:
+    """Put results in the shape of a typed answer: a value, a list, or a list of rows."""
+    tables = [_table(value) for value in values]
+    if len({len(table) for table in tables}) > 1:
+        return [[cell for row in table for cell in row] for table in tables]
+    rows = [[cell for part in parts for cell in part] for parts in zip(*tables, strict=True)]
+    if any(len(row) != 1 for row in rows):
+        return rows
+    return rows[0][0] if len(rows) == 1 else [cell for (cell,) in rows]
+
+
+def _table(value: Any) -> list[list[Any]]:
+    while isinstance(value, dict) and len(value) == 1:
+        (value,) = value.values()
+    return [_flat(row) for row in (value if isinstance(value, list) else [value])]
+
+
+def _flat(value: Any) -> list[Any]:
+    if isinstance(value, dict | list):
+        return [
+            cell for item in (value.values() if isinstance(value, dict) else value) for cell in _flat(item)
+        ]
+    return [value]
+
+
 def _rows(value: Any) -> str:
     while isinstance(value, dict) and len(value) == 1:
         (value,) = value.values()

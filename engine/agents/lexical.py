@@ -8,7 +8,7 @@ from functools import lru_cache
 from typing import Any
 
 from vakra_engine.agents.answers import REFUSAL, shown, state
-from vakra_engine.agents.protocol import Episode
+from vakra_engine.agents.episode import LiveEpisode
 from vakra_engine.agents.words import QuestionValue, mentions, words
 from vakra_engine.tool_runtime.protocol import Tool
 
@@ -27,13 +27,13 @@ _AGGREGATES = {
 }
 
 
-async def lexical(episode: Episode) -> str:
+async def lexical(episode: LiveEpisode) -> str:
     if episode.table is not None:
         return await _query_table(episode, episode.table)
     return await _call_nearest_tool(episode)
 
 
-async def _call_nearest_tool(episode: Episode) -> str:
+async def _call_nearest_tool(episode: LiveEpisode) -> str:
     question = episode.task.query
     scores = _overlaps(episode.tools, question)
     permitted = [tool for tool in episode.tools if scores[tool] and _permits(episode.task.policy, tool)]
@@ -103,7 +103,7 @@ def _fill(tool: Tool, unused: list[QuestionValue]) -> dict[str, Any] | None:
     return arguments
 
 
-async def _query_table(episode: Episode, table: dict[str, Any]) -> str:
+async def _query_table(episode: LiveEpisode, table: dict[str, Any]) -> str:
     """Filter by each literal of the question, then count, add up or fetch one column."""
     question = episode.task.query
     handle, columns = table["handle"], list(table["key_details"])

@@ -1,18 +1,22 @@
 """The built-in agent: ask the model, run the calls it makes, and stop at a reply that makes none."""
 
+from collections.abc import Sequence
+
 from vakra_engine.agents.episode import LiveEpisode
 from vakra_engine.agents.loop_throttle import LoopThrottle
-from vakra_engine.models import Conversation, Model, ModelFailure, ModelReply
+from vakra_engine.agents.messages import add_text
+from vakra_engine.models import Conversation, Model, ModelReply
+from vakra_engine.tool_runtime.protocol import Tool
 
 
 async def react(model: Model, throttle: LoopThrottle, episode: LiveEpisode) -> str:
-    conversation = _open(model, episode)
+    conversation = open_conversation(model, episode, episode.tools)
+    for message in episode.prompt:
+        add_text(conversation, message.role, message.content)
     as_upstream = episode.conditions.rules.upstream_loop
     answer = ""
     while True:
-        if len(episode.turns) >= episode.conditions.turn_limit:
-            await episode.end_at_step_limit()
-        reply = await _ask(conversation, episode)
+        reply = await episode.ask(conversation)
         if turn := throttle.admit():
             with episode.deadline.paused():
                 await turn
@@ -31,35 +35,21 @@ async def react(model: Model, throttle: LoopThrottle, episode: LiveEpisode) -> s
     return answer
 
 
-def _open(model: Model, episode: LiveEpisode) -> Conversation:
+def open_conversation(
+    model: Model, episode: LiveEpisode, tools: Sequence[Tool], repeat: int = 0
+) -> Conversation:
+    """An empty conversation that is charged to the episode's deadline, and cached under its task and trial.
+
+    Args:
+        repeat: How often the episode has asked the same before. Each time has cached replies of its own.
+    """
     key = episode.task.key
-    conversation = model.conversation(
-        episode.tools,
+    return model.conversation(
+        tools,
         trial=episode.trial,
-        task=f"{key.capability_id}/{key.domain}/{key.uuid}",
+        task=f"{key.capability_id}/{key.domain}/{key.uuid}" + (f"/{repeat}" if repeat else ""),
         deadline=episode.deadline,
     )
-    add = {
-        "system": conversation.add_system,
-        "user": conversation.add_user,
-        "assistant": conversation.add_assistant,
-    }
-    for message in episode.prompt:
-        add[message.role](message.content)
-    return conversation
-
-
-async def _ask(conversation: Conversation, episode: LiveEpisode) -> ModelReply:
-    try:
-        reply = await conversation.reply()
-        episode.record(reply.turn)
-        return reply
-    except ModelFailure as failure:
-        if failure.turn:
-            episode.record(failure.turn)
-        raise
-    finally:
-        episode.usage = conversation.usage  # which also counts the attempts that gave no turn
 
 
 async def _run_written_call(reply: ModelReply, episode: LiveEpisode) -> str | None:

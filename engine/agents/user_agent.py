@@ -1,4 +1,4 @@
-"""Finds a user's own agent from `module:name`."""
+"""Loads and runs a user's own agent, on an episode that checks what it is given."""
 
 import asyncio
 import inspect
@@ -10,19 +10,23 @@ from typing import Any, cast
 import anyio
 import msgspec
 
+from vakra_engine.agents.conversations import Conversations
 from vakra_engine.agents.episode import LiveEpisode
-from vakra_engine.agents.protocol import Agent, PromptMessage
+from vakra_engine.agents.messages import read_messages, read_tools
+from vakra_engine.agents.protocol import Agent, Messages, PromptMessage, Tools
 from vakra_engine.data.helpers.errors import VakraError, nearest
 from vakra_engine.data.helpers.user_code import load_named
+from vakra_engine.models import ModelReply
 from vakra_engine.models.protocol import wire
 from vakra_engine.store.records import ModelTurn, Step
 
 _MAX_AMOUNT = 10**12
 
 
-async def own_agent(agent: Agent, episode: LiveEpisode) -> str:
+async def own_agent(agent: Agent, episode: "CheckedEpisode") -> str:
+    """Run a user's agent, charging its deadline for the time that it holds the event loop."""
     try:
-        answer: object = await episode.deadline.run(agent(_CheckedEpisode(episode)))
+        answer: object = await episode._live.deadline.run(agent(episode))
     except asyncio.CancelledError as error:
         if (task := asyncio.current_task()) and task.cancelling():
             raise
@@ -34,33 +38,45 @@ async def own_agent(agent: Agent, episode: LiveEpisode) -> str:
     return "" if answer is None else str(answer)
 
 
-class _CheckedEpisode:
-    """Implements `Episode`, and no more."""
+class CheckedEpisode:
+    """Implements `Episode` and no more. It checks what an agent hands over."""
 
-    def __init__(self, episode: LiveEpisode) -> None:
-        self.task = episode.task
-        self.trial = episode.trial
-        self.tools = episode.tools
-        self._episode = episode
+    def __init__(self, live: LiveEpisode, conversations: Conversations) -> None:
+        self.task = live.task
+        self.trial = live.trial
+        self.tools = live.tools
+        self._live = live
+        self._conversations = conversations
 
     @property
     def prompt(self) -> tuple[PromptMessage, ...]:
-        return self._episode.prompt
+        return self._live.prompt
 
     @property
     def table(self) -> dict[str, Any] | None:
-        return self._episode.table
+        return self._live.table
 
     async def call(self, name: str, arguments: Mapping[str, Any]) -> Step:
-        # Most calls never wait, so a loop of them would hold up every other task and its own deadline.
-        with self._episode.deadline.paused():
-            await anyio.lowlevel.checkpoint()
-        if (as_json := _as_json_object(arguments)) is None:
-            return await self._episode.reject_malformed(str(name), _shown(arguments))
-        return await self._episode.call(str(name), as_json)
+        await self._let_others_run()
+        try:
+            if (as_json := _as_json_object(arguments)) is None:
+                return await self._live.reject_malformed(str(name), _shown(arguments))
+            return await self._live.call(str(name), as_json)
+        except (VakraError, MemoryError) as error:  # not the agent's doing, so not for it to catch
+            await self._live.interrupt(error)
+
+    async def ask(self, messages: Messages, tools: Tools | None = None) -> ModelReply:
+        history, offered = read_messages(messages), self.tools if tools is None else read_tools(tools)
+        await self._let_others_run()
+        return await self._conversations.ask(history, offered)
 
     def record(self, turn: ModelTurn) -> None:
-        self._episode.record(_checked(turn))
+        self._live.record(_checked(turn))
+
+    async def _let_others_run(self) -> None:
+        # Most calls never wait, so a loop of them would hold up every other task and its own deadline.
+        with self._live.deadline.paused():
+            await anyio.lowlevel.checkpoint()
 
 
 def _as_json_object(arguments: object) -> dict[str, Any] | None:
@@ -111,19 +127,23 @@ def _without_nulls(fields: dict[str, Any]) -> dict[str, Any]:
 BASELINES = ("oracle", "lexical")
 
 
-def load_agent(reference: str) -> Agent:
-    if ":" not in reference:
-        close = nearest(reference, BASELINES)
+def load_agent(given: str | Agent) -> Agent:
+    """Find the agent that `module:name` stands for, or take the one given, and check that it is async."""
+    if isinstance(given, str) and ":" not in given:
+        close = nearest(given, BASELINES)
         raise VakraError(
-            f"There is no agent called '{reference}'.",
+            f"There is no agent called '{given}'.",
             f"Did you mean '{close}'?"
             if close
             else "Choose oracle or lexical, or give your own as module:name.",
         )
-    agent = load_named(reference, "agent")
+    if isinstance(given, str):
+        agent = load_named(given, "agent")
+    else:
+        agent = given() if inspect.isclass(given) else given
     if not (inspect.iscoroutinefunction(agent) or inspect.iscoroutinefunction(type(agent).__call__)):
         raise VakraError(
-            f"'{reference}' is not an async function.",
+            f"'{getattr(given, '__name__', given)}' is not an async function.",
             "An agent is `async def agent(episode) -> str`, or a class or object with such a `__call__`.",
         )
     return cast(Agent, agent)

@@ -1,43 +1,34 @@
-"""Runs one task: sets it up, lets the agent work and scores the result. Each process has one runner."""
+"""Runs one task through the environment, or only scores it. Each process has one runner."""
 
-import traceback
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
-from contextlib import asynccontextmanager
-from functools import partial
+import time
+from collections.abc import AsyncIterator
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
 from typing import Protocol
 
 from anyio import to_thread
-from msgspec import Struct, structs
+from msgspec import Struct
 
-from vakra_engine.agents.episode import LiveEpisode
-from vakra_engine.agents.episode_factory import EpisodeFactory, open_episode_factory
+from vakra_engine.agents.endings import TOO_LARGE as TOO_LARGE
+from vakra_engine.agents.endings import problem_of
+from vakra_engine.agents.environment import EngineAgent, LiveEnvironment, user_agent
+from vakra_engine.agents.episode import Timing
+from vakra_engine.agents.episode_factory import open_episode_factory
 from vakra_engine.agents.lexical import lexical
 from vakra_engine.agents.loop_throttle import LoopThrottle
 from vakra_engine.agents.oracle import oracle
 from vakra_engine.agents.react import react
-from vakra_engine.agents.user_agent import load_agent, own_agent
-from vakra_engine.data.helpers.errors import TaskTooLarge, VakraError
-from vakra_engine.data.helpers.event_loop import first_error
 from vakra_engine.data.records import Task, TaskKey
 from vakra_engine.data.suite import Suite
-from vakra_engine.models import Model, ModelFailure
-from vakra_engine.runs.settings import COMMAND, REACT, STORED, RunSettings, episode_settings
-from vakra_engine.scoring.scorer import Scorer, open_scorer
-from vakra_engine.store.records import Ending, Evidence, PromptMessage, Step, Trajectory, Usage, Verdict
-from vakra_engine.store.shown import PackedShown, Shown, pack
-from vakra_engine.tool_runtime.toolbox import Toolbox, ToolsUnavailable
+from vakra_engine.models import Model
+from vakra_engine.runs.settings import REACT, STORED, RunSettings, episode_settings
+from vakra_engine.scoring.scorer import open_scorer
+from vakra_engine.store.records import Ending, Trajectory, Usage, Verdict
+from vakra_engine.store.shown import PackedShown, pack
+from vakra_engine.tool_runtime.toolbox import ToolsUnavailable
 
 BASELINE_CONCURRENCY = 32
-OWN_AGENT_CONCURRENCY = 8  # it probably asks a model of its own, whose limits are unknown here
+OWN_AGENT_CONCURRENCY = 8  # each is a process, or probably asks a model whose limits are unknown here
 MAX_SCORING_BACKLOG = 256
-MAX_RESPONSE_CHARS = 256_000  # stored of one call's response
-MAX_RESPONSES_CHARS = 4_000_000  # of a trajectory's; past that, each keeps `MIN_RESPONSE_CHARS`
-MIN_RESPONSE_CHARS = 1_000
-MAX_ANSWER_CHARS = 16_000_000
-TOO_LARGE = (TaskTooLarge, MemoryError)
-_PACKAGE = "vakra_engine."
-
-_Agent = Callable[[LiveEpisode], Awaitable[str]]
 
 
 class Job(Struct, frozen=True):
@@ -54,6 +45,7 @@ class TaskResult(Struct, frozen=True):
     trajectory: Trajectory
     verdict: Verdict
     shown: PackedShown | None = None
+    timings: tuple[Timing, ...] = ()
 
 
 class Executor(Protocol):
@@ -70,186 +62,98 @@ class Executor(Protocol):
     async def run(self, job: Job) -> TaskResult: ...
 
 
-class _End(Struct, frozen=True):
-    ending: Ending
-    answer: str = ""
-    error: str = ""
-
-
 class TaskRunner:
-    """Carries out jobs in this process. `concurrency` is for an agent without a model."""
+    """Carries out jobs in this process. Without a `concurrency`, it follows what the model can take."""
 
     def __init__(
-        self,
-        episodes: EpisodeFactory,
-        scorer: Scorer,
-        settings: RunSettings,
-        model: Model | None,
-        concurrency: int,
+        self, environment: LiveEnvironment, agent: EngineAgent | None, concurrency: int | None
     ) -> None:
         self.abandoned = Usage()
-        self._episodes = episodes
-        self._scorer = scorer
-        self._agent = None if settings.agent == STORED else _agent(settings, model, episodes.toolbox)
-        self._model = model
+        self._environment = environment
+        self._agent = agent
         self._concurrency = concurrency
-        self._being_scored = 0
 
     @property
     def capacity(self) -> int:
-        if self._model is None:
-            return self._concurrency
+        model = self._environment.model
+        if self._concurrency or model is None:
+            return self._concurrency or OWN_AGENT_CONCURRENCY
         # A task that waits for the judge leaves the model free for another.
-        return self._model.useful_concurrency + min(self._being_scored, MAX_SCORING_BACKLOG)
+        return model.useful_concurrency + min(self._environment.being_scored, MAX_SCORING_BACKLOG)
 
     async def run(self, job: Job) -> TaskResult:
         if job.trajectory:
             return await self._score(job.trajectory)
-        task, suite = job.task, self._episodes.toolbox.suite
+        assert self._agent is not None
+        task, suite = job.task, self._environment.toolbox.suite
         try:
             task = task or await to_thread.run_sync(suite.task, job.key, abandon_on_cancel=True)
-            episode = await self._episodes.set_up(task, job.trial)
+            episode = await self._environment.open(task, job.trial)
         except (*TOO_LARGE, ToolsUnavailable) as error:
             return await self._score(not_started(job.key, job.trial, error, task))
+        started = time.time_ns()
         try:
-            result = await self._score(_trajectory(episode, await self._act(episode)), episode)
-            return structs.replace(result, shown=_shown(episode))
+            result = await episode.play(self._agent)
         except BaseException:
-            self.abandoned += episode.usage
+            self.abandoned += episode.live.usage
             raise
+        timings = (Timing("task", started, time.time_ns()), *episode.live.timings)
+        return TaskResult(result.trajectory, result.verdict, pack(episode.shown), timings)
 
-    async def _act(self, episode: LiveEpisode) -> _End:
-        assert self._agent is not None
-        try:
-            with episode.step_limit, episode.deadline:
-                return _End("answered", await self._agent(episode))
-        except ModelFailure as failure:
-            return _End(failure.ending, error=str(failure))
-        except (Exception, SystemExit) as error:
-            if isinstance(first_error(error), TOO_LARGE):
-                return _End("too_large", error=_problem(error))
-            if isinstance(error, VakraError):
-                raise
-            return _End("agent_error", error=_described(error))
-        if episode.step_limit.cancel_called:
-            return _End("step_limit", error=f"No answer after {len(episode.steps):,} calls.")
-        return _End("timeout", error=f"No answer within {episode.conditions.timeout_s:g} seconds.")
+    async def _score(self, trajectory: Trajectory) -> TaskResult:
+        return TaskResult(trajectory, (await self._environment.score(trajectory)).verdict)
 
-    async def _score(self, trajectory: Trajectory, episode: LiveEpisode | None = None) -> TaskResult:
-        if trajectory.ending == "too_large":
-            return _too_large(trajectory, trajectory.error)
-        replies = None
-        # Upstream's scorer replays the recorded arguments, which are not those that its agent sent.
-        if (
-            episode
-            and episode.conditions.rules.true_schemas
-            and len(trajectory.steps) == len(episode.replies)
-        ):
-            replies = episode.replies
-        self._being_scored += 1
-        try:
-            verdict = await self._scorer.score(trajectory, replies, task=episode.task if episode else None)
-        except Exception as error:
-            if not isinstance(first_error(error), TOO_LARGE):
-                raise
-            # The trajectory stays as it is, so that a larger machine can score it again.
-            return _too_large(trajectory, _problem(error))
-        finally:
-            self._being_scored -= 1
-        return TaskResult(trajectory, verdict)
+
+@asynccontextmanager
+async def open_live_environment(
+    settings: RunSettings, suite: Suite, model: Model | None
+) -> AsyncIterator[LiveEnvironment]:
+    most_tools = model.max_tools if model else None
+    with open_episode_factory(episode_settings(settings), suite, most_tools) as episodes:
+        toolbox, faults = episodes.toolbox, settings.fault_settings
+        async with open_scorer(suite, toolbox, toolbox.rules, settings.scoring, faults=faults) as scorer:
+            yield LiveEnvironment(episodes, scorer, model)
 
 
 @asynccontextmanager
 async def open_task_runner(
     settings: RunSettings, suite: Suite, model: Model | None, concurrency: int | None
 ) -> AsyncIterator[TaskRunner]:
-    concurrency = concurrency or (BASELINE_CONCURRENCY if settings.is_baseline else OWN_AGENT_CONCURRENCY)
-    most_tools = model.max_tools if model else None
-    with open_episode_factory(episode_settings(settings), suite, most_tools) as episodes:
-        toolbox, faults = episodes.toolbox, settings.fault_settings
-        async with open_scorer(suite, toolbox, toolbox.rules, settings.scoring, faults=faults) as scorer:
-            yield TaskRunner(episodes, scorer, settings, model, concurrency)
+    if model and not settings.agent_command:
+        concurrency = None  # the model's settings have it
+    elif concurrency is None:
+        concurrency = BASELINE_CONCURRENCY if settings.is_baseline else OWN_AGENT_CONCURRENCY
+    async with (
+        open_live_environment(settings, suite, model) as environment,
+        _open_agent(settings, environment) as agent,
+    ):
+        yield TaskRunner(environment, agent, concurrency)
 
 
 def not_started(key: TaskKey, trial: int, error: BaseException, task: Task | None = None) -> Trajectory:
     """The trajectory of a task that could not be read or set up."""
     ending: Ending = "too_large" if isinstance(error, TOO_LARGE) else "not_run"
     query, turn_id = (task.query, task.turn_id) if task else ("", 0)
-    return Trajectory(key, trial, query, ending, turn_id=turn_id, error=_problem(error))
+    return Trajectory(key, trial, query, ending, turn_id=turn_id, error=problem_of(error))
 
 
-def _too_large(trajectory: Trajectory, problem: str) -> TaskResult:
-    return TaskResult(trajectory, Verdict("error", cause="too_large", evidence=Evidence(problem)))
+def _open_agent(
+    settings: RunSettings, environment: LiveEnvironment
+) -> AbstractAsyncContextManager[EngineAgent | None]:
+    if settings.agent_command:
+        from vakra_engine.agents.command.agent import open_command_agent
+
+        return open_command_agent(settings.agent_command, environment.model)
+    return nullcontext(None if settings.agent == STORED else _agent(settings, environment))
 
 
-def _problem(error: BaseException) -> str:
-    error = first_error(error)
-    return "The task ran out of memory." if isinstance(error, MemoryError) else str(error)
-
-
-def _agent(settings: RunSettings, model: Model | None, toolbox: Toolbox) -> _Agent:
-    name = settings.agent
-    if model and name == REACT:
-        return partial(react, model, LoopThrottle())
-    if name == COMMAND:
-        raise VakraError("This version cannot run an agent's command.", "Use --agent.")
-    if not isinstance(name, str):
-        return partial(own_agent, name)
-    baselines: dict[str, _Agent] = {"oracle": partial(oracle, toolbox), "lexical": lexical}
-    return baselines.get(name) or partial(own_agent, load_agent(name))
-
-
-def _trajectory(episode: LiveEpisode, end: _End) -> Trajectory:
-    task, notes, steps = episode.task, episode.notes, tuple(_bounded(episode.steps))
-    if len(end.answer) > MAX_ANSWER_CHARS:
-        problem = f"The answer has {len(end.answer):,} characters, and the limit is {MAX_ANSWER_CHARS:,}."
-        end = _End("too_large", error=problem)
-    if steps and end.ending != "answered" and not episode.conditions.rules.keeps_partial_trajectory:
-        notes, steps = [*notes, f"The calls made before the end ({len(steps):,}) were discarded."], ()
-    return Trajectory(
-        task.key,
-        episode.trial,
-        task.query,
-        end.ending,
-        end.answer,
-        steps,
-        turn_id=task.turn_id,
-        turns=tuple(episode.turns),
-        offered=episode.offered,
-        notes=tuple(notes),
-        error=end.error,
-        usage=episode.usage,
-        duration_s=episode.deadline.elapsed_s,
-    )
-
-
-def _shown(episode: LiveEpisode) -> PackedShown:
-    prompt = tuple(PromptMessage(message.role, message.content) for message in episode.prompt)
-    return pack(Shown(episode.task.policy, prompt, episode.tools))
-
-
-def _bounded(steps: list[Step]) -> Iterator[Step]:
-    """Cut long responses for the store. Scoring replays the calls, and so has them whole."""
-    room = MAX_RESPONSES_CHARS
-    for step in steps:
-        limit = max(MIN_RESPONSE_CHARS, min(MAX_RESPONSE_CHARS, room))
-        room -= min(limit, len(step.response))
-        if (left_out := len(step.response) - limit) > 0:
-            yield structs.replace(
-                step, response=f"{step.response[:limit]} [{left_out:,} more characters not stored]"
-            )
-        else:
-            yield step
-
-
-def _described(error: BaseException) -> str:
-    from vakra_engine.models.credentials import Scrubber, keys_in_environment
-
-    error = first_error(error)
-    frames = list(traceback.walk_tb(error.__traceback__))
-    # The first code that is not the engine's is the agent's, and its last line there says most.
-    foreign = [frame for frame, _ in frames if not frame.f_globals.get("__name__", "").startswith(_PACKAGE)]
-    own = [each for each in frames if not foreign or each[0].f_globals is foreign[0].f_globals]
-    place = f" ({own[-1][0].f_code.co_filename}, line {own[-1][1]})" if own else ""
-    # A client library may quote the request that failed, key and all.
-    return Scrubber(keys_in_environment(), ()).error(f"{type(error).__name__}: {error}{place}")
+def _agent(settings: RunSettings, environment: LiveEnvironment) -> EngineAgent:
+    if settings.agent == REACT and (model := environment.model):
+        throttle = LoopThrottle()
+        return EngineAgent(lambda live, _: react(model, throttle, live))
+    if settings.agent == "oracle":
+        typed = settings.answers == "typed"
+        return EngineAgent(lambda live, _: oracle(environment.toolbox, live, typed=typed))
+    if settings.agent == "lexical":
+        return EngineAgent(lambda live, _: lexical(live))
+    return user_agent(settings.agent)

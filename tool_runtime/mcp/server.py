@@ -87,7 +87,7 @@ class ToolServer(Server[Any]):
         self, context: _Context, _: types.PaginatedRequestParams | None
     ) -> types.ListToolsResult:
         session = await self._client(context).session()
-        return types.ListToolsResult(tools=_listing(session.tools))
+        return types.ListToolsResult(tools=listing(session.tools))
 
     async def _call_tool(
         self, context: _Context, request: types.CallToolRequestParams
@@ -100,7 +100,7 @@ class ToolServer(Server[Any]):
                 reply = await session.acall(request.name, request.arguments or {})
             except VakraError as error:
                 raise MCPError(types.INTERNAL_ERROR, str(error)) from None
-            changed = session.tools is not before and _listing(session.tools) != _listing(before)
+            changed = session.tools is not before and listing(session.tools) != listing(before)
         if changed:
             await self._announce_change(context)
         return types.CallToolResult(content=[types.TextContent(text=reply.text)], is_error=reply.is_error)
@@ -114,7 +114,7 @@ class ToolServer(Server[Any]):
 
 
 @lru_cache(maxsize=64)
-def _listing(tools: tuple[Tool, ...]) -> list[types.Tool]:
+def listing(tools: tuple[Tool, ...]) -> list[types.Tool]:
     return [
         types.Tool(name=each.name, description=each.description, input_schema=each.input_schema)
         for each in tools

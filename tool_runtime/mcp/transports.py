@@ -32,11 +32,11 @@ def serve_stdio(server: ToolServer) -> None:
 
 def serve_http(server: ToolServer, host: str, port: int, on_listening: Callable[[str], None]) -> None:
     """Serves HTTP until interrupted. `on_listening` is given the URL, which matters when `port` is 0."""
-    with _listen(host, port) as listener:
+    with listen(host, port) as listener:
         address, port = listener.getsockname()[:2]
         name = f"[{address}]" if ":" in address else address
         if ipaddress.ip_address(address).is_loopback:
-            security = _local_pages_only(name)
+            security = local_pages_only(name)
         else:
             _log.warning("Anyone who can reach %s can read this suite's data: there is no login.", name)
             security = TransportSecuritySettings(enable_dns_rebinding_protection=False)
@@ -46,7 +46,7 @@ def serve_http(server: ToolServer, host: str, port: int, on_listening: Callable[
         uvicorn.Server(settings).run(sockets=[listener])
 
 
-def _listen(host: str, port: int) -> socket.socket:
+def listen(host: str, port: int) -> socket.socket:
     try:
         listener = socket.create_server(
             (host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET
@@ -61,7 +61,7 @@ def _listen(host: str, port: int) -> socket.socket:
     return listener
 
 
-def _local_pages_only(name: str) -> TransportSecuritySettings:
+def local_pages_only(name: str) -> TransportSecuritySettings:
     """Stops a web page from reaching a loopback server by DNS rebinding."""
     hosts = [f"{each}:*" for each in {name, "localhost", "127.0.0.1", "[::1]"}]
     return TransportSecuritySettings(

@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 
 from tests.support.documents import write_documents
 from tests.support.suites import input_record, write_chaining_suite
+from vakra_engine.agents.answers import typed_value
 from vakra_engine.agents.shortening import MAX_HISTORY_CHARS, shorten_history
 from vakra_engine.agents.user_agent import load_agent
 from vakra_engine.data.helpers.errors import VakraError
@@ -131,7 +132,7 @@ def test_the_deadline_stands_still_during_a_tool_call(suite_of, play, monkeypatc
         await anyio.sleep(0.6)
         return await real(*given)
 
-    async def agent(_, episode):
+    async def agent(_, episode, typed):
         return (await episode.call("get_names_by_rig", {"rig": "ketch"})).response
 
     monkeypatch.setattr(EndpointSession, "acall", slowly)
@@ -187,3 +188,24 @@ def test_a_shortened_history_fits_and_keeps_its_latest_turn(lengths):
     kept = shorten_history(turns)
     assert sum(len(text.partition(" [cut")[0]) for turn in kept for text in turn) <= MAX_HISTORY_CHARS
     assert kept[-1][0][:3] == turns[-1][0][:3]
+
+
+@pytest.mark.parametrize(
+    ("values", "typed"),
+    [
+        ([{"count": 3}], 3),
+        ([{"names": ["a", None]}], ["a", None]),
+        ([{"boats": [{"name": "a", "size": 1}]}], [["a", 1]]),
+        ([{"name": "a", "size": 1}], [["a", 1]]),
+        ([[["a"], ["b"]], [[1], [2]]], [["a", 1], ["b", 2]]),
+        ([["a", "b"], 7], [["a", "b"], [7]]),
+        ([{"names": []}], []),
+    ],
+)
+def test_results_take_the_shape_of_a_typed_answer(values, typed):
+    assert typed_value(values) == typed
+
+
+def test_the_oracle_gives_typed_answers_when_asked(suite_of, play):
+    trajectory, verdict = play(suite_of(), agent="oracle", answers="typed")
+    assert (trajectory.answer, verdict.outcome) == ('ANSWER: "Fulmar"', "pass")

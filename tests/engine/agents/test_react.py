@@ -101,7 +101,8 @@ def test_a_single_turn_shows_its_policy_only_under_corrected(suite_of, play_mode
 
 @pytest.mark.parametrize("rules", ["corrected", "official"])
 def test_history_follows_the_policy_in_pythons_spelling(suite_of, play_model, rules):
-    _, _, requests = play_model(suite_of(4, dialogue([["Skua", None]], [])), say("x"), rules=rules)
+    suite = suite_of(4, dialogue([["Skua", None]], []))
+    _, _, requests = play_model(suite, say("x"), rules=rules, tool_order="ranked")
     system, *rest = [(message["role"], message["content"]) for message in requests[0]["messages"]]
     assert system[0] == "system" and POLICY in system[1]
     assert rest == [
