@@ -2,9 +2,12 @@
 
 from collections import Counter
 from collections.abc import Mapping
+from itertools import takewhile
 from typing import Literal
 
 from vakra_engine.data.records import TaskKey
+from vakra_engine.data.rules import RULES
+from vakra_engine.runs import schedule
 from vakra_engine.runs.plan import Plan
 from vakra_engine.runs.task_runner import TaskResult
 from vakra_engine.store.records import Outcome
@@ -14,6 +17,11 @@ Stop = Literal["interval", "cost"]
 
 # The agent never had its full try at these, so running them again cannot favour it.
 _NEVER_TRIED = ("server_error", "not_run", "too_large")
+
+
+def keeps_first_order(plan: Plan) -> bool:
+    """Whether tasks go in the order of the first release: `official` runs do, and those that it began."""
+    return plan.defaults == 1 or RULES[plan.settings.rules].upstream_loop
 
 
 class TaskCounts:
@@ -59,8 +67,13 @@ class RunProgress(TaskCounts):
         planned = len(plan.order) * len(self._trials) + sum(key not in in_plan for key, _ in stored)
         super().__init__(planned, sum(len(self.pending_trials(key)) for key in plan.order), spent)
         self.counts.update(self._outcomes.values())
-        # A run that may stop early must be a fair sample by then, so quick domains cannot go ahead.
-        self.needs_planned_order = bool(plan.options.until_ci or plan.options.max_cost)
+        self._stored = set(stored)
+        may_stop = bool(plan.options.until_ci or plan.options.max_cost)
+        # Short rounds let a run stop sooner, and cost nothing where no model has to read other tools.
+        shares_nothing = plan.settings.is_baseline or len(set(map(schedule.tool_group, plan.order))) == 1
+        self.has_short_rounds = keeps_first_order(plan) or (may_stop and shares_nothing)
+        # Short rounds overlap, so quick domains must not go ahead of a run that has to be a fair sample.
+        self.needs_planned_order = may_stop and self.has_short_rounds
         self._highest_cost = 0.0
         self._interval = _Interval(plan, self._outcomes) if plan.options.until_ci else None
 
@@ -70,9 +83,26 @@ class RunProgress(TaskCounts):
     def add(self, result: TaskResult, cost: float) -> None:
         super().add(result, cost)
         self._highest_cost = max(self._highest_cost, cost)
+        self._stored.add(trial := (result.trajectory.key, result.trajectory.trial))
         if self._interval:
-            self._outcomes[result.trajectory.key, result.trajectory.trial] = result.verdict.outcome
+            self._outcomes[trial] = result.verdict.outcome
+        if self.has_short_rounds:  # a long round is finished, or its last domain would be left short
+            self.update_interval()
+
+    def update_interval(self) -> None:
+        if self._interval:
             self._interval.catch_up()
+
+    @property
+    def fair_sample(self) -> int:
+        """How many of the stored trials make up a prefix of the seeded order."""
+        plan = self._plan
+        order = plan.order
+        if self.planned > len(order) * len(self._trials):  # an earlier attempt went past this one's sample
+            in_order = schedule.random_order if plan.options.until_ci else schedule.stratified_order
+            order = in_order(plan.keys, plan.settings.seed)
+        planned = ((key, trial) for key in order for trial in self._trials)
+        return sum(1 for _ in takewhile(self._stored.__contains__, planned))
 
     @property
     def stop(self) -> Stop | None:

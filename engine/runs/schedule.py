@@ -1,4 +1,4 @@
-"""Orders a run's tasks: seeded rounds that are fair samples, with each domain's tasks side by side."""
+"""Orders a run's tasks: seeded orders that are fair samples, and blocks of tasks that share their tools."""
 
 import math
 from collections import defaultdict
@@ -8,8 +8,7 @@ from itertools import groupby
 
 from vakra_engine.data.records import Task, TaskKey
 
-# A round gives each domain about this many tasks: enough to repay reading its tools into the server's
-# prefix cache, few enough that a run has several rounds.
+# A short round gives each domain about this many tasks.
 BLOCK_TASKS = 8
 # A block is read and sorted as a whole, so this bounds the tasks held in memory.
 MAX_BLOCK_TASKS = 256
@@ -34,7 +33,13 @@ def random_order(keys: Sequence[TaskKey], seed: int) -> list[TaskKey]:
     return sorted(keys, key=lambda key: _draw(seed, key.capability_id, key.domain, key.uuid))
 
 
+def tool_group(key: TaskKey) -> tuple[bool, str]:
+    """What tasks with the same tools have in common. Capabilities 2 to 4 of a domain share its endpoints."""
+    return key.capability_id == 1, key.domain
+
+
 def round_size(keys: Sequence[TaskKey]) -> int:
+    """The length of a short round."""
     rounds = math.ceil(len(keys) / (BLOCK_TASKS * len({_stratum(key) for key in keys})))
     return math.ceil(len(keys) / rounds)
 
@@ -43,7 +48,7 @@ def blocks(order: Sequence[TaskKey], size: int, seed: int) -> Iterator[list[Task
     """Cut `order` into rounds of `size`, and each round into blocks of one capability and domain."""
     for start in range(0, len(order), size):
         members = order[start : start + size]
-        # Capabilities 2 to 4 of a domain share its endpoints, so they stay next to each other.
+        # Capability 1 has most of its tools in common across domains, so its blocks stay together.
         place = {domain: _draw(seed, start, domain) for domain in {key.domain for key in members}}
         together = sorted(
             members, key=lambda key: (key.capability_id == 1, place[key.domain], key.capability_id)
