@@ -1,7 +1,7 @@
 """Shortlists the tools for a question, batching the questions of concurrent tasks."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import lru_cache, partial
 from typing import Any, TypeVar
 
@@ -12,6 +12,7 @@ from vakra_engine.data.rules import Rules
 from vakra_engine.retrieval.batching import MAX_BATCH, Batcher
 from vakra_engine.retrieval.embedders import Embedder
 from vakra_engine.retrieval.shortlist.ranking import DescribedTool, upstream_ranking
+from vakra_engine.retrieval.shortlist.shared_block import SharedBlock
 from vakra_engine.retrieval.shortlist.signals import SignalRanking
 
 AnyTool = TypeVar("AnyTool", bound=DescribedTool)
@@ -24,11 +25,13 @@ TOOL_LISTS_IN_MEMORY = 128
 class Shortlister:
     """Keeps the `top_k` tools that best fit a question; a `top_k` of 0 keeps all.
 
-    Retrievers always stay, come first and count towards `top_k`. The embedder is loaded only when a
-    text is missing from the cache; if that fails, methods raise `EmbedderUnavailable`.
+    In the `ranked` order, retrievers come first and then the best tools. In the `shared` order, a block that
+    is the same for most questions comes first, then the retrievers, then what the question adds. Retrievers
+    always stay and count towards `top_k`. The embedder is loaded only when a text is missing from the cache;
+    if that fails, methods raise `EmbedderUnavailable`.
     """
 
-    def __init__(self, rules: Rules, top_k: int = DEFAULT_TOP_K) -> None:
+    def __init__(self, rules: Rules, top_k: int = DEFAULT_TOP_K, order: str = "ranked") -> None:
         if top_k < 0:
             raise VakraError(f"Cannot shortlist {top_k} tools.", "Give a positive number, or 0 for all.")
         self._top_k = top_k
@@ -37,6 +40,8 @@ class Shortlister:
         # Capability 4 adds only retrievers to a domain's tools, and so shares their ranking.
         method = upstream_ranking if rules.upstream_shortlist else SignalRanking
         self._ranking = lru_cache(TOOL_LISTS_IN_MEMORY)(partial(method, embedder=self._embedder))
+        self._block = lru_cache(TOOL_LISTS_IN_MEMORY)(partial(SharedBlock, embedder=self._embedder))
+        self._choose = self._share if order == "shared" else self.rank
         self._batcher: Batcher[tuple[tuple[Any, ...], str], tuple[Any, ...]] = Batcher(self._answer_all)
 
     async def shortlist(self, tools: tuple[AnyTool, ...], query: str) -> tuple[AnyTool, ...]:
@@ -61,11 +66,19 @@ class Shortlister:
     def close(self) -> None:
         self._embedder.close()
 
+    def _share(self, tools: tuple[AnyTool, ...], queries: Sequence[str]) -> Iterator[tuple[AnyTool, ...]]:
+        retrievers, others = self._split(tools)
+        if (room := self._top_k - len(retrievers)) <= 0:
+            yield from [retrievers] * len(queries)
+            return
+        for block, added in self._block(others).choose(queries, self._top_k, room):
+            yield (*map(others.__getitem__, block), *retrievers, *map(others.__getitem__, added))
+
     def _answer_all(self, requests: Sequence[tuple[tuple[Any, ...], str]]) -> list[tuple[Any, ...]]:
         queries = defaultdict(list)
         for tools, query in requests:
             queries[tools].append(query)
-        answers = {tools: iter(self.rank(tools, asked)) for tools, asked in queries.items()}
+        answers = {tools: iter(self._choose(tools, asked)) for tools, asked in queries.items()}
         return [next(answers[tools]) for tools, _ in requests]
 
 

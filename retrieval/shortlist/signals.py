@@ -32,6 +32,7 @@ WEIGHTS = {
     "values_lacking": -0.65,  # the tool needs a kind of value that the question lacks
     "other_aggregate": -1.24,  # only one of the two is about a count, a share or an average
 }
+_TOPIC = ("summary", "commonness", "words_in_text", "words_in_name", "name_unasked")
 UNRELATED_WORDS = 0.3  # a usual cosine between two of MiniLM's words
 _CALENDAR = re.compile("date|year|month")
 
@@ -75,26 +76,37 @@ class SignalRanking:
         self._aggregates = np.array(list(map(_aggregates_in, summaries, (tool.name for tool in tools))))
         self._words = _WordSignals(tools, embedder)
         self._parameters = _ParameterSignals(tools, embedder)
+        self.name_rarity = self._words.name_rarity
+        self.parameter_counts = self._parameters.count
 
     def scores(self, queries: Sequence[str]) -> Vectors:
         weights = np.array(list(WEIGHTS.values()), np.float32)[:, None]
         return np.array([(signals * weights).sum(axis=0) for signals in self.signals(queries)])
 
+    def topic_scores(self, texts: Sequence[str]) -> Vectors:
+        """Scores the tools for parts of questions, which need not give a tool's values or name its result."""
+        questions = [_read_question(text, self._words.vocabulary) for text in texts]
+        rows = [sum(WEIGHTS[name] * each[name] for name in _TOPIC) for each in self._text_signals(questions)]
+        return np.array(rows, np.float32)
+
     def signals(self, queries: Sequence[str]) -> Iterable[Vectors]:
         """Yields a matrix for each query, with a row for each of `WEIGHTS` and a column for each tool."""
         questions = [_read_question(query, self._words.vocabulary) for query in queries]
-        summaries = self._summaries.scores([question.template for question in questions])
-        words = _compare(self._words.cosines, [question.words for question in questions])
+        texts = self._text_signals(questions)
         values = _compare(self._parameters.cosines, [question.literals for question in questions])
-        for question, summary, word_rows, value_rows in zip(questions, summaries, words, values, strict=True):
+        for question, of_text, value_rows in zip(questions, texts, values, strict=True):
             signals = {
-                "summary": summary,
-                "commonness": self._commonness,
                 "other_aggregate": (self._aggregates != question.aggregates).sum(axis=1),
-                **self._words.signals(word_rows),
+                **of_text,
                 **self._parameters.signals(question, value_rows),
             }
             yield np.array([signals[name] for name in WEIGHTS], np.float32)
+
+    def _text_signals(self, questions: Sequence[QuestionPhrasing]) -> Iterable[dict[str, Signal]]:
+        summaries = self._summaries.scores([question.template for question in questions])
+        words = _compare(self._words.cosines, [question.words for question in questions])
+        for summary, word_rows in zip(summaries, words, strict=True):
+            yield {"summary": summary, "commonness": self._commonness, **self._words.signals(word_rows)}
 
 
 class _TextsByTool:
@@ -130,6 +142,7 @@ class _WordSignals:
         self._rarity = self._rarity_of(np.array(list(tools_with_word.values())))
         self._rarity[0] = 0
         self._input_rarity = self._inputs.total(self._rarity)
+        self.name_rarity = self._names.total(self._rarity)
 
     def signals(self, cosines: Vectors) -> dict[str, Signal]:
         """Computes the signals of matching words. `cosines` has a row for each word of the question."""
@@ -156,10 +169,10 @@ class _ParameterSignals:
         positions = {text: position for position, text in enumerate(dict.fromkeys(chain([""], *texts)))}
         self.cosines = Cosines(list(positions), embedder)
         self._members = _TextsByTool(texts, positions)
-        self._count = np.array([len(given) for given in texts])
+        self.count = np.array([len(given) for given in texts])
         numeric = np.array([_numeric_parameters(tool) for tool in tools])
         self._takes_number = numeric > 0
-        self._takes_text = self._count > numeric
+        self._takes_text = self.count > numeric
 
     def signals(self, question: QuestionPhrasing, cosines: Vectors) -> dict[str, Signal]:
         """Computes the signals of fitting values. `cosines` has a row for each value in the question."""
@@ -169,8 +182,8 @@ class _ParameterSignals:
         has_number, has_text = question.numbers > 0, values > question.numbers
         return {
             "values_fit": self._members.best(above_usual).sum(axis=0),
-            "value_count": abs(self._count - values),
-            "values_unused": ~self._takes_text * int(has_text) + (self._count == 0) * int(values > 0),
+            "value_count": abs(self.count - values),
+            "values_unused": ~self._takes_text * int(has_text) + (self.count == 0) * int(values > 0),
             "values_lacking": self._takes_text * int(not has_text) + self._takes_number * int(not has_number),
         }
 
