@@ -14,7 +14,7 @@ from vakra_engine.agents import shortening
 from vakra_engine.agents.user_agent import load_agent
 from vakra_engine.data.database import connect_read_only
 from vakra_engine.data.helpers.cache import content_key
-from vakra_engine.data.helpers.errors import VakraError
+from vakra_engine.data.helpers.errors import VakraError, missing_extra
 from vakra_engine.data.helpers.text import read_text
 from vakra_engine.data.records import TaskKey
 from vakra_engine.data.rules import CORRECTED, RULES
@@ -24,7 +24,6 @@ from vakra_engine.runs import schedule
 from vakra_engine.runs.agent_identity import agent_name, code_digest
 from vakra_engine.runs.selection import chosen_keys, open_suite
 from vakra_engine.runs.settings import (
-    COMMAND,
     DEFAULTS,
     REACT,
     SCORING_FIELDS,
@@ -45,6 +44,7 @@ from vakra_engine.store.reader import RunReader
 RUNS_FOLDER = Path("runs")
 MAX_PROMPT_FILE_BYTES = 4 * 2**20
 _MAX_NAME_PART = 48
+_MAX_COMMAND_LABEL = 80
 # Of `ScoringSettings`, the fields that `ScoringIdentity` has by name, and those that change no verdict.
 _NOT_OTHER_SCORING = (
     *ScoringIdentity.__struct_fields__,
@@ -99,15 +99,19 @@ def make_plan(settings: RunSettings, options: RunOptions) -> Plan:
     _check_agent(plan)
     _check_tools(plan)
     _check_limits(plan)
+    _check_tracing(options)
     return structs.replace(plan, agent_code=code_digest(settings))
 
 
 def label_of(settings: RunSettings) -> str:
+    name = agent_name(settings)
+    if settings.agent_command and len(name := " ".join(name.split())) > _MAX_COMMAND_LABEL:
+        # The digest tells apart commands that differ only in the part left out.
+        half = _MAX_COMMAND_LABEL // 2
+        name = f"{name[:half]}...{name[-half:]} ({content_key(name)[:6]})"
     if settings.model is None:
-        return agent_name(settings)
-    return (
-        settings.model.label if settings.agent == REACT else f"{agent_name(settings)} {settings.model.label}"
-    )
+        return name
+    return settings.model.label if settings.agent == REACT else f"{name} {settings.model.label}"
 
 
 def locate(plan: Plan, output: Path | None, parent: Path = RUNS_FOLDER) -> tuple[Plan, Path]:
@@ -239,11 +243,11 @@ def _check_agent(plan: Plan) -> None:
             f"The oracle repeats gold's calls, and task {key.uuid!r} of {key.domain!r} has no gold.",
             "Choose a split with gold, or another agent.",
         )
-    if (
-        isinstance(settings.agent, str)
-        and settings.agent not in (REACT, COMMAND)
-        and not settings.is_baseline
-    ):
+    if settings.agent_command:
+        from vakra_engine.agents.command import check_command
+
+        check_command(settings.agent_command)
+    elif settings.agent != REACT and not settings.is_baseline:
         load_agent(settings.agent)
     if callable(settings.agent) and (plan.options.workers or plan.options.executor == "ray"):
         _check_importable(settings)
@@ -272,6 +276,16 @@ def _check_tools(plan: Plan) -> None:
             for domain in with_endpoints:
                 if not endpoints.has(domain):
                     endpoints.session(domain)  # raises the error that says what is missing
+
+
+def _check_tracing(options: RunOptions) -> None:
+    if options.trace_endpoint is None:
+        return
+    try:
+        from vakra_engine.runs.tracing import check_endpoint
+    except ImportError:
+        raise missing_extra("--phoenix", "phoenix") from None
+    check_endpoint(options.trace_endpoint)
 
 
 def _check_limits(plan: Plan) -> None:

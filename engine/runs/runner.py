@@ -1,8 +1,8 @@
 """Carries out a run: resumes its store, runs the pending tasks and records how it ended."""
 
 import logging
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, nullcontext, suppress
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext, suppress
 from functools import partial
 from pathlib import Path
 from typing import Literal
@@ -21,18 +21,23 @@ from vakra_engine.runs import schedule
 from vakra_engine.runs.display import Display, open_display
 from vakra_engine.runs.plan import Plan, describe, locate, make_plan
 from vakra_engine.runs.progress import RunProgress, Stop
-from vakra_engine.runs.settings import RunOptions, RunSettings
+from vakra_engine.runs.settings import REACT, RunOptions, RunSettings
 from vakra_engine.runs.shared_models import SharedModels
 from vakra_engine.runs.task_loop import TaskLoop, database_check, large_bytes, open_executor
 from vakra_engine.runs.task_runner import TOO_LARGE, Job, TaskResult
 from vakra_engine.store import queries
 from vakra_engine.store.reader import RunReader
+from vakra_engine.store.records import Trajectory
 from vakra_engine.store.schema import LOCK_FILE, STORE_FILE
 from vakra_engine.store.writer import RunWriter
 
 _WHOLE = slice(None)
 _MAX_WARNINGS = 3
 _WARNED_ENDINGS = ("agent_error", "not_run", "server_error", "too_large")
+_UNSEEN_COST = (
+    "--max-cost cannot see what this agent spends, so it does not limit that. Give the agent --model and "
+    "have it ask that, or have it record each turn's cost (see docs/your-own-agent.md)."
+)
 _log = logging.getLogger(__name__)
 
 
@@ -147,6 +152,7 @@ def _remove_if_empty(folder: Path, with_folder: bool) -> None:
 async def _run_pending(plan: Plan, writer: RunWriter, progress: RunProgress, display: Display) -> None:
     settings = plan.settings
     warned: set[str] = set()
+    watches_cost = plan.options.max_cost is not None and settings.agent != REACT and not settings.is_baseline
 
     def read(block: list[TaskKey]) -> list[Job]:
         sizes = {key: large_bytes(plan.suite, key) for key in block}
@@ -164,7 +170,13 @@ async def _run_pending(plan: Plan, writer: RunWriter, progress: RunProgress, dis
         ]
 
     async def keep(result: TaskResult) -> None:
+        nonlocal watches_cost
         await writer.add(result.trajectory, result.verdict, result.shown)
+        if trace:
+            await trace(result)
+        if watches_cost and _has_unseen_cost(result.trajectory):
+            watches_cost = False
+            _log.warning(_UNSEEN_COST)
         key, error = result.trajectory.key, result.trajectory.error
         if (
             result.trajectory.ending in _WARNED_ENDINGS
@@ -180,7 +192,10 @@ async def _run_pending(plan: Plan, writer: RunWriter, progress: RunProgress, dis
         if model:
             await _record_server(model, writer)
         await _prepare_documents(plan, writer, display)
-        async with open_executor(settings, plan.options, plan.suite, model) as executor:
+        async with (
+            _open_tracer(plan.options, writer) as trace,
+            open_executor(settings, plan.options, plan.suite, model) as executor,
+        ):
             _announce(plan, writer, progress, display)
             try:
                 scored = any(map(plan.suite.has_gold, plan.order))
@@ -191,6 +206,22 @@ async def _run_pending(plan: Plan, writer: RunWriter, progress: RunProgress, dis
                     await writer.add_unfinished(executor.abandoned)
                     if model:  # its memory and context are known only once it has been loaded
                         await _record_server(model, writer)
+
+
+def _has_unseen_cost(trajectory: Trajectory) -> bool:
+    """Whether a user's agent answered with no cost on record, and without the reply cache to explain it."""
+    is_cached = any(turn.cached for turn in trajectory.turns)
+    return trajectory.ending == "answered" and trajectory.usage.cost is None and not is_cached
+
+
+def _open_tracer(
+    options: RunOptions, writer: RunWriter
+) -> AbstractAsyncContextManager[Callable[[TaskResult], Awaitable[None]] | None]:
+    if options.trace_endpoint is None:
+        return nullcontext()
+    from vakra_engine.runs.tracing import open_tracer
+
+    return open_tracer(options.trace_endpoint, options.trace_project, writer.info)
 
 
 def _announce(plan: Plan, writer: RunWriter, progress: RunProgress, display: Display) -> None:

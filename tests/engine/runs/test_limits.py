@@ -15,6 +15,7 @@ from tests.support.harbour_tasks import write_harbour
 from tests.support.model_server import ModelServer, Script, say
 from tests.support.running import started, wait_for
 from vakra_engine import Predictions, RunOptions, RunSettings, ScoreOptions, run, score_predictions, score_run
+from vakra_engine.agents import endings
 from vakra_engine.agents.episode import LiveEpisode
 from vakra_engine.agents.episode_factory import EpisodeFactory
 from vakra_engine.data.helpers.errors import InputChanged, TaskTooLarge
@@ -22,7 +23,7 @@ from vakra_engine.data.record_file import RecordFile
 from vakra_engine.data.records import TaskKey
 from vakra_engine.data.suite import Suite
 from vakra_engine.models import ModelSettings
-from vakra_engine.runs import task_loop, task_runner
+from vakra_engine.runs import task_loop
 from vakra_engine.runs.estimate import estimate
 from vakra_engine.runs.progress import TaskCounts
 from vakra_engine.runs.task_runner import Job, TaskResult
@@ -120,12 +121,12 @@ def test_a_prediction_that_is_too_large_fails_alone(tmp_path, monkeypatch):
 
 def test_stored_responses_and_answers_are_bounded(suite, tmp_path, monkeypatch):
     for name, value in {"MAX_RESPONSE_CHARS": 12, "MAX_RESPONSES_CHARS": 20, "MIN_RESPONSE_CHARS": 3}.items():
-        monkeypatch.setattr(task_runner, name, value)
+        monkeypatch.setattr(endings, name, value)
     result = run(RunSettings(suite=suite, agent="oracle"), tmp_path / "run")
     steps = stored(result.folder)[0][0].steps
     assert [step.response.rindex(" [") for step in steps] == [12, 8, 3]
     assert result.passed == 3 and causes(score_run(result.folder)) == [("pass", None)] * 3
-    monkeypatch.setattr(task_runner, "MAX_ANSWER_CHARS", 2)
+    monkeypatch.setattr(endings, "MAX_ANSWER_CHARS", 2)
     folder = run(RunSettings(suite=suite, agent="oracle"), tmp_path / "long").folder
     assert {(each.ending, each.answer) for each, _ in stored(folder)} == {("too_large", "")}
 
