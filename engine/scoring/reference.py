@@ -26,7 +26,7 @@ from vakra_engine.scoring.gold import (
     stored_passages,
 )
 from vakra_engine.scoring.gold_cache import cache_chain, cached_chain, is_worth_caching
-from vakra_engine.scoring.policy import read_policy
+from vakra_engine.scoring.policy import policy_of
 from vakra_engine.scoring.results import (
     MAX_CHARS_KEPT,
     MAX_ROWS_READ,
@@ -63,7 +63,8 @@ class Reference:
         self.replay = replay
         self.tools = replay.tools
         self.traits = traits_of(task, gold)
-        self.policy = read_policy(task.policy or gold.policy)
+        self.policy = policy_of(task, gold)
+        self.answer_only = gold.answer_only
         self.history = "\n".join(f"{turn.query}\n{turn.answer}" for turn in task.history)[-MAX_HISTORY_CHARS:]
         self.gold_steps = tuple(
             Step(call.name, call.arguments, excerpt(reply.head(_KEPT_CHARS + 1), _KEPT_CHARS), reply.failed)
