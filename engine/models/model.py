@@ -38,6 +38,7 @@ class Model:
     def __init__(self, dispatcher: Dispatcher) -> None:
         self.settings = dispatcher.settings
         self._dispatcher = dispatcher
+        self.lanes = dispatcher.lanes
         provider = provider_named(self.settings.provider)
         self.max_tools = provider.max_tools if self.settings.is_at_provider else None
         """The most tools that one request may offer, where the provider is known to have a limit."""

@@ -5,6 +5,7 @@ import shutil
 import socket
 import subprocess
 import time
+import urllib.error
 import urllib.request
 from contextlib import contextmanager
 from pathlib import Path
@@ -70,10 +71,12 @@ class Ollama(NamedTuple):
             f"<|im_start|>user\n{question}<|im_end|>\n<|im_start|>assistant\n{reply}<|im_end|>\n"
             for question, reply in examples
         )
+        text = Template(_MODELFILE).substitute(source=source or self.model, examples=shown, call=_CALL)
+        return self.create_from(name, text)
+
+    def create_from(self, name, modelfile_text):
         modelfile = self.folder / "Modelfile"
-        modelfile.write_text(
-            Template(_MODELFILE).substitute(source=source or self.model, examples=shown, call=_CALL)
-        )
+        modelfile.write_text(modelfile_text)
         command = [self.program, "create", name, "-f", modelfile]
         done = subprocess.run(command, env=self.environment, capture_output=True, text=True, check=False)
         assert done.returncode == 0, done.stderr
@@ -84,49 +87,78 @@ class Ollama(NamedTuple):
         return ModelSettings(**defaults | overrides)
 
     def get(self, path):
-        with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(self.url + path) as reply:
-            return reply.read()
+        return get(self.url + path)
+
+
+def get(url):
+    with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(url) as reply:
+        return reply.read()
+
+
+def find_program(name, variable):
+    program = os.environ.get(variable) or shutil.which(name)
+    if not program:
+        pytest.fail(f"Install {name}, and put it on PATH or name the program in {variable}.")
+    return program
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+@contextmanager
+def serving(command, url, log_path, environment=None):
+    """Run a server's program, from when `url` gives any HTTP status until the block ends."""
+    with (
+        log_path.open("w") as log,
+        subprocess.Popen(command, env=environment, stdout=log, stderr=log) as process,
+    ):
+        try:
+            _wait_until_listening(url, process, log_path)
+            yield
+        finally:
+            process.terminate()
+
+
+def _wait_until_listening(url, process, log_path):
+    for _ in range(600):
+        assert process.poll() is None, log_path.read_text()
+        try:
+            get(url)
+        except urllib.error.HTTPError as status:
+            status.close()
+            return
+        except OSError:
+            time.sleep(0.1)
+        else:
+            return
+    pytest.fail(f"Nothing listens at {url} after a minute.")
+
+
+@contextmanager
+def empty_ollama(folder):
+    server = Ollama(f"http://127.0.0.1:{free_port()}", find_program("ollama", "VAKRA_OLLAMA"), folder)
+    command = [server.program, "serve"]
+    with serving(command, f"{server.url}/api/version", folder / "ollama.log", server.environment):
+        yield server
+    shutil.rmtree(folder / "models")
 
 
 @contextmanager
 def serve_ollama(folder):
     from huggingface_hub import hf_hub_download
 
-    program = os.environ.get("VAKRA_OLLAMA") or shutil.which("ollama")
-    if not program:
-        pytest.fail("Install Ollama, and put it on PATH or name the program in VAKRA_OLLAMA.")
     weights = folder / "weights"
     weights.mkdir()
     for name in _FILES:
         shutil.copy(hf_hub_download(WEIGHTS, name), weights / name)  # Ollama refuses the hub cache's links
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        server = Ollama(f"http://127.0.0.1:{probe.getsockname()[1]}", program, folder)
-    with (
-        (folder / "ollama.log").open("w") as log,
-        subprocess.Popen([program, "serve"], env=server.environment, stdout=log, stderr=log) as process,
-    ):
-        try:
-            _wait_until_listening(server, process)
-            server.create(server.model, WEATHER_EXAMPLES, source=weights)
-            server.create(server.second_model, [])
-            yield server
-        finally:
-            process.terminate()
+    with empty_ollama(folder) as server:
+        server.create(server.model, WEATHER_EXAMPLES, source=weights)
+        server.create(server.second_model, [])
+        yield server
     shutil.rmtree(weights)
-    shutil.rmtree(folder / "models")
-
-
-def _wait_until_listening(server, process):
-    for _ in range(600):
-        assert process.poll() is None, (server.folder / "ollama.log").read_text()
-        try:
-            server.get("/api/version")
-        except OSError:
-            time.sleep(0.1)
-        else:
-            return
-    pytest.fail("Ollama did not start in a minute.")
 
 
 @pytest.fixture(scope="session")

@@ -28,6 +28,7 @@ from vakra_engine.models.protocol.dialects import LOAD_THRESHOLD_S, Completion, 
 from vakra_engine.models.protocol.responses_api import OUTPUT_ITEMS
 from vakra_engine.models.protocol.server_errors import ServerErrorKind, classify, summary
 from vakra_engine.models.scheduling.attempts import AttemptTimeout, Retries, RetryableFailure
+from vakra_engine.models.scheduling.lanes import Lanes
 from vakra_engine.models.scheduling.pool import RateLimiter, Server, ServerPool
 from vakra_engine.models.scheduling.refusals import RefusalHandler
 from vakra_engine.models.settings import ModelSettings
@@ -76,6 +77,7 @@ class Dispatcher:
         self.settings = settings
         self.dialect = dialect
         self.pool = ServerPool(settings.urls or ("",), settings.concurrency)
+        self.lanes = Lanes(self.pool, settings.concurrency)
         self.cache: ReplyCache | None = None
         self.info = ModelInfo()
         self.spent = Usage()
@@ -163,11 +165,12 @@ class Dispatcher:
         retries = Retries(self.settings.retries, self._answers)
         while True:
             self._check_usable()
-            server = await self.pool.acquire(request.server)
-            try:
-                outcome = await self._attempt(request, server, retries.hangs)
-            finally:
-                self.pool.release(server)
+            with self.lanes.asking() as own_server:
+                server = await self.pool.acquire(request.server or own_server)
+                try:
+                    outcome = await self._attempt(request, server, retries.hangs)
+                finally:
+                    self.pool.release(server)
             if isinstance(outcome, Answer):
                 request.server = server
                 return outcome
@@ -297,6 +300,7 @@ class Dispatcher:
         server.replied(timeout.sent, timeout.ended)
         if not timeout.stalled:
             server.limit.succeeded(timeout.sent_wall, timeout.ended_wall, server.active, completion.work_s)
+            self.lanes.replied(server, timeout.sent_wall, timeout.ended_wall, completion.work_s)
         request.charge_s = min(timeout.elapsed_s, completion.work_s or math.inf)
         self._record_answer(request, CachedReply(200, raw, request.charge_s))
         return Answer(completion, raw, request.charge_s)
