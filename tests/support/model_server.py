@@ -69,6 +69,7 @@ class Script(Struct):
     load_s: float = 0.0
     control_fault_rate: float = 0.0  # of the requests that describe, load and unload the model
     context_length: int = 131_072
+    routes: dict[str, list[Turn]] = {}  # exact replies on other routes than chat, in order; the last repeats
 
 
 class _Message(Struct):
@@ -158,7 +159,7 @@ class _Service:
 
     def handle(self, connection, path, headers, body):
         route = path.partition("?")[0]
-        if not route.endswith(("/api/chat", "/chat/completions")):
+        if not route.endswith(("/api/chat", "/chat/completions", "/responses")):
             self.control(connection, route, json.loads(body or "{}"))
             return
         self.counts["requests"] += 1
@@ -250,6 +251,9 @@ class _Service:
             and self.random.random() < script.control_fault_rate
         ):
             self.fail(connection, self.random.choice(script.faults))
+        elif turns := script.routes.get(route):
+            turn = turns.pop(0) if len(turns) > 1 else turns[0]
+            connection.send(turn.status, turn.body, turn.headers)
         elif "model" in body and not self.knows(body["model"]):
             connection.send(404, {"error": f"model '{body['model']}' not found"})
         elif route == "/api/generate":

@@ -179,10 +179,22 @@ def test_a_choice_whose_values_are_not_a_list_is_offered_without_them():
 
 
 @pytest.mark.parametrize(
-    "piece", ['{"a":', '{"', "<function=a>", "<think>", "<parameter=", "<|", "to=functions.a"]
+    "piece",
+    [
+        '{"a":',
+        '{"',
+        "<function=a>",
+        "<think>",
+        "<parameter=",
+        "<|",
+        "to=functions.a",
+        "\nget_weather('",
+        "<get_weather><city>",
+        "[get_weather{",
+    ],
 )
 def test_a_reply_made_of_openings_is_read(piece):
     flood = piece * (500_000 // len(piece))  # a quadratic search would take hours
-    assert read({"content": flood}, DIALECTS[1]).calls == ()
+    assert len(read({"content": flood}, DIALECTS[1]).calls) <= 64 * ("get_weather" in piece)
     listed = read({"tool_calls": [{"function": {"name": flood, "arguments": flood}}]}, DIALECTS[1])
     assert [call.malformed for call in listed.calls] == [flood]

@@ -12,10 +12,11 @@ import anyio
 import pytest
 from aiohttp import web
 
-from tests.support.asking import exchange, first_reply, in_order
+from tests.support.asking import WEATHER, exchange, first_reply, in_order, message, start
 from tests.support.model_server import ModelServer, Script, Turn, call, raw, say
 from vakra_engine.data.helpers.errors import VakraError
-from vakra_engine.models import ModelFailure, ModelSettings, ModelUnavailable
+from vakra_engine.models import ModelFailure, ModelSettings, ModelUnavailable, SettingRefused, open_model
+from vakra_engine.tool_runtime.protocol import Tool
 
 pytestmark = [
     pytest.mark.anyio,
@@ -80,6 +81,7 @@ async def anthropic_messages(request):
     else:
         _, asked, answered = body["messages"]
         (result,) = answered["content"]
+        assert result["cache_control"] == {"type": "ephemeral"}
         assert (asked["role"], asked["content"]) == ("assistant", [thinking, use])
         assert (answered["role"], result["type"], result["tool_use_id"]) == (
             "user",
@@ -99,9 +101,121 @@ async def test_anthropic_completes_a_tool_exchange_with_its_cost(capfd):
     assert (first.calls[0].name, first.calls[0].arguments) == ("get_weather", {"city": "Paris"})
     assert (first.turn.reasoning, second.text) == ("Look it up.", "Mild, by the result of toolu_01")
     assert (first.turn.usage.input_tokens, first.turn.usage.output_tokens) == (1100, 20)
+    assert first.turn.usage.cached_tokens == 1000
     assert first.turn.usage.cost == pytest.approx((100 * 3 + 1000 * 0.3 + 20 * 15) / 1e6)
     assert again.turn.cached
     assert capfd.readouterr().out == ""
+
+
+def anthropic_saying(seen, *reasons):
+    """Answers with these stop reasons in turn. Like recent Claudes, it refuses a temperature."""
+
+    async def answer(request):
+        seen.append(body := await request.json())
+        if "temperature" in body:
+            return anthropic_error(
+                400, "invalid_request_error", "`temperature` is deprecated for this model."
+            )
+        reply = {"id": "m", "type": "message", "role": "assistant", "model": body["model"]}
+        reply |= {
+            "content": [{"type": "text", "text": "9"}],
+            "usage": {"input_tokens": 1, "output_tokens": 1},
+        }
+        return web.json_response(reply | {"stop_reason": reasons[min(len(seen), len(reasons)) - 1]})
+
+    return {"/v1/messages": answer}
+
+
+@pytest.mark.parametrize("name", ["claude-opus-4-7", "claude-sonnet-5", "a-later-claude"])
+async def test_a_claude_that_refuses_a_temperature_can_judge(name):
+    async with serving(anthropic_saying([], "end_turn")) as url:
+        settings = {"provider": "anthropic", "model": name, "base_urls": (url,), "cache": False}
+        async with open_model(ModelSettings(**settings), judge=True) as model:
+            assert (await model.ask("?", schema={"type": "object"})).text == "9"
+        with pytest.raises(SettingRefused, match="--temperature none"):
+            await first_reply(ModelSettings(**settings, temperature=0))
+
+
+@pytest.mark.usefixtures("quick_retries")
+async def test_a_stop_reason_that_litellm_would_call_stop_is_asked_again():
+    seen = []
+    async with serving(anthropic_saying(seen, "something_new", "end_turn")) as url:
+        await first_reply(claude(url, temperature=None, extra_body={"service_tier": "standard_only"}))
+    assert [body["service_tier"] for body in seen] == ["standard_only"] * 2
+
+
+async def test_anthropic_is_asked_to_cache_the_tools_that_tasks_share():
+    seen, (one, two, three) = [], (Tool(name, "", {}, "endpoint") for name in ("one", "two", "three"))
+    async with (
+        serving(anthropic_saying(seen, "end_turn")) as url,
+        open_model(claude(url, temperature=None)) as model,
+    ):
+        for tools in ((WEATHER, one, two), (WEATHER, one, three)):
+            await start(model, tools=tools).reply()
+    assert [tool["name"] for tool in seen[1]["tools"] if "cache_control" in tool] == ["one", "three"]
+
+
+async def test_cerebras_gets_back_only_what_it_sent():
+    os.environ["CEREBRAS_API_KEY"] = KEY
+    asked = {"id": "a", "type": "function", "function": {"name": "get_weather", "arguments": "{}"}}
+    turns = in_order(
+        message("openai", "tool_calls", reasoning="Look it up.", tool_calls=[asked]), say("Mild")
+    )
+    with ModelServer(respond=turns) as server:
+        first, second = await exchange(server.settings("cerebras"))
+    assert (first.turn.reasoning, second.text) == ("Look it up.", "Mild")
+    assert set(server.requests[1]["messages"][1]) <= {"role", "content", "reasoning", "tool_calls"}
+
+
+@pytest.mark.usefixtures("quick_retries")
+async def test_openrouter_keeps_its_own_name_its_cost_and_its_finish_reason():
+    os.environ["OPENROUTER_API_KEY"] = KEY
+    usage = {"prompt_tokens": 9, "completion_tokens": 1, "total_tokens": 10, "cost": 0.25}
+    turns = [
+        raw({"choices": [{"message": {"content": text}, "finish_reason": reason}], "usage": usage})
+        for text, reason in (("35", "network_error"), ("358", "stop"))
+    ]
+    no_tools = raw({"error": {"message": "No endpoints found that support tool use.", "code": 404}}, 404)
+    with ModelServer(respond=in_order(*turns, no_tools)) as server:
+        settings = server.settings(
+            "openrouter", model="openrouter/auto", extra_body={"provider": {"only": ["a"]}}
+        )
+        reply = await first_reply(settings)
+        with pytest.raises(ModelUnavailable, match="cannot call tools"):
+            await first_reply(settings)
+    assert (reply.text, reply.turn.usage.cost) == ("358", 0.5)
+    assert (server.requests[0]["model"], server.requests[0]["provider"]) == (
+        "openrouter/auto",
+        {"only": ["a"]},
+    )
+
+
+@pytest.mark.usefixtures("quick_retries")
+async def test_gemini_counts_its_thinking_and_keeps_its_finish_reasons():
+    os.environ["GEMINI_API_KEY"] = KEY
+    said = {"role": "model", "parts": [{"text": "9"}]}
+    candidates = [
+        {"content": said, "finishReason": "RECITATION"},
+        {"content": said, "finishReason": "STOP"},
+        {"finishReason": "MALFORMED_FUNCTION_CALL"},
+    ]
+    usage = {
+        "promptTokenCount": 10,
+        "candidatesTokenCount": 1,
+        "thoughtsTokenCount": 500,
+        "totalTokenCount": 511,
+    }
+
+    async def generate(_):
+        return web.json_response({"candidates": [candidates.pop(0)], "usageMetadata": usage})
+
+    async with serving({"/{path:.*}": generate}) as url:
+        settings = ModelSettings(provider="gemini", model="gemini-3.5-flash", base_urls=(url,), cache=False)
+        reply = await first_reply(settings)
+        with pytest.raises(ModelFailure) as failure:
+            await first_reply(settings)
+    assert (reply.turn.usage.output_tokens, reply.turn.usage.reasoning_tokens) == (1002, 1000)
+    assert failure.value.ending == "malformed_call"
 
 
 async def test_litellm_adds_no_retries_and_its_retry_after_is_kept():

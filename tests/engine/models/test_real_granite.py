@@ -60,9 +60,9 @@ async def test_a_reply_keeps_to_a_schema(granite):
     not hasattr(fcntl, "F_SETLEASE"), reason="holds the load up with a lease, which only Linux has"
 )
 async def test_llama_cpp_is_waited_for_and_then_calls_answers_and_overflows(granite_file, tmp_path, caplog):
-    copy = shutil.copy(granite_file, tmp_path)
-    with open(copy, "rb+") as held:  # noqa: ASYNC230
-        # While the lease is held, the server waits to open the file. By default its signal would end this process.
+    copy = shutil.copy(granite_file, tmp_path / granite_file.name)
+    with copy.open("rb+") as held:
+        # The server waits to open a leased file. The lease's usual signal would end this process.
         fcntl.fcntl(held, fcntl.F_SETSIG, signal.SIGURG)
         fcntl.fcntl(held, fcntl.F_SETLEASE, fcntl.F_WRLCK)
 
@@ -78,7 +78,7 @@ async def test_llama_cpp_is_waited_for_and_then_calls_answers_and_overflows(gran
                 await first_reply(server.settings(), question="What is the weather? " * 200)
             with pytest.raises(ModelFailure, match="of the context's 512 tokens") as no_room:
                 await first_reply(server.settings(), question="Hello there. " * 145 + COUNTING, tools=())
-    (tmp_path / granite_file.name).unlink()
+    copy.unlink()
     assert [(call.name, call.arguments) for call in first.calls] == [("get_weather", {"city": "Paris"})]
     assert (first.turn.usage.load_s > 0.5, bool(second.text), second.calls) == (True, True, ())
     assert (too_long.value.ending, no_room.value.ending) == ("context_overflow",) * 2

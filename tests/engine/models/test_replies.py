@@ -99,12 +99,133 @@ async def test_a_call_written_as_text_is_counted_and_recovered_only_on_request(c
         ('<tool_call>{"name": "get_weather", "argum', ("text_call",)),
         ('{"name": "Oslo", "population": 700000}', ()),
         (f"<think>{OSLO}</think>Mild.", ("reasoning_in_text",)),
+        ('I used get_weather(city="Oslo"), and it is mild.', ()),
+        ("Tools:\nget_weather(city)\nget_weather: tells the weather", ()),
+        ("[Analysis] The `get_weather` tool, get_weather, needs a city: Oslo", ()),
+        ("<b>get_weather</b> is the tool.", ()),
+        ("get_weather(city=__import__('os').getcwd())", ()),
     ],
 )
 async def test_other_text_is_never_run(content, repairs):
     with serving(say(content)) as server:
         reply = await first_reply(server.settings(recover_text_calls=True))
     assert (reply.calls, reply.turn.repairs) == ((), repairs)
+
+
+OTHER_MARKUP = [
+    '<｜DSML｜invoke name="get_weather">\n<｜DSML｜parameter name="city" string="true">Oslo',
+    '<minimax:tool_call><invoke name="get_weather"><parameter name="city">Oslo</parameter></invoke>',
+    "<tool_call>get_weather\n<arg_key>city</arg_key>\n<arg_value>Oslo</arg_value>\n</tool_call>",
+    '<|tool_call_begin|>functions.get_weather:0<|tool_call_argument_begin|>{"city": "Oslo"}<|tool_call_end|>',
+    '<｜tool▁call▁begin｜>function<｜tool▁sep｜>get_weather\n```json\n{"city": "Oslo"}\n```',
+    '<|tool_call>call:get_weather{city:<|"|>Oslo<|"|>}<tool_call|>',
+    "<start_function_call>call:get_weather{city:<escape>Oslo<escape>}<end_function_call>",
+    '<|tool_call_start|>[get_weather(city="Oslo")]<|tool_call_end|>',
+    "```tool_code\nprint(default_api.get_weather(city='Oslo'))\n```",
+    'get_weather("Oslo")',
+    'Action: get_weather\nAction Input: {"city": "Oslo"}',
+    '<|START_ACTION|>[{"tool_call_id": "0", "tool_name": "get_weather", "parameters": {"city": "Oslo"}}]',
+    "{'name': 'get_weather', 'arguments': {'city': 'Oslo'}}",
+    '<|tools_prefix|>[{"get_weather": {"city": "Oslo"}}]<|tools_suffix|>',
+    "<get_weather>\n<city>Oslo</city>\n</get_weather>",
+    '<get_weather city="Oslo"/>',
+    "<use_tool><tool_name>get_weather</tool_name><parameters><city>Oslo</city></parameters></use_tool>",
+    '<function name="get_weather"><param name="city"><![CDATA[Oslo]]></param></function>',
+    "<seed:tool_call><function=get_weather><parameter=city>Oslo</parameter></function></seed:tool_call>",
+    "```yaml\ntool: get_weather\narguments:\n  city: Oslo\n```",
+    '[TOOL_CALLS]get_weather[CALL_ID]a1b2c3d4e[ARGS]{"city": "Oslo"}',
+    '<|start|>assistant to=get_weather<|channel|>commentary json<|message|>{"city": "Oslo"}<|call|>',
+    '{"arguments": {"city": "Oslo"}, "tool_name": "get_weather"}',
+]
+
+
+@pytest.mark.parametrize("field", ["content", "reasoning_content"])
+async def test_any_markup_that_names_an_offered_tool_with_arguments_is_a_call(field):
+    turns = [message("openai", **{field: written}) for written in OTHER_MARKUP]
+    for recover in (False, True):
+        with ModelServer(respond=in_order(*turns)) as server:
+            async with open_model(server.settings(recover_text_calls=recover)) as model:
+                replies = {written: await start(model).reply() for written in OTHER_MARKUP}
+        found = {
+            written: (
+                "text_call" in reply.turn.repairs,
+                [(call.name, call.arguments) for call in reply.calls],
+            )
+            for written, reply in replies.items()
+        }
+        assert found == dict.fromkeys(OTHER_MARKUP, (True, [("get_weather", {"city": "Oslo"})] * recover))
+
+
+async def test_tagged_values_take_the_types_of_their_parameters():
+    properties = {"code": {"type": "string"}, "limit": {"type": "integer"}}
+    tools = (Tool("find", "", {"properties": properties}, "endpoint"), Tool("all", "", {}, "endpoint"))
+    written = (
+        '<invoke name="find"><parameter name="code">2024</parameter><parameter name="limit">3</parameter>'
+        '</invoke>\n<invoke name="all"></invoke>'
+    )
+    with serving(say(written)) as server:
+        reply = await first_reply(server.settings(recover_text_calls=True), tools=tools)
+    assert [(each.name, each.arguments) for each in reply.calls] == [
+        ("find", {"code": "2024", "limit": 3}),
+        ("all", {}),
+    ]
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"content": 'It is mild. I ran:\nget_weather(city="Oslo")'},
+        {"content": "It is mild.", "reasoning": f"I sent <tool_call>{OSLO}</tool_call>"},
+    ],
+)
+async def test_an_answer_that_quotes_an_earlier_call_is_an_answer(fields):
+    with serving(call("get_weather", city="Oslo"), message("openai", **fields)) as server:
+        _, second = await exchange(server.settings(recover_text_calls=True))
+    assert (second.calls, second.turn.repairs) == ((), ())
+
+
+@pytest.mark.usefixtures("quick_retries")
+@pytest.mark.parametrize("reason", ["content_filter", "network_error", "insufficient_system_resource", "new"])
+async def test_an_unknown_finish_reason_is_never_the_models_answer(provider, reason):
+    unfinished = message(provider, reason, content="The context length is 35")
+    with ModelServer(respond=in_order(unfinished, say("358"), unfinished)) as server:
+        async with open_model(server.settings(provider)) as model:
+            assert (await model.ask("?")).text == "358"
+            with pytest.raises(ModelFailure, match=f"4 attempts .*{reason}") as failure:
+                await model.ask("?")
+    assert (failure.value.ending, failure.value.fault) == ("server_error", "server")
+
+
+@pytest.mark.parametrize(
+    ("choice", "ending"),
+    [
+        ({"message": {}, "finish_reason": "function_call_filter: MALFORMED_FUNCTION_CALL"}, "malformed_call"),
+        ({"finish_reason": "error", "native_finish_reason": "MALFORMED_FUNCTION_CALL"}, "malformed_call"),
+        ({"message": {"content": "It"}, "finish_reason": "model_length"}, "context_overflow"),
+        ({"message": {"content": "It"}, "finish_reason": "MAX_TOKENS"}, "incomplete_reply"),
+    ],
+)
+async def test_a_finish_reason_that_names_its_cause_gets_it(choice, ending):
+    with serving(raw({"choices": [choice]})) as server:
+        for _ in range(2):
+            with pytest.raises(ModelFailure) as failure:
+                await first_reply(server.settings(cache=True))
+            assert (failure.value.ending, len(server.received)) == (ending, 1)
+
+
+@pytest.mark.parametrize("reason", ["eos_token", "end_turn", "STOP", "COMPLETE", "stop_sequence", None])
+async def test_other_words_for_a_finished_reply_are_known(reason):
+    with serving(message("openai", reason, content="9")) as server:
+        assert (await first_reply(server.settings())).text == "9"
+
+
+async def test_reasoning_that_comes_back_when_it_is_off_is_warned_of_once(provider, caplog):
+    with serving(say("<think>\n\n</think>9")) as quiet, serving(say("<think>maybe 7</think>9")) as thinking:
+        for server, warnings in ((quiet, 0), (thinking, 1)):
+            async with open_model(server.settings(provider, reasoning="off")) as model:
+                await model.ask("?")
+                await model.ask("?")
+            assert caplog.text.count("in spite of --reasoning off") == len(model.warnings) == warnings
 
 
 async def test_missing_empty_and_repeated_ids_become_unique(provider):
@@ -166,6 +287,19 @@ async def test_an_empty_success_is_retried_a_few_times_and_paid_for(choices):
         {"content": "maybe 7</think>\n\n9"},
         {"content": "<thinking>maybe 7</thinking> 9"},
         {"content": "[THINK]maybe 7[/THINK]9"},
+        {"content": "<|channel>thought\nmaybe 7\n<channel|>9"},
+        {
+            "content": "<|channel|>analysis<|message|>maybe 7<|end|>"
+            "<|start|>assistant<|channel|>final<|message|>9"
+        },
+        {"content": "<seed:think>maybe 7</seed:think>9"},
+        {"content": "◁think▷maybe 7◁/think▷9"},
+        {"content": "<|START_THINKING|>maybe 7<|END_THINKING|><|START_RESPONSE|>9<|END_RESPONSE|>"},
+        {"content": "<|begin_of_thought|>maybe 7<|end_of_thought|><|begin_of_solution|>9<|end_of_solution|>"},
+        {"content": "<think>maybe 7</think><answer>9</answer>"},
+        {"content": "<scratchpad>maybe 7</scratchpad>9"},
+        {"content": [{"type": "thinking", "thinking": [{"text": "maybe 7"}]}, {"type": "text", "text": "9"}]},
+        {"content": "9", "reasoning_details": [{"type": "reasoning.text", "text": "maybe 7"}]},
         {"content": "9", "thinking": "maybe 7"},
         {"content": "9", "reasoning_content": "maybe 7"},
         {"content": [{"type": "text", "text": "9"}], "reasoning": "maybe 7"},
@@ -218,6 +352,14 @@ async def test_unknown_fields_are_sent_back():
         (500, "XML syntax error on line 3: element <parameter> closed by </function>"),
         (500, "failed to parse JSON: invalid character ']' after object key"),
         (500, "tool 'get_wether' not found"),
+        (500, "incomplete GLM tool call: unexpected EOF"),
+        (500, "missing ATEM invoke wrapper"),
+        (500, 'unterminated ATEM parameter "memory"'),
+        (500, 'Glimmer recipient "a" does not match ATEM invoke "b"'),
+        (500, 'required argument "city" is missing for tool "get_weather"'),
+        (500, "expected 'call:' prefix"),
+        (500, "invalid format"),
+        (500, {"message": "empty Laguna tool call name", "type": "api_error"}),
         (500, {"code": 500, "message": "Failed to parse tool call arguments as JSON"}),
         (500, {"message": "Failed to parse input at pos 13: <tool_call>"}),
         (400, {"message": "Failed to call a function.", "code": "tool_use_failed"}),

@@ -16,6 +16,7 @@ from vakra_engine.models import (
     model,
     open_model,
     price_of,
+    with_upstream_defaults,
 )
 
 pytestmark = pytest.mark.anyio
@@ -41,6 +42,63 @@ def test_only_what_changes_results_is_part_of_the_identity():
     assert ModelSettings(recover_text_calls=True).identity() != ModelSettings().identity()
 
 
+def test_the_extra_body_is_part_of_the_identity_only_where_it_is_given():
+    assert "extra_body" not in ModelSettings(extra_body="{}").identity()
+    assert ModelSettings(extra_body='{"b": 1, "a": 2}').identity()["extra_body"] == '{"a":2,"b":1}'
+
+
+@pytest.mark.parametrize(
+    ("name", "reasoning", "temperature"),
+    [
+        *(
+            (name, None, 0)
+            for name in ("gpt-4.1", "gpt-5.4-mini", "gpt-oss-120b", "claude-sonnet-4-5-20250929")
+        ),
+        *((name, None, None) for name in ("o3", "gpt-5", "gpt-5.6-terra", "gpt-6-sol", "claude-opus-4-7")),
+        ("gpt-5.4", "high", None),
+    ],
+)
+def test_the_default_temperature_is_one_that_the_model_takes(name, reasoning, temperature):
+    settings = ModelSettings(provider="openai", model=name, reasoning=reasoning)
+    assert (settings.temperature, with_upstream_defaults(settings).temperature) == (temperature, 0)
+
+
+def test_upstreams_default_replaces_only_a_model_that_was_not_named():
+    assert with_upstream_defaults(ModelSettings(provider="openai")).model == "gpt-4.1"
+    named = ModelSettings(provider="openai", model=ModelSettings(provider="openai").model, temperature=None)
+    assert with_upstream_defaults(named).identity() == named.identity()
+
+
+@pytest.mark.parametrize(
+    ("host", "url"),
+    [
+        ("gpu-box", "http://gpu-box:11434"),
+        ("0.0.0.0", "http://127.0.0.1:11434"),
+        (":8080", "http://127.0.0.1:8080"),
+        ("::1", "http://[::1]:11434"),
+        ("[::]:9", "http://[::1]:9"),
+        ("'gpu-box/ollama'", "http://gpu-box:11434/ollama"),
+        ("http://gpu-box", "http://gpu-box"),
+        ("ollama.com", "https://ollama.com"),
+    ],
+)
+def test_ollamas_address_is_read_as_its_own_client_reads_it(host, url):
+    os.environ["OLLAMA_HOST"] = host
+    assert ModelSettings().urls == (url,)
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [{"model": "gpt-oss:120b-cloud"}, {"model": "glm-5:cloud"}, {"base_urls": ("https://ollama.com",)}],
+)
+def test_ollamas_cloud_is_neither_local_nor_free(fields):
+    assert (ModelSettings(**fields).is_local, price_of(ModelSettings(**fields))) == (False, None)
+
+
+def test_a_local_ollama_needs_no_key():
+    assert model._key(ModelSettings()) == ""
+
+
 def test_workers_share_the_limits():
     each = ModelSettings(concurrency=3, requests_per_minute=600).share(4)
     assert (each.concurrency, each.requests_per_minute, each.tokens_per_minute) == (1, 150, None)
@@ -58,6 +116,12 @@ def test_workers_share_the_limits():
         ({"temperature": float("nan")}, "temperature is nan"),
         ({"reasoning": "very high"}, "as the provider spells it"),
         ({"input_price": 1}, "both"),
+        ({"extra_body": "{top_p: 1}"}, "--extra-body is not JSON"),
+        ({"extra_body": "[1]"}, "not a JSON object"),
+        ({"extra_body": "[" * 100_000}, "--extra-body is not JSON"),
+        ({"extra_body": {"stream": True}}, "cannot set 'stream'"),
+        ({"extra_body": {"options": {"num_ctx": 1}}}, "--context-size"),
+        ({"extra_body": {"api_key": KEY}}, "cannot hold 'api_key'"),
         ({"provider": "groq"}, "--model"),
         ({"key_variable": KEY}, "never the key itself"),
     ],
