@@ -30,12 +30,12 @@ _CALL_TAG = re.compile(rf"<[^<>\s]{{0,40}}{_CALL_WORD}[^<>]{{0,200}}>|\[{_CALL_W
 _WORD = re.compile(r"[\w-]+")
 # What may stand before a name that is being called, and not just spoken of.
 _LEAD_IN = re.compile(
-    r"""(?:^|[\n>\]=\[{(,]|```\w*|\b(?:call|name|tool|function|action|command|recipient)\w*["'*]*:\**)"""
+    r"""(?:^|[\n<>\]=\[{(,]|<\w+:|```\w*|\b(?:call|name|tool|function|action|command|recipient)\w*["'*]*:\**)"""
     r"""\s*["'`]?(?:(?:functions|tools?|default_api|api)\.)?\Z""",
     re.IGNORECASE,
 )
 _NAME_OF_ARGUMENTS = (
-    r"(?:(?:tool|function|action)[ _]?)?(?:arguments?|args|parameters|params|inputs?|json|kwargs)"
+    r"(?:(?:tool|function|action)[ _]?)?(?:arguments?|args|parameters|params|inputs?|json|kwargs|commentary)"
 )
 # One piece of the markup between a name and its arguments.
 _GLUE = re.compile(
@@ -119,7 +119,7 @@ def _in_common_forms(text: str, block: ToolBlock | None = None) -> Iterator[_Fou
         except (ValueError, RecursionError):
             continue
         # An object that is not a call may contain calls, so the search goes on inside it.
-        if call := (name, value) if name else _as_call(value):
+        if call := (name, value) if name else _as_call(value) or _as_call_to_offered_tool(value, block):
             position = end
             yield _Found(match.start(), end, *call)
 
@@ -129,6 +129,21 @@ def _as_call(value: dict[str, Any]) -> WrittenCall | None:
     if isinstance(name, str):
         return next(((name, value[key]) for key in _ARGUMENT_KEYS if key in value), None)
     return None
+
+
+def _as_call_to_offered_tool(value: dict[str, Any], block: ToolBlock | None) -> WrittenCall | None:
+    """Read an object that has a tool's name under any key, and its arguments under another or beside it."""
+    name = next(
+        (each for each in value.values() if isinstance(each, str) and block and each in block.by_alias), None
+    )
+    if name is None:
+        return None
+    if beside := {
+        key: each for key, each in value.items() if key in _properties(block, name) and each != name
+    }:
+        return name, beside
+    nested = [each for each in value.values() if isinstance(each, dict)]
+    return (name, nested[0]) if len(nested) == 1 else None
 
 
 def _call_at(text: str, name: re.Match[str], properties: dict[str, Any]) -> _Found | None:

@@ -136,6 +136,7 @@ OTHER_MARKUP = [
     '[TOOL_CALLS]get_weather[CALL_ID]a1b2c3d4e[ARGS]{"city": "Oslo"}',
     '<|start|>assistant to=get_weather<|channel|>commentary json<|message|>{"city": "Oslo"}<|call|>',
     '{"arguments": {"city": "Oslo"}, "tool_name": "get_weather"}',
+    '{"action": "get_weather", "city": "Oslo"}',
 ]
 
 
