@@ -57,3 +57,13 @@ def test_a_fault_free_run_with_no_task_in_common_is_not_shown_as_an_accuracy_of_
     assert build_report(faulty).faults.fault_free is None
     with pytest.raises(VakraError, match="share no scored task"):
         build_report(faulty, fault_free=empty)
+
+
+def test_the_fault_free_run_is_the_one_that_shares_the_most_tasks(faulty, tmp_path):
+    tasks = [result(name) for name in ("retried", "made do", "insisted", "never answered")]
+    store_run(tmp_path / "a sample", tasks[:1], settings={"top_k_tools": 8})
+    store_run(tmp_path / "failures", tasks, settings={"top_k_tools": 8}, failed_in="another")
+    store_run(tmp_path / "most", tasks[:3], settings={"top_k_tools": 8, "tasks": "others", "trials": 1})
+    report = build_report(faulty)
+    assert report.faults.fault_free.run == str(tmp_path / "most")
+    assert "over the 3 tasks that the two share, of this run's 4" in report_markdown(report)

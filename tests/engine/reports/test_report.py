@@ -1,6 +1,8 @@
 import csv
 import io
 import json
+import re
+import shutil
 import sqlite3
 from collections import Counter
 from contextlib import closing
@@ -11,13 +13,19 @@ import pytest
 from msgspec.structs import astuple
 
 from tests.support.command import vakra
+from tests.support.fleet import fleet_script, write_fleet
+from tests.support.model_server import ModelServer
 from tests.support.stored_runs import result, store_run, varied_results
+from vakra_engine import runs
 from vakra_engine.data.helpers.errors import VakraError
+from vakra_engine.reports.compare import compare_runs
 from vakra_engine.reports.document import report_document, report_markdown, write_breakdowns_csv
 from vakra_engine.reports.summary import build_report, standing_of
 from vakra_engine.reports.wording import CAUSES, percent
+from vakra_engine.store.info import RunInfo
 from vakra_engine.store.reader import RunReader
 from vakra_engine.store.records import Cause, Step, Traits, Usage
+from vakra_engine.store.writer import RunWriter
 
 VARIED = list(varied_results(150, trials=2))
 
@@ -233,3 +241,71 @@ def test_a_damaged_run_is_refused_by_name(tmp_path, damage):
         connection.execute(damage)
     with pytest.raises(VakraError, match=r"run\.sqlite is damaged"):
         report_document(run)
+
+
+@pytest.mark.parametrize("limit", [30, 1], ids=["answered", "out of steps"])
+def test_a_real_run_without_gold_is_not_scored_in_any_format_and_cannot_be_compared(tmp_path, limit):
+    suite, run = write_fleet(tmp_path / "suite", 2), tmp_path / "run"
+    shutil.rmtree(next(suite.glob("train/*/output")))
+    with ModelServer(fleet_script(2)) as server:
+        runs.run(runs.RunSettings(suite=suite, model=server.settings(), max_iterations=limit), run)
+    document, markdown = report_document(run), report_markdown(build_report(run))
+    assert (document["scored"], document["accuracy"], document["leaderboard"]) == (False, None, None)
+    assert not any(each["scored"] for each in document["results"])
+    assert "Not scored: 2 tasks" in markdown and "Accuracy" not in markdown and "judge" not in markdown
+    with pytest.raises(VakraError, match="is not scored"):
+        compare_runs([run, run])
+
+
+def test_tasks_without_gold_among_others_are_not_left_for_a_judge(tmp_path):
+    suite = write_fleet(tmp_path / "suite", 2, domains=2)
+    next(suite.glob("train/*/output/sea_1.json")).unlink()
+    with ModelServer(fleet_script(2)) as server:
+        runs.run(runs.RunSettings(suite=suite, model=server.settings()), tmp_path / "run")
+    report = build_report(tmp_path / "run")
+    assert report.scored
+    assert report.warnings == ("Not scored for want of gold, and so counted as undecided: 2 tasks.",)
+
+
+def test_a_run_chosen_by_failure_has_counts_and_causes_but_no_accuracy(tmp_path):
+    run = store_run(tmp_path / "run", [result(0), result(1, "fail")], failed_in="runs/base")
+    document, markdown = report_document(run), report_markdown(build_report(run))
+    assert (document["passed"], document["accuracy"], document["leaderboard"]) == (1, None, None)
+    assert "Chosen by failure: 1 of 2 passed" in markdown and "final_response" in markdown
+    assert "%" not in markdown
+
+
+def test_trials_are_never_called_tasks(varied):
+    report = build_report(varied)
+    markdown = report_markdown(report)
+    assert (report.overall.tasks, report.overall.distinct_tasks) == (300, 150)
+    assert "of 300 trials of 150 tasks passed" in markdown and "| Meaning | Trials |" in markdown
+    assert set(re.findall(r"(\d+) tasks?\b", markdown)) == {"150"}
+
+
+@pytest.mark.anyio
+async def test_a_run_is_running_only_while_something_writes_to_it(tmp_path):
+    info = RunInfo(label="run", agent="react", rules="corrected", suite="suite", planned=9)
+    async with RunWriter.open(tmp_path, info):
+        assert build_report(tmp_path).live and "still running" in build_report(tmp_path).warnings[0]
+    assert not build_report(tmp_path).live and "has stopped" in build_report(tmp_path).warnings[0]
+
+
+@pytest.mark.parametrize(("fair", "words"), [(10, "are a fair sample"), (2, "are not a fair sample")])
+def test_an_interrupted_run_says_whether_it_is_a_fair_sample(tmp_path, fair, words):
+    run = store_run(tmp_path / "run", map(result, range(10)), planned=50, fair_sample=fair)
+    assert words in build_report(run).warnings[0]
+
+
+def test_the_share_of_typed_answers_and_the_broken_lines_are_counted(tmp_path):
+    forms = ["typed", "typed", "broken", "prose", None]
+    run = store_run(
+        tmp_path / "run", [result(n, verdict={"answer_form": form}) for n, form in enumerate(forms)]
+    )
+    assert "Typed answers: 50.0% (2 of 4). 1 broken ANSWER line" in report_markdown(build_report(run))
+    assert report_document(run)["answers"] == {"typed": 2, "broken": 1, "prose": 1, "typed_share": 0.5}
+
+
+def test_a_score_of_only_the_submitted_tasks_says_so(tmp_path):
+    run = store_run(tmp_path / "run", [result(0)], details={"not_submitted": 7})
+    assert "only the 1 task submitted, and leaves out 7" in report_markdown(build_report(run))
