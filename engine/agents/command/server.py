@@ -1,6 +1,7 @@
 """Serves each running command its own episode on loopback: the tools over MCP, and the model's replies."""
 
 import asyncio
+import contextvars
 import secrets
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import asynccontextmanager, contextmanager
@@ -50,6 +51,7 @@ class _ServedEpisode:
         self.episode = episode
         self.notes = notes
         self._group = group
+        self._context = contextvars.copy_context()  # which holds the task's place on its model's server
 
     async def do(self, work: Callable[[], Awaitable[T]]) -> T:
         results: list[T] = []
@@ -61,7 +63,7 @@ class _ServedEpisode:
             finally:
                 ended.set()
 
-        self._group.start_soon(run)
+        self._context.run(self._group.start_soon, run)
         await ended.wait()
         if not results:
             raise _EpisodeOver

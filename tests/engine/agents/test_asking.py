@@ -6,8 +6,9 @@ from contextlib import suppress
 import pytest
 
 from tests.engine.agents.test_environment import asks_the_model
+from tests.support.fleet import write_fleet
 from tests.support.model_server import ModelServer, Script, call, raw, say
-from vakra_engine import ModelFailure, VakraError
+from vakra_engine import ModelFailure, ModelTurn, RunOptions, RunSettings, Usage, VakraError, run
 from vakra_engine.store.reader import RunReader
 
 TURNS = (call("get_names_by_rig", rig="ketch"), say('ANSWER: "Fulmar"'))
@@ -117,3 +118,28 @@ def test_a_missing_model_stops_the_run_even_if_the_agent_catches_everything(suit
 def test_a_function_that_is_not_async_is_refused(suite_of, play):
     with pytest.raises(VakraError, match="is not an async function"):
         play(suite_of(), agent=lambda episode: "")
+
+
+async def keeps_its_spending_to_itself(episode):
+    return "Yes."
+
+
+async def records_a_cost(episode):
+    episode.record(ModelTurn(usage=Usage(cost=1.0)))
+
+
+@pytest.mark.parametrize(
+    ("agent", "has_model", "is_seen"),
+    [
+        (asks_the_model, True, True),
+        (records_a_cost, False, True),
+        (keeps_its_spending_to_itself, False, False),
+        (keeps_its_spending_to_itself, True, False),
+    ],
+)
+def test_max_cost_stops_an_agent_or_says_that_it_cannot(tmp_path, caplog, agent, has_model, is_seen):
+    with ModelServer(Script()) as server:
+        model = server.settings(input_price=1e6, output_price=1e6) if has_model else None
+        settings = RunSettings(suite=write_fleet(tmp_path / "suite", 4), agent=agent, model=model)
+        result = run(settings, tmp_path / "run", RunOptions(max_cost=0.5))
+    assert (result.finished, caplog.text.count("cannot see")) == ((1, 0) if is_seen else (4, 1))
