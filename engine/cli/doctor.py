@@ -1,5 +1,6 @@
 """`vakra doctor`"""
 
+import dataclasses
 from typing import Annotated
 
 import typer
@@ -14,7 +15,8 @@ from vakra_engine.cli.options import (
     UpstreamOption,
     spread_flags,
 )
-from vakra_engine.cli.output import print_json
+from vakra_engine.cli.output import note, print_json
+from vakra_engine.cli.scoring_options import ScoringFlags
 
 _FOR_RUNS_ONLY = (
     "no_cache",
@@ -26,6 +28,7 @@ _FOR_RUNS_ONLY = (
 )
 
 
+@spread_flags(ScoringFlags, omit=("policy_hook", "policy_judge_path"))
 @spread_flags(ModelFlags, omit=_FOR_RUNS_ONLY)
 def command(
     *,
@@ -39,30 +42,42 @@ def command(
         typer.Option(min=0, metavar="K", help="The most tools offered for one task. [default: 128]"),
     ] = None,
     model: ModelFlags,
+    scoring: ScoringFlags,
     as_json: JsonOption = False,
 ) -> None:
     """Check the compiled core, data, server, model, tool calling and context size, and say what to do.
 
-    It asks the model two short questions. The exit status is 1 if a check fails.
+    It asks the model two short questions. With --judge-model it measures that judge on about 100 labelled
+    answers, and checks the rest only if a model or a suite is named. The exit status is 1 if a check fails.
 
     Example:
       vakra doctor --suite vakra-demo/suite --model qwen3:8b
+      vakra doctor --judge-model qwen3:8b
     """
     from vakra_engine.data.helpers.text import printable
     from vakra_engine.doctor import check_up
+    from vakra_engine.scoring.settings import ScoringSettings
 
-    findings = check_up(
-        model.settings(),
-        suite,
-        upstream=upstream,
-        split=split,
-        capabilities=capabilities or (),
-        domains=domains or (),
-        top_k_tools=top_k_tools,
-    )
+    judging, findings, measured = ScoringSettings(**dataclasses.asdict(scoring)), [], {}
+    if model.chosen or suite or not judging.judge:
+        findings = check_up(
+            model.settings(),
+            suite,
+            upstream=upstream,
+            split=split,
+            capabilities=capabilities or (),
+            domains=domains or (),
+            top_k_tools=top_k_tools,
+        )
+    if judging.judge:
+        from vakra_engine.doctor.judge_accuracy import check_judge
+
+        note(f"Measuring the judge {judging.judge_model}. A local model takes some minutes.")
+        of_judge, measured["judge"] = check_judge(judging)
+        findings += of_judge
     healthy = all(finding.status != "failed" for finding in findings)
     if as_json:
-        print_json({"ok": healthy, "checks": findings})
+        print_json({"ok": healthy, "checks": findings, **measured})
     else:
         for finding in findings:
             print(printable(f"{finding.status:<8} {finding.check:<13} {finding.detail}"))

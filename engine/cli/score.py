@@ -21,6 +21,8 @@ from vakra_engine.cli.run_options import INCOMPLETE, given, print_report, runnin
 from vakra_engine.cli.scoring_options import ScoringFlags
 from vakra_engine.data.helpers.errors import VakraError, suggest
 
+_RESULTS_FILE = "results.json"
+
 
 @spread_flags(ScoringFlags)
 def command(
@@ -28,11 +30,26 @@ def command(
     run: Annotated[Path | None, Argument(metavar="RUN", help="A run's folder.")] = None,
     suite: SuiteOption = None,
     capability_id: Annotated[
-        int | None, Option("--capability_id", min=1, max=4, metavar="N", help="That of the predictions.")
+        int | None,
+        Option(
+            "--capability_id",
+            min=1,
+            max=4,
+            metavar="N",
+            help="That of the predictions. [default: from their folders]",
+        ),
     ] = None,
     predictions: Annotated[
-        Path | None, Option("--predictions", metavar="DIR", help="Upstream's <domain>.json prediction files.")
+        Path | None,
+        Option(
+            "--predictions",
+            metavar="DIR",
+            help="The folder that `export` wrote, or one of <domain>.json files.",
+        ),
     ] = None,
+    only_submitted: Annotated[
+        bool, flag("Leave out the tasks that have no prediction.", None, "--only-submitted")
+    ] = False,
     output: Annotated[
         Path | None,
         Option("--output", metavar="PATH", help="The new run's folder; with --pred_root, the results.json."),
@@ -56,6 +73,7 @@ def command(
     pred_root: Annotated[Path | None, flag("A folder of prediction files.", "DIR", "--pred_root")] = None,
     domains: Annotated[list[str] | None, flag("One or more domains.", "NAME...")] = None,
     mcp_config: Annotated[Path | None, flag("Not needed: tools run in process.", "FILE")] = None,
+    k: Annotated[int | None, flag("Judge grounding this many times. [default: 1]", "N", "--k")] = None,
 ) -> None:
     """Score a stored run again, or score prediction files, by replaying their calls.
 
@@ -63,26 +81,32 @@ def command(
 
     Example:
       vakra score runs/my-run --judge-model qwen3:8b
-      vakra score --suite my-suite --capability_id 2 --predictions my-predictions
+      vakra score --suite my-suite --predictions my-export --only-submitted
     """
+    from vakra_engine.reports.results_file import write_results
     from vakra_engine.runs import Predictions, ScoreOptions, score_predictions, score_run
     from vakra_engine.scoring.settings import ScoringSettings
 
     if sum(each is not None for each in (run, predictions, pred_root)) != 1:
         raise VakraError("Name one thing to score.", "Give a run's folder, --predictions or --pred_root.")
-    if run and (capability_id or capability_name or output or domain or domains or gt_root):
+    if run and (capability_id or capability_name or output or domain or domains or gt_root or only_submitted):
         raise VakraError(
             "A stored run is scored whole and in place.",
             "Leave out the capability, domains, gold and output. For prediction files, use --predictions.",
         )
     if mcp_config:
         note("--mcp-config is not used: tools run in this process. For a server of your own, use --attach.")
+    if k and not scoring.judge_model:
+        note("--k does nothing without a judge. Name one with --judge-model.")
+    number, results = _capability(capability_id, capability_name), None
+    if pred_root:
+        number, results = _planned_results(pred_root, number, gt_root, output)
     suite = suite or _suite_around(gt_root)
     options = ScoreOptions(
         suite=suite,
         upstream=upstream,
         rules=rules,
-        scoring=ScoringSettings(**given(scoring)),
+        scoring=ScoringSettings(**given(scoring), k=k),
         attach=attach or (),
         workers=workers,
         show_progress=True,
@@ -91,14 +115,13 @@ def command(
         if run:
             folder = score_run(run, options)
         elif path := predictions or pred_root:
-            number = _capability(capability_id, capability_name)
-            files = Predictions(path, number, [*(domain or ()), *(domains or ())], split, gt_root)
+            files = Predictions(
+                path, number, [*(domain or ()), *(domains or ())], split, gt_root, only_submitted
+            )
             imported = score_predictions(files, None if pred_root else output, options)
             folder = imported.run
-    if pred_root:
-        from vakra_engine.reports.results_file import write_results
-
-        results = _results_path(output, gt_root, folder)
+    if pred_root and number:
+        results = results or folder / _RESULTS_FILE
         gold = gt_root or suite or ""
         write_results(
             folder,
@@ -107,19 +130,32 @@ def command(
             groundtruth_dir=gold,
             prediction_dir=pred_root,
             extra_uuids=imported.unknown,
+            k=k,
         )
         note(f"Wrote {results}.")
-    raise typer.Exit(0 if print_report(folder, as_json) else INCOMPLETE)
+    is_complete = print_report(folder, as_json)
+    if k and scoring.judge_model:
+        _note_repeats(folder, k)
+    raise typer.Exit(0 if is_complete else INCOMPLETE)
 
 
-def _capability(number: int | None, name: str | None) -> int:
+def _note_repeats(run: Path, k: int) -> None:
+    from vakra_engine.reports.results_file import repeat_scores
+    from vakra_engine.reports.wording import counted, percent
+
+    scores = repeat_scores(run)
+    note(
+        f"With {counted(k, 'judgment')} of grounding: {percent(scores.pass_at_k)} pass by any (pass_at_k), "
+        f"and {percent(scores.pass_power_k)} by all (pass_power_k)."
+    )
+
+
+def _capability(number: int | None, name: str | None) -> int | None:
     from vakra_engine.data.records import CAPABILITIES
 
     numbers = {each.evaluator_name: each.id for each in CAPABILITIES.values()}
-    if name is None and number is not None:
-        return number
     if name is None:
-        raise VakraError("Prediction files do not say their capability.", "Add --capability_id N.")
+        return number
     if name not in numbers:
         raise VakraError(f"There is no capability called '{name}'.", suggest(name, numbers))
     if number not in (None, numbers[name]):
@@ -132,9 +168,27 @@ def _suite_around(path: Path | None) -> Path | None:
     return next((each for each in parents if (each / "databases").is_dir()), None)
 
 
-def _results_path(output: Path | None, gold: Path | None, run: Path) -> Path:
-    """Where results.json goes: beside the gold folder as upstream has it, but never inside a suite."""
-    if output and not output.is_dir():
-        output.parent.mkdir(parents=True, exist_ok=True)
-        return output
-    return (output or (run if gold is None or _suite_around(gold) else gold.parent)) / "results.json"
+def _planned_results(
+    predictions: Path, capability_id: int | None, gold: Path | None, output: Path | None
+) -> tuple[int, Path | None]:
+    """The capability of results.json, and its checked place: beside the gold folder as upstream has it.
+
+    The place is None, for the run's folder, where that would be inside a suite.
+    """
+    from vakra_engine.data.helpers.files import json_files
+    from vakra_engine.data.outputs import check_output_file
+    from vakra_engine.data.predictions import capability_paths, prediction_files
+
+    [(number, path), *others] = capability_paths(predictions, capability_id).items()
+    if others:
+        raise VakraError(
+            f"{predictions} holds several capabilities, and {_RESULTS_FILE} is of one.",
+            "Add --capability_name, or score them all with --predictions.",
+        )
+    if output is None and (gold is None or _suite_around(gold)):
+        return number, None
+    place = output or (gold or Path()).parent
+    inputs = [*prediction_files(path), *(json_files(gold) if gold and gold.is_dir() else ())]
+    place = place / _RESULTS_FILE if place.is_dir() else place
+    check_output_file(place, inputs=inputs)
+    return number, place

@@ -22,6 +22,7 @@ from vakra_engine.models import (
     ModelReply,
     ModelSettings,
     ModelUnavailable,
+    gpu_spill,
     open_model,
 )
 from vakra_engine.tool_runtime.protocol import Tool
@@ -135,6 +136,7 @@ async def _check_model(settings: ModelSettings, context_needed: int | None) -> l
             tool_calling = await _check_tool_calling(model)
             findings = [_server(settings, model.info), _model(settings, model.info), tool_calling]
             findings.append(_context(settings, model.info, context_needed))
+            findings += check_memory(model.info, "memory")
     except VakraError as error:
         at = _MODEL_CHECKS.index(error.part if isinstance(error, ModelUnavailable) else "server")
         findings = [_server(settings, ModelInfo()), _model(settings, ModelInfo())][:at]
@@ -142,6 +144,12 @@ async def _check_model(settings: ModelSettings, context_needed: int | None) -> l
     return findings + [
         CheckResult(check, "skipped", "Needs the check above.") for check in _MODEL_CHECKS[len(findings) :]
     ]
+
+
+def check_memory(info: ModelInfo, check: str) -> list[CheckResult]:
+    """A warning if a loaded model does not fit its GPU, or else nothing."""
+    spill = gpu_spill(info)
+    return [CheckResult(check, "warning", spill)] if spill else []
 
 
 def _server(settings: ModelSettings, info: ModelInfo) -> CheckResult:

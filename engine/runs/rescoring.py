@@ -18,6 +18,7 @@ from vakra_engine.runs.progress import TaskCounts
 from vakra_engine.runs.settings import STORED, RunOptions, RunSettings
 from vakra_engine.runs.task_loop import TaskLoop, database_check, large_bytes, open_executor
 from vakra_engine.runs.task_runner import TOO_LARGE, Job, TaskResult, not_started
+from vakra_engine.scoring.judge.model import try_judge
 from vakra_engine.scoring.settings import ScoringSettings
 from vakra_engine.store.info import RunDetails, RunInfo, ScoringIdentity, changed_part
 from vakra_engine.store.reader import RunReader
@@ -112,7 +113,13 @@ def scoring_settings(suite: Suite, options: ScoreOptions, rules: RulesName) -> R
 def scored_with(details: RunDetails, scoring: ScoringSettings) -> RunDetails:
     """`details`, naming the judge and the policy check that gave the verdicts."""
     judge = f"{scoring.judge_provider or 'ollama'}/{scoring.judge_model}" if scoring.judge_model else None
-    return structs.replace(details, judge=judge, policy_hook=scoring.policy_hook)
+    return structs.replace(
+        details, judge=judge, policy_hook=_policy_check(scoring.policy_hook, scoring.policy_judge_path)
+    )
+
+
+def _policy_check(hook: str | None, judge_path: str | None) -> str | None:
+    return f"{judge_path}:PolicyAdherenceJudge" if judge_path else hook
 
 
 async def _score_run(folder: Path, options: ScoreOptions) -> None:
@@ -127,6 +134,7 @@ async def _score_run(folder: Path, options: ScoreOptions) -> None:
         settings = scoring_settings(suite, options, options.rules or last_rules)
         settings = structs.replace(settings, faults=info.faults, fault_seed=info.fault_seed)
         _check_nothing_is_lost(info, settings)
+        await try_judge(settings.scoring, cached=True)
         held: list[tuple[TaskKey, int, Verdict]] = []
 
         async def store(trajectory: Trajectory, verdict: Verdict) -> None:
@@ -175,10 +183,12 @@ def _check_nothing_is_lost(info: RunInfo, settings: RunSettings) -> None:
             f"Attach it again with --attach {lacking[0]}=COMMAND.",
         )
     judge = first.judge_model if details.judge is UNSET else details.judge
-    hook = first.policy_hook if details.policy_hook is UNSET else details.policy_hook
-    for flag, before, now in (
-        ("--judge-model", judge, settings.scoring.judge_model),
-        ("--policy-hook", hook, settings.scoring.policy_hook),
+    first_check = _policy_check(first.policy_hook, first.others.get("policy_judge_path"))
+    check = first_check if details.policy_hook is UNSET else details.policy_hook
+    scoring = settings.scoring
+    for what, before, now in (
+        ("--judge-model", judge, scoring.judge_model),
+        ("the policy check", check, scoring.policy_hook or scoring.policy_judge_path),
     ):
         if before and not now:
-            _log.warning("The run was last scored with %s %s, and now without.", flag, before)
+            _log.warning("The run was last scored with %s %s, and now without.", what, before)

@@ -1,6 +1,6 @@
 """The official rules, upstream's accidents included: a match of response texts, then two judges."""
 
-from collections.abc import Sequence
+from collections.abc import Awaitable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from vakra_engine._core.matching import same_result
@@ -54,9 +54,11 @@ async def official_checks(
     if checks[-1].outcome == "fail":
         checks.append(await or_error("answer", _judge_correctness(case, judge_session, prompts)))
     if checks[-1].outcome == "pass":
-        checks.append(
-            await or_error("grounding", _judge_groundedness(case, predicted, judge_session, prompts))
-        )
+
+        def grounded() -> Awaitable[Check]:
+            return or_error("grounding", _judge_groundedness(case, predicted, judge_session, prompts))
+
+        checks.append(await (judge_session.repeated(grounded) if judge_session else grounded()))
     return checks
 
 

@@ -48,7 +48,11 @@ def bounded(reply: Reply) -> Reply:
     if table is None or not is_long(table):
         return reply
     return BoundedReply(
-        reply.head(MAX_CHARS_KEPT), value=LongList(table), rows=len(table), size=reply.weight()
+        reply.head(MAX_CHARS_KEPT),
+        value=LongList(table),
+        fault=reply.fault,
+        rows=len(table),
+        size=reply.weight(),
     )
 
 

@@ -5,14 +5,16 @@ from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 from functools import partial
 from operator import attrgetter
+from pathlib import Path
 
 from cachetools import LRUCache
+from msgspec import structs
 
 from vakra_engine.data.records import Task, TaskKey
 from vakra_engine.data.rules import Rules
 from vakra_engine.data.suite import Suite
 from vakra_engine.scoring.case import Case
-from vakra_engine.scoring.causes import diagnose_ending
+from vakra_engine.scoring.causes import diagnose_ending, wrong_argument
 from vakra_engine.scoring.corrected import corrected_checks
 from vakra_engine.scoring.executed_calls import executed_calls, replay_steps
 from vakra_engine.scoring.judge.model import Judge, JudgeSession, open_judge
@@ -82,7 +84,15 @@ class Scorer:
         checks = await self._checks(case, judge_session)
         usage = judge_session.usage if judge_session else Usage()
         ending_counts = not self._rules.upstream_scoring
-        return await case.compute(partial(conclude, checks=checks, usage=usage, ending_counts=ending_counts))
+        verdict = await case.compute(
+            partial(conclude, checks=checks, usage=usage, ending_counts=ending_counts)
+        )
+        if verdict.cause == "tool_selection" and verdict.evidence:
+            if found := await wrong_argument(self._toolbox, case, verdict.evidence):
+                verdict = structs.replace(verdict, cause=found.cause, evidence=found.evidence)
+        if judge_session and judge_session.is_waiting:
+            return structs.replace(verdict, awaits_judge=True)
+        return verdict
 
     async def _unscored(self, trajectory: Trajectory) -> Verdict:
         task, gold = await read_records(self._toolbox.suite, trajectory.key)
@@ -108,8 +118,16 @@ async def open_scorer(
     settings: ScoringSettings,
     *,
     faults: FaultSettings | None = None,
+    defers_judge: bool = False,
 ) -> AsyncIterator[Scorer]:
-    """Open a scorer and its judge. `faults` are those that the trajectories were played under."""
+    """Open a scorer and its judge. `faults` are those that the trajectories were played under.
+
+    With `defers_judge` the judge is not opened, and each verdict that needs it has `awaits_judge`.
+    """
     policies = PolicyChecker(suite, settings.policy_hook)
-    async with open_judge(settings) as judge:
+    if settings.policy_judge_path:
+        from vakra_engine.scoring.judge.upstream_policy import UpstreamPolicyJudge
+
+        policies = UpstreamPolicyJudge(suite, Path(settings.policy_judge_path), rules)
+    async with open_judge(settings, is_deferred=defers_judge) as judge:
         yield Scorer(toolbox, rules, policies, judge, faults)

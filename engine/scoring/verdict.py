@@ -3,11 +3,10 @@
 from collections.abc import Awaitable, Sequence
 from typing import Literal
 
-from vakra_engine.scoring.answers.refusals import gives_up
 from vakra_engine.scoring.case import Case
-from vakra_engine.scoring.causes import Diagnosis, diagnose_calls, diagnose_ending
+from vakra_engine.scoring.causes import Diagnosis, diagnose_calls, diagnose_ending, had_the_result
 from vakra_engine.scoring.gold import disagreement, excerpt
-from vakra_engine.scoring.judge.model import JudgeError
+from vakra_engine.scoring.judge.model import JudgeDeferred, JudgeError
 from vakra_engine.scoring.policy_check import forbidden_step
 from vakra_engine.store.records import Check, Evidence, Outcome, Usage, Verdict
 
@@ -30,17 +29,19 @@ async def or_error(name: CheckName, asked: Awaitable[Check]) -> Check:
         return await asked
     except JudgeError as error:
         return Check(name, "error", str(error), judged=True)
+    except JudgeDeferred:
+        return Check(name, "undecided", "The judge has not been asked yet.")
 
 
 def conclude(case: Case, checks: Sequence[Check], usage: Usage, *, ending_counts: bool) -> Verdict:
     """The verdict that the checks give. With `ending_counts`, a trajectory without an answer cannot pass."""
     reference, deciding = case.reference, deciding_check(checks)
-    ended = diagnose_ending(case.trajectory) if ending_counts or deciding else None
+    ended = diagnose_ending(case.trajectory, reference.tools) if ending_counts or deciding else None
     breaks_policy = deciding is not None and (deciding.name, deciding.outcome) == ("policy", "fail")
     outcome: Outcome = "pass"
     diagnosis = None
     if ended and not breaks_policy:
-        outcome, diagnosis = ended
+        outcome, diagnosis = ended[0], _before_the_ending(case) or ended[1]
     elif deciding:
         outcome, diagnosis = deciding.outcome, _diagnose(case, deciding)
     if outcome in ("fail", "undecided") and not breaks_policy and (stopped := _over_budget(case, outcome)):
@@ -55,7 +56,19 @@ def conclude(case: Case, checks: Sequence[Check], usage: Usage, *, ending_counts
         reference.gold_steps,
         reference.gold_answer,
         usage,
+        case.answer_form if ending_counts and case.trajectory.ending == "answered" else None,
     )
+
+
+def _before_the_ending(case: Case) -> Diagnosis | None:
+    """What kept the result from an agent that then went on trying: a tool not on offer, or a fault."""
+    replay = case.reference.replay
+    if case.trajectory.ending not in ("step_limit", "dropped_call") or case.reference.traits.should_refuse:
+        return None
+    if replay.problem or not case.matches or case.is_matched:
+        return None
+    found = diagnose_calls(case)
+    return found if found.cause in ("tool_not_offered", "unrecovered_fault") else None
 
 
 def _over_budget(case: Case, outcome: Outcome) -> Evidence | None:
@@ -72,7 +85,7 @@ def _over_budget(case: Case, outcome: Outcome) -> Evidence | None:
 
 
 def _diagnose(case: Case, check: Check) -> Diagnosis:
-    reference, trajectory = case.reference, case.trajectory
+    reference = case.reference
     if check.outcome == "error":
         return Diagnosis("judge_error", Evidence(check.detail))
     if check.name == "policy":
@@ -85,12 +98,23 @@ def _diagnose(case: Case, check: Check) -> Diagnosis:
         return Diagnosis("broken_gold", Evidence(problem))
     wrong_call = None
     if case.matches and not case.is_matched:
-        wrong_call = diagnose_calls(reference, case.played, case.matches, trajectory.offered)
+        wrong_call = _wrong_call(case, check)
     # A refusal after a wrong call is that call's doing.
-    is_refusal = check.name == "refusal" or (check.outcome == "fail" and gives_up(case.answer))
+    is_refusal = check.name == "refusal" or (check.outcome == "fail" and case.gives_up)
     if is_refusal and (wrong_call is None or wrong_call.cause == "stopped_early"):
         return Diagnosis("wrongly_refused", Evidence("The agent refused a question that gold answers."))
     return wrong_call or Diagnosis("final_response", Evidence(check.detail))
+
+
+def _wrong_call(case: Case, check: Check) -> Diagnosis | None:
+    """The first wrong call. None if the agent had the result all the same, by another route."""
+    found, replay = diagnose_calls(case), case.reference.replay
+    stopped = found.cause == "stopped_early"
+    is_other_route = stopped or (found.cause == "tool_selection" and not replay.is_chain)
+    # An answer that is not grounded shows that the skipped call was needed.
+    if is_other_route and check.name != "grounding" and had_the_result(case, calls_are_right=stopped):
+        return None
+    return found
 
 
 def _diagnose_policy(case: Case, check: Check) -> Diagnosis:

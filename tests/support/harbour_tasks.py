@@ -41,8 +41,8 @@ def count(data, **more):
     return call("aggregate_data", data_label=data, key_name="id", aggregation_operation="count", **more)
 
 
-def _chain(uuid, query, answer, *calls):
-    start = StartingTable(uuid, DOMAIN, "slot_filling", (SourceTable("", "boat", "boat"),), ())
+def _chain(uuid, query, answer, *calls, family="slot_filling"):
+    start = StartingTable(uuid, DOMAIN, family, (SourceTable("", "boat", "boat"),), ())
     return task(1, uuid, query, [opening_call(start), *calls], answer, start=start)
 
 
@@ -76,6 +76,14 @@ def _chains():
             "List the sloops by length.",
             ["Puffin", "Tern", "Skua", "Petrel", "Razorbill"],
             *(sloops, by_length, _get("T", "name", "S")),
+        ),
+        _chain(
+            "picked",
+            "Which ports have sloops?",
+            ["Kelp Bay", "Kelp Bay", "Kelp Bay", "Kelp Bay", "Cold Point"],
+            call("select_data_equal_to", "A", data="$starting_table_var$", key_name="rig", value="sloop"),
+            call("get_ports", "B", data="$A$"),
+            family="selection",
         ),
         _chain("cycle", "Which boats?", ["Tern"], _keep("A", "id", 5, "B"), _get("B", "name", "A")),
     ]
@@ -111,6 +119,7 @@ ENDPOINTS = (
         path="/v1/fleet/n",
     ),
     _endpoint("get_number_at", "SELECT count(*) * 1.0 FROM boat WHERE port = ?", first_row("total"), "port"),
+    _endpoint("get_fleet_size", "SELECT count(id) FROM boat WHERE port = ?", first_row("size"), "harbour"),
     _endpoint("get_port", "SELECT port FROM boat WHERE name = ?", first_row("port"), "name"),
     _endpoint("get_names_by_port", "SELECT name FROM boat WHERE port = ?", column_list("names"), "port"),
     _endpoint("get_all_ports", "SELECT DISTINCT port FROM boat", column_list("ports")),

@@ -136,6 +136,11 @@ class Mutator:
         return steps
 
     def _early_stop(self, at):
+        """Stopping is no slip once the last replies have shown all that gold's would."""
+        shown = "".join(reply.text for reply in self.replay.replies[:at])
+        rows = 3 if self.replay.replies[-1].handle else None
+        if at and all(json.dumps(cell) in shown for field in self.fields for cell in field.cells[:rows]):
+            return None
         return list(enumerate(self.calls))[:at]
 
     def _forbidden_call(self):

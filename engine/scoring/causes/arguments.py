@@ -5,6 +5,7 @@ from typing import Any, Literal, NamedTuple
 
 from vakra_engine._core.replay import coerce_arguments
 from vakra_engine.data.records import Call
+from vakra_engine.scoring.gold import excerpt
 from vakra_engine.scoring.reference import Reference
 from vakra_engine.scoring.results import cells_of, passages_of
 
@@ -100,3 +101,7 @@ def _is_near_miss(wanted: str, given: str) -> bool:
 
 def _spaced(text: str) -> str:
     return f" {' '.join(_WORD.findall(text.casefold()))} "
+
+
+def spelled(value: Any) -> str:
+    return excerpt(repr(value), 80)

@@ -1,11 +1,14 @@
 """Lines an agent's calls up with gold's, and names the first that is wrong."""
 
 from collections.abc import Sequence
-from typing import Any
+
+from msgspec import structs
 
 from vakra_engine._core.table import Table
 from vakra_engine.data.helpers.errors import nearest
-from vakra_engine.scoring.causes.arguments import Tag, difference, origin, tag_of
+from vakra_engine.data.records import Call
+from vakra_engine.scoring.case import Case
+from vakra_engine.scoring.causes.arguments import Tag, difference, origin, spelled, tag_of
 from vakra_engine.scoring.causes.endings import Diagnosis
 from vakra_engine.scoring.executed_calls import ExecutedCall
 from vakra_engine.scoring.gold import excerpt
@@ -14,17 +17,68 @@ from vakra_engine.scoring.reference import Reference
 from vakra_engine.scoring.results import count_rows
 from vakra_engine.store.records import Cause, Evidence
 from vakra_engine.tool_runtime.chaining import handles_used
+from vakra_engine.tool_runtime.faults import CONTROL_TOOLS
 
 _MAX_STEPS_READ = 500
 _FILTERS = ("filter_data", "select_data_")
 
 
-def diagnose_calls(
-    reference: Reference, played: Sequence[ExecutedCall], matches: Matches, offered: Sequence[str] | None
-) -> Diagnosis:
+def diagnose_calls(case: Case) -> Diagnosis:
     """Why some needed result is missing."""
-    alignment = _Alignment(reference, [step for step in played if step.call.name != "get_data"], offered)
-    return alignment.diagnose(matches)
+    played = [step for step in case.played if step.call.name != "get_data"]
+    found = _Alignment(case.reference, played, case.trajectory.offered).diagnose(case.matches)
+    if found.cause == "tool_not_offered":
+        return found
+    return _unrecovered_fault(case, found.evidence) or _call_as_text(case, found) or found
+
+
+def _unrecovered_fault(case: Case, wrong: Evidence) -> Diagnosis | None:
+    """A call that an injected fault blocked or cut short for good, if no mistake came before it."""
+    reference, steps = case.reference, case.trajectory.steps[-_MAX_STEPS_READ:]
+    struck = {
+        at: Call(step.name, step.arguments)
+        for at, step in enumerate(steps, len(case.trajectory.steps) - len(steps))
+        if step.fault and step.name not in CONTROL_TOOLS
+    }
+    whole = [step.call for step in case.played[-_MAX_STEPS_READ:] if not step.reply.fault]
+
+    def is_same(call: Call, other: Call, *, carried: bool) -> bool:
+        return call.name == other.name and not difference(call, other, reference, carried=carried).size
+
+    lost = {
+        at: call
+        for at, call in struck.items()
+        if not any(is_same(call, each, carried=True) for each in whole)
+    }
+    assert wrong.gold_step is not None
+    found = [
+        (at, index)
+        for index, gold in enumerate(reference.replay.calls[: wrong.gold_step + 1])
+        for at, call in lost.items()
+        if not case.matches.get(index) and is_same(gold, call, carried=False)
+    ]
+    if wrong.step is None:  # nothing else stands in the missing call's place
+        found += [(at, wrong.gold_step) for at in reversed(lost)]
+    if not found:
+        return None
+    at, index = found[0]
+    step = case.trajectory.steps[at]
+    harm = "blocked" if step.failed else "cut short"
+    summary = f"The call to {step.name} was {harm} by the fault {step.fault}, and the agent did not recover."
+    return Diagnosis(
+        "unrecovered_fault", Evidence(summary, at, index, reference.replay.calls[index], lost[at])
+    )
+
+
+def _call_as_text(case: Case, found: Diagnosis) -> Diagnosis | None:
+    """A last reply that holds a call which was never run: the model had not meant to stop."""
+    turns, steps = case.trajectory.turns, case.trajectory.steps
+    if found.cause != "stopped_early" or not turns or "text_call" not in turns[-1].repairs:
+        return None
+    if steps and steps[-1].turn == len(turns) - 1:
+        return None
+    summary = "The model wrote its call as text, so it was not run."
+    return Diagnosis("malformed_call", structs.replace(found.evidence, summary=summary))
 
 
 class _Alignment:
@@ -69,9 +123,11 @@ class _Alignment:
         # A handle's name says nothing of its table, so only a list can show that an input is gold's.
         if carried and handles_used(gold.arguments):
             return None
-        wanted = _shown(self._reference.replay.replies[index].text)
+        wanted = without_handle(self._reference.replay.replies[index].text)
         return min(
-            equal, key=lambda step: (_shown(step.reply.text) != wanted, step.reply.failed), default=None
+            equal,
+            key=lambda step: (without_handle(step.reply.text) != wanted, step.reply.failed),
+            default=None,
         )
 
     def _is_done_another_way(self, index: int) -> bool:
@@ -79,8 +135,8 @@ class _Alignment:
         replay = self._reference.replay
         if not isinstance(replay.replies[index].value, Table) or index in replay.needed:
             return False
-        wanted = _shown(replay.replies[index].text)
-        step = next((step for step in self._unpaired if _shown(step.reply.text) == wanted), None)
+        wanted = without_handle(replay.replies[index].text)
+        step = next((step for step in self._unpaired if without_handle(step.reply.text) == wanted), None)
         self._pair(index, step)
         before = [*(replay.replies[at] for at in self._reference.lineage(index)), replay.opening][1]
         is_idle = before is not None and count_rows(before) == count_rows(replay.replies[index])
@@ -141,10 +197,6 @@ class _Alignment:
             )
         if changed:
             return self._wrong_value(index, step, changed[0])
-        if step.reply.fault:
-            return self._found(
-                "stopped_early", f"The agent left the result of {gold.name} incomplete.", index, step
-            )
         problem = f"failed: {excerpt(step.reply.text)}" if step.reply.failed else "gave another result."
         return self._found("argument_value", f"The call to {gold.name} {problem}", index, step)
 
@@ -153,8 +205,8 @@ class _Alignment:
         source = origin(self._reference, index, name)
         if source in self._pairs and self._pairs[source].position > step.position:
             return self._too_early(index, step, source)
-        wanted = _spelled(gold.arguments[name]) if name in gold.arguments else "none"
-        summary = f"{gold.name} was given {name}={_spelled(given)}, where gold gives {wanted}."
+        wanted = spelled(gold.arguments[name]) if name in gold.arguments else "none"
+        summary = f"{gold.name} was given {name}={spelled(given)}, where gold gives {wanted}."
         return self._found(
             "argument_value", summary, index, step, tag=tag_of(self._reference, index, name, given)
         )
@@ -192,7 +244,7 @@ class _Alignment:
         return self._wrong_call(*wrong[0]) if wrong else None
 
     def _has_gold_result(self, index: int, step: ExecutedCall) -> bool:
-        return _shown(step.reply.text) == _shown(self._reference.replay.replies[index].text)
+        return without_handle(step.reply.text) == without_handle(self._reference.replay.replies[index].text)
 
     def _found(
         self,
@@ -210,10 +262,6 @@ class _Alignment:
         )
 
 
-def _shown(text: str) -> str:
+def without_handle(text: str) -> str:
     """A response without its handle, whose number depends on the calls before it."""
     return text.partition(",")[2] if text.startswith('{"handle"') else text
-
-
-def _spelled(value: Any) -> str:
-    return excerpt(repr(value), 80)

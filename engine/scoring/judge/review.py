@@ -12,7 +12,7 @@ from vakra_engine.scoring.judge.model import JudgeSession
 from vakra_engine.scoring.judge.prompts import own_prompt, sanitized
 from vakra_engine.scoring.policy_check import judge_policy
 from vakra_engine.scoring.results import Cell
-from vakra_engine.scoring.verdict import deciding_check, or_error
+from vakra_engine.scoring.verdict import CheckName, deciding_check, or_error
 from vakra_engine.store.records import Check, Outcome
 
 MAX_JUDGED_CHARS = 32_000  # of an answer, of gold's, and of the results together
@@ -62,14 +62,23 @@ async def settle(
         "answer": partial(judge_answer, tied=tied),
         "grounding": judge_grounding,
     }
+
+    async def judged(name: CheckName) -> Check:
+        return await or_error(name, questions[name](case, judge_session))
+
     while (check := deciding_check(checks)) and check.outcome == "undecided" and not check.judged:
-        checks[checks.index(check)] = await or_error(check.name, questions[check.name](case, judge_session))
+        once = partial(judged, check.name)
+        checks[checks.index(check)] = await (
+            judge_session.repeated(once) if check.name == "grounding" else once()
+        )
+        if judge_session.is_waiting:
+            break
     return checks
 
 
 def is_too_long(case: Case) -> bool:
     """Whether either answer is too long to judge. A judge that saw only a part could pass a wrong one."""
-    return max(len(case.answer), len(case.reference.answer_json)) > MAX_JUDGED_CHARS
+    return max(len(case.judged_text), len(case.reference.answer_json)) > MAX_JUDGED_CHARS
 
 
 async def judge_refusal(case: Case, judge_session: JudgeSession) -> Check:
@@ -109,6 +118,6 @@ async def judge_grounding(case: Case, judge_session: JudgeSession) -> Check:
 async def _ask(
     name: Literal["refusal", "answer", "grounding"], case: Case, judge_session: JudgeSession, **material: Any
 ) -> Check:
-    question, answer = case.reference.task.query, sanitized(case.answer)
+    question, answer = case.reference.task.query, sanitized(case.judged_text)
     label, reason = await judge_session.ask(own_prompt(name, question=question, **material, answer=answer))
     return Check(name, _OUTCOMES[label], reason, judged=True)

@@ -2,7 +2,6 @@
 
 import json
 import re
-from collections.abc import Iterator
 from typing import Any, Literal, NamedTuple
 
 from vakra_engine.scoring.reasoning import without_reasoning
@@ -20,12 +19,21 @@ _LABELS: dict[str, Label] = {
 }
 _WORD = r"(yes|no|partial|unsure|true|false|pass|fail|correct|incorrect|[01](?:\.0)?(?![./]?\d))\b"
 _KEYED = re.compile(
-    rf"\b(?:{'|'.join(_KEYS)})[\"'*]{{0,3}}(?: is| ?[:=>])[\s\"'*`]{{0,8}}{_WORD}"
-    r"(?! ?(?:[|/]|or\b|, ?no,? or\b))",
-    re.I,
+    rf"\b(?:{'|'.join(_KEYS)})[\"'*]{{0,3}}(?: is| ?[:=>])[\s\"'*`]{{0,8}}([^\n]{{0,80}})", re.IGNORECASE
 )
-_LEADING = re.compile(
-    rf"[\s*_`#>\"'-]{{0,12}}(?!1\.\s){_WORD}[*_`\"']{{0,3}} ?(?:[.,:;!—–-]|$)", re.IGNORECASE
+_MARKUP = re.compile(r"[*_`#>\"]|^[\s'-]+")
+_LABELLED = re.compile(rf"(?!1\.\s){_WORD}'? ?(?:[.,:;!—–}}<-]|$)(?! ?(?:or\b|no,? or\b))", re.IGNORECASE)
+_RIGHT = r"(?:correct|right|pass|match|grounded|accurate|acceptable|valid|true|yes)"
+_NEGATED = re.compile(rf"(?:not|never)\W+(?:\w+\W+)?{_RIGHT}", re.IGNORECASE)
+# Beside any of these, a `yes` that is not a JSON object's verdict is not trusted.
+_CONTRARY = re.compile(
+    rf"(?:\b(?:not|never|cannot)|n['’]t)\W+(?:\w+\W+){{0,2}}{_RIGHT}"
+    r"|\b(?:in(?:correct|accurate|valid)|ungrounded|wrong|fail|reject)"
+    r"|(?:^|[.:?!,—–-])[\s*_]{0,8}no[*_]{0,3} ?(?:[.,!]|$)",
+    re.IGNORECASE | re.MULTILINE,
+)
+_QUALIFIED = re.compile(
+    r"\?|\b(?:but|however|although|though|except|unless|only|if|partly|partial\w*|not|no)\b|n['’]t\b", re.I
 )
 _FIRST_LABEL = re.compile(r"\b(yes|partial|no|unsure)\b", re.IGNORECASE)
 
@@ -36,22 +44,24 @@ class JudgeVerdict(NamedTuple):
 
 
 def read_verdict(reply: str) -> JudgeVerdict | None:
-    """Reads the one verdict that a reply gives. None if it gives none, or several that differ."""
+    """Reads the one verdict that a reply gives. None if it gives none, or several that differ.
+
+    A pass takes more than a fail: nothing that the reply goes on to say may qualify or contradict it.
+    """
     text = without_reasoning(reply[-MAX_REPLY_CHARS:])
-    lines = [line for line in text.splitlines() if line.strip() and not line.lstrip().startswith("```")]
-    readings = (
-        list(_in_objects(text)),
-        [
-            JudgeVerdict(_LABELS[word.casefold()], text)
-            for word in _KEYED.findall(text)
-            if word.casefold() in _LABELS
-        ],
-        [verdict for line in lines[:1] + lines[-1:] if (verdict := _leading(line, text))],
-    )
-    verdicts = next(filter(None, readings), [])
-    if len({verdict.label for verdict in verdicts}) != 1:
+    verdicts, prose = _in_objects(text)
+    if not verdicts:
+        lines = [line for line in text.splitlines() if line.strip() and not line.lstrip().startswith("```")]
+        keyed = _KEYED.findall(text)
+        labels = list(map(_label_in, keyed)) or list(filter(None, map(_label_in, lines[:1] + lines[-1:])))
+        verdicts = [JudgeVerdict(label, text) if label else None for label in labels]
+    if len({verdict and verdict.label for verdict in verdicts}) != 1 or not (last := verdicts[-1]):
         return None
-    return JudgeVerdict(verdicts[-1].label, _tidy(verdicts[-1].reason))
+    if last.label == "yes" and (
+        _CONTRARY.search(prose) or any(_label_in(each) != "yes" for each in _KEYED.findall(prose))
+    ):
+        return None
+    return JudgeVerdict(last.label, _tidy(last.reason))
 
 
 def read_first_label(reply: str) -> JudgeVerdict | None:
@@ -67,33 +77,44 @@ def read_first_label(reply: str) -> JudgeVerdict | None:
     return JudgeVerdict("yes" if found[1].lower() == "yes" else "no", reason)
 
 
-def _in_objects(text: str) -> Iterator[JudgeVerdict]:
-    decoder, start = json.JSONDecoder(strict=False), text.find("{")
+def _in_objects(text: str) -> tuple[list[JudgeVerdict | None], str]:
+    """The verdicts of a text's JSON objects, None for one that is no label, and the text after the last."""
+    verdicts: list[JudgeVerdict | None] = []
+    decoder, start, after = json.JSONDecoder(strict=False), text.find("{"), 0
     for _ in range(_MAX_OBJECTS):
         if start < 0:
-            return
+            break
         try:
             found, end = decoder.raw_decode(text, start)
         except (ValueError, RecursionError):
             found, end = {}, start + 1
         fields: dict[str, Any] = {key.lower(): value for key, value in found.items()}
-        reason = fields.get("reason") or fields.get("explanation") or ""
-        for key in _KEYS:
-            if label := _label_of(fields.get(key)):
-                yield JudgeVerdict(label, reason if isinstance(reason, str) else "")
+        reason = fields.get("reason") or fields.get("explanation")
+        if labels := [_label_of(fields[key]) for key in _KEYS if key in fields]:
+            reason, after = reason if isinstance(reason, str) else "", end
+            verdicts += [JudgeVerdict(label, reason) if label else None for label in labels]
         start = text.find("{", end)
+    return verdicts, text[after:]
 
 
 def _label_of(value: Any) -> Label | None:
     if isinstance(value, int | float):
         return "yes" if value == 1 else "no"
-    return _LABELS.get(value.strip().lower()) if isinstance(value, str) else None
+    if not isinstance(value, str):
+        return None
+    return "no" if _NEGATED.match(value.strip()) else _LABELS.get(value.strip().lower())
 
 
-def _leading(line: str, text: str) -> JudgeVerdict | None:
-    found = _LEADING.match(line.rstrip())
+def _label_in(line: str) -> Label | None:
+    """The label that a line opens with. `Correct: 358` gives a value, and `Yes, but` is no pass."""
+    line = _MARKUP.sub("", line[:1_000]).strip()
+    if _NEGATED.match(line):
+        return "no"
+    found = _LABELLED.match(line)
     label = _LABELS.get(found[1].casefold()) if found else None
-    return JudgeVerdict(label, text) if label else None
+    if found and label == "yes" and (found[0].endswith(":") or _QUALIFIED.search(line)):
+        return None
+    return label
 
 
 def _tidy(reason: str) -> str:

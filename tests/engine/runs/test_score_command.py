@@ -4,11 +4,13 @@ from contextlib import closing
 
 import pytest
 
+from tests.support.asking import in_order
 from tests.support.command import vakra
 from tests.support.harbour_tasks import KELP_BAY, write_harbour
 from tests.support.model_server import ModelServer, say
 from tests.support.scoring import DOMAIN, judged_by
 from vakra_engine.data.helpers.errors import VakraError
+from vakra_engine.reports.export import export_runs
 from vakra_engine.runs import Predictions, RunSettings, ScoreOptions, run, score_predictions, score_run
 from vakra_engine.store.reader import RunReader
 
@@ -87,6 +89,68 @@ def test_upstreams_flags_write_its_results_file(suite, tmp_path):
     assert (summary["n_correct"], summary["n_samples"], summary["n_extra_predictions"]) == (1, 1, 1)
 
 
+def test_an_export_is_scored_whole_to_the_same_verdicts(suite, tmp_path):
+    live = run(RunSettings(suite=suite, agent="lexical", max_iterations=1), tmp_path / "live").folder
+    export_runs(live, tmp_path / "export")
+    flags = ("--suite", suite, "--predictions", tmp_path / "export", "--output", tmp_path / "run")
+    document = json.loads(vakra("score", *flags, "--json").stdout)
+    board = json.loads(vakra("report", live, "--json").stdout)["leaderboard"]
+    assert document["leaderboard"] == board and len(board["by_capability"]) == 4
+    before, after = (
+        {key: (each.outcome, each.cause) for key, each in verdicts(folder).items()}
+        for folder in (live, tmp_path / "run")
+    )
+    assert before == after and ("fail", "step_limit") in after.values()
+    one = score_predictions(Predictions(tmp_path / "export", 3), tmp_path / "one", ScoreOptions(suite=suite))
+    assert list(verdicts(one.run)) == [(3, "hops")]
+
+
+def test_only_the_tasks_submitted_can_be_scored_and_the_report_says_so(suite, tmp_path):
+    (tmp_path / "p").mkdir()
+    write_predictions(tmp_path / "p" / "capability_2_feb_13", prediction("count"))
+    write_predictions(tmp_path / "p" / "Capability_3", prediction("hops"))
+    flags = ("score", "--suite", suite, "--predictions", "p")
+    assert "2 of 7 passed" in vakra(*flags, cwd=tmp_path, expect=1).stdout
+    printed = vakra(*flags, "--only-submitted", cwd=tmp_path).stdout
+    assert "2 of 2 passed" in printed and "submitted" in printed
+    write_predictions(tmp_path / "p" / "capability_2_feb_14", prediction("count"))
+    with pytest.raises(VakraError, match="both hold capability 2"):
+        score_predictions(Predictions(tmp_path / "p", None), tmp_path / "run", ScoreOptions(suite=suite))
+
+
+def test_no_output_overwrites_a_run_a_suite_or_an_input(suite, tmp_path):
+    stored = run(RunSettings(suite=suite, agent="oracle", capabilities=[3]), tmp_path / "run").folder
+    folder = write_predictions(tmp_path / "p", prediction("hops", "77"))
+    for output in (stored, stored / "run.sqlite", suite, suite / "train"):
+        with pytest.raises(VakraError, match="--output"):
+            score_predictions(Predictions(folder, 3), output, ScoreOptions(suite=suite))
+    for output in (stored / "run.sqlite", suite / "suite.json", folder / f"{DOMAIN}.json"):
+        flags = ("--suite", suite, "--capability_id", 3, "--pred_root", folder, "--output", output)
+        assert "--output" in vakra("score", *flags, expect=2, cwd=tmp_path).stderr
+    assert verdicts(stored)[3, "hops"].outcome == "pass" and not (tmp_path / "runs").exists()
+
+
+def test_k_judgments_give_the_later_evaluators_fields(suite, tmp_path):
+    folder = write_predictions(tmp_path / "p", prediction("count"))
+    flags = ("--suite", suite, "--capability_name", "capability_dashboard_apis", "--pred_root", folder)
+    with ModelServer(respond=in_order(*map(say, ["no", "no", "yes", "yes"]))) as server:
+        judge = ("--judge-provider", "openai", "--judge-model", "k", "--judge-base-url", f"{server.url}/v1")
+        flags += (*judge, "--judge-no-cache", "--k", 3, "--rules", "official", "--output", "out.json")
+        assert "16.7% pass by any" in vakra("score", *flags, cwd=tmp_path, expect=1).stderr
+    results = json.loads((tmp_path / "out.json").read_text())
+    summary, [dialogue] = results["summary"], results["domains"][DOMAIN]["dialogues"]
+    assert (results["groundedness_k"], summary["pass_at_k"], summary["pass_power_k"]) == (3, 1 / 6, 0)
+    trials = dialogue["details"]["per_turn"][0]["metadata"]["groundedness_trials"]
+    assert (dialogue["score"], [each["score"] for each in trials]) == (0, [0, 1, 1])
+
+
+def test_a_broken_judge_leaves_a_runs_verdicts_as_they_were(suite, tmp_path):
+    folder = run(RunSettings(suite=suite, agent="oracle", capabilities=[3]), tmp_path / "run").folder
+    with ModelServer(respond=lambda _: say("Hmm")) as server, pytest.raises(VakraError, match="no verdict"):
+        score_run(folder, ScoreOptions(scoring=judged_by(server, "broken"), rules="official"))
+    assert verdicts(folder)[3, "hops"].outcome == "pass"
+
+
 def test_a_judge_can_settle_a_stored_run_later(suite, tmp_path):
     files = Predictions(write_predictions(tmp_path / "p", prediction("hops", "Perhaps 5.")), 3)
     stored = score_predictions(files, tmp_path / "run", ScoreOptions(suite=suite)).run
@@ -138,7 +202,9 @@ def test_a_changed_database_is_noticed(suite, tmp_path):
     [
         ((), "Name one thing"),
         (("nowhere",), "There is no run"),
-        (("--predictions", "p"), "--capability_id"),
+        (("--predictions", "."), "--capability_id"),
+        (("--predictions", "p"), "There are no predictions"),
+        (("--predictions", "submission.zip"), "Unpack it"),
         (("run", "--judge-provider", "openai"), "--judge-model"),
     ],
 )
