@@ -26,7 +26,6 @@ from vakra_engine.runs.selection import chosen_keys, open_suite
 from vakra_engine.runs.settings import (
     DEFAULTS,
     REACT,
-    SCORING_FIELDS,
     RunOptions,
     RunSettings,
     with_defaults,
@@ -45,13 +44,6 @@ RUNS_FOLDER = Path("runs")
 MAX_PROMPT_FILE_BYTES = 4 * 2**20
 _MAX_NAME_PART = 48
 _MAX_COMMAND_LABEL = 80
-# Of `ScoringSettings`, the fields that `ScoringIdentity` has by name, and those that change no verdict.
-_NOT_OTHER_SCORING = (
-    *ScoringIdentity.__struct_fields__,
-    "judge_base_url",
-    "judge_concurrency",
-    "judge_key_variable",
-)
 
 
 class Plan(Struct, frozen=True):
@@ -195,10 +187,6 @@ def _digest(file: PromptFile | None) -> str:
 
 def _identity(plan: Plan) -> RunIdentity:
     settings, scoring = plan.settings, plan.settings.scoring
-    given = msgspec.to_builtins(scoring)
-    others = {
-        name: given[name] for name in SCORING_FIELDS if name in given and name not in _NOT_OTHER_SCORING
-    }
     names = json.dumps(sorted((key.capability_id, key.domain, key.uuid) for key in plan.keys))
     return RunIdentity(
         capabilities=tuple(sorted({key.capability_id for key in plan.keys})),
@@ -210,7 +198,9 @@ def _identity(plan: Plan) -> RunIdentity:
         timeout_s=settings.timeout_s,
         wording="upstream" if settings.upstream else "own",
         shortening=shortening.RULE if RULES[settings.rules].shortens_long_text else None,
-        scoring=ScoringIdentity(scoring.judge_provider, scoring.judge_model, scoring.policy_hook, others),
+        scoring=ScoringIdentity(
+            scoring.judge_provider, scoring.judge_model, scoring.policy_hook, scoring.identity()
+        ),
         answers=str(settings.answers),
         tool_order=str(settings.tool_order),
         system_prompt=_digest(settings._system_prompt),

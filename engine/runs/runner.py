@@ -18,6 +18,7 @@ from vakra_engine.data.records import Task, TaskKey
 from vakra_engine.models import Model, load_environment, open_model
 from vakra_engine.reports.wording import results
 from vakra_engine.runs import schedule
+from vakra_engine.runs.deferred_judge import deferring_judge, judge_awaiting
 from vakra_engine.runs.display import Display, open_display
 from vakra_engine.runs.plan import Plan, describe, locate, make_plan
 from vakra_engine.runs.progress import RunProgress, Stop
@@ -85,10 +86,11 @@ async def arun(
         check_output_folder(Path(output))
     plan = await to_thread.run_sync(make_plan, settings, options or RunOptions(), abandon_on_cancel=True)
     plan, folder = await to_thread.run_sync(locate, plan, None if output is None else Path(output))
+    plan = deferring_judge(plan, [plan.settings.model])
     with open_display(shown=plan.options.progress) as display:
         result = await execute_plan(plan, folder, display, SharedModels())
         if not result.played:
-            display.say(f"Nothing was run: these are the results that {folder} held already.")
+            display.say(f"No task was run: these are the results of those that {folder} held already.")
         return result
 
 
@@ -100,23 +102,34 @@ async def execute_plan(
     *,
     label: str | None = None,
     part: slice = _WHOLE,
+    judges: bool = True,
 ) -> RunResult:
-    """Run the pending tasks in that part of the plan's order into `folder`."""
+    """Run the pending tasks in that part of the plan's order into `folder`.
+
+    Without `judges`, a judge that is put off is left for a later call.
+    """
+    keys, played = plan.order[part], 0
     async with _open_store(plan, folder, label) as writer:
         progress = RunProgress(plan, await writer.finished(), await writer.cost())
         await writer.update_info(planned=progress.planned)
-        keys = plan.order[part]
-        if progress.stop is None and any(map(progress.pending_trials, keys)):
-            if plan.settings.model:
-                await models.make_room_for(plan.settings.model)
-            await _run_pending(structs.replace(plan, order=keys), writer, progress, display)
+        while True:
+            if progress.stop is None and any(map(progress.pending_trials, keys)):
+                await models.prepare(plan.settings)
+                await _run_pending(structs.replace(plan, order=keys), writer, progress, display)
+                played += progress.added
+            if not (judges and await judge_awaiting(plan, writer, display, models)):
+                break
+            if progress.stop != "interval":
+                break
+            # The judge's verdicts may have widened the interval again.
+            progress = RunProgress(plan, await writer.finished(), await writer.cost())
         await writer.update_info(stopped=progress.reason)
         outcomes = [outcome for _, outcome in (await writer.finished()).values()]
     return RunResult(
         folder=folder,
         planned=progress.planned,
         finished=len(outcomes),
-        played=progress.added,
+        played=played,
         passed=outcomes.count("pass"),
         errors=outcomes.count("error"),
         stopped=progress.stop if progress.pending else None,

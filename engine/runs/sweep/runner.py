@@ -11,6 +11,7 @@ from vakra_engine.data.helpers.errors import VakraError
 from vakra_engine.data.helpers.event_loop import run_to_end
 from vakra_engine.data.outputs import check_output_folder
 from vakra_engine.models import load_environment, open_model
+from vakra_engine.runs.deferred_judge import deferring_judge
 from vakra_engine.runs.display import open_display
 from vakra_engine.runs.plan import RUNS_FOLDER, locate, make_plan
 from vakra_engine.runs.runner import RunResult
@@ -108,7 +109,8 @@ def _entries(runs: Sequence[RunSettings], parent: Path, options: RunOptions) -> 
         options = structs.replace(options, max_cost=options.max_cost / max(1, sum(map(may_cost, runs))))
     entries: dict[Path, SweepEntry] = {}
     for label, settings in zip(labels(runs), runs, strict=True):
-        entry = SweepEntry(label, *locate(make_plan(settings, options), None, parent))
+        plan, folder = locate(make_plan(settings, options), None, parent)
+        entry = SweepEntry(label, deferring_judge(plan, (run.model for run in runs)), folder)
         if entry.folder in entries:
             raise VakraError(
                 f"'{entries[entry.folder].label}' and '{label}' are the same run.", "Remove one."

@@ -42,18 +42,28 @@ class SweepScheduler:
         async with task_group() as group:
             for queue in queues.values():
                 group.start_soon(self._alternate, queue, parts_of(queue))
+        for entry in entries:
+            if entry.plan.settings.scoring.judge_model:
+                await self._play_part(entry, slice(0), judges=True)
 
     async def _alternate(self, queue: Sequence[SweepEntry], parts: Sequence[slice]) -> None:
         for part in parts:
             for entry in queue:
-                await self._play_part(entry, part)
+                # A judge that is put off waits for every run, unless this one's stopping rule needs it.
+                await self._play_part(entry, part, judges=entry.plan.options.until_ci is not None)
 
-    async def _play_part(self, entry: SweepEntry, part: slice) -> None:
+    async def _play_part(self, entry: SweepEntry, part: slice, *, judges: bool) -> None:
         if entry.error:
             return
         try:
             result = await execute_plan(
-                entry.plan, entry.folder, self.display, self.models, label=entry.label, part=part
+                entry.plan,
+                entry.folder,
+                self.display,
+                self.models,
+                label=entry.label,
+                part=part,
+                judges=judges,
             )
         except VakraError as error:
             entry.result, entry.error = None, error

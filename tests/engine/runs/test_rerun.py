@@ -113,7 +113,7 @@ def test_an_edit_to_an_agent_or_to_what_it_imports_is_noticed(fleet, tmp_path):
     command = ["run", "--suite", fleet, "--agent", "mine:agent", "--sample", 1]
     vakra(*command, cwd=tmp_path)
     [first] = (tmp_path / "runs").iterdir()
-    assert "Nothing was run" in vakra(*command, cwd=tmp_path).stderr
+    assert "No task was run" in vakra(*command, cwd=tmp_path).stderr
     (tmp_path / "words.py").write_text("ANSWER = 'another'")
     assert "agent's code has changed" in vakra(*command, "--output", first, cwd=tmp_path, expect=2).stderr
     vakra(*command, cwd=tmp_path)
