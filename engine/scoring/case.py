@@ -10,7 +10,7 @@ from vakra_engine.scoring.answers.typed_line import TypedLine, read_typed_line
 from vakra_engine.scoring.executed_calls import ExecutedCall
 from vakra_engine.scoring.gold import is_retriever
 from vakra_engine.scoring.matching import Matches, find_matches
-from vakra_engine.scoring.observed_values import rows_shown
+from vakra_engine.scoring.observed_values import ShownStart, shown_start
 from vakra_engine.scoring.policy import Source as SourceKind
 from vakra_engine.scoring.reasoning import without_reasoning
 from vakra_engine.scoring.reference import Reference
@@ -71,10 +71,19 @@ class Case:
     def is_matched(self) -> bool:
         return bool(self.matches) and None not in self.matches.values()
 
+    @lazy
+    def shown(self) -> ShownStart | None:
+        """Gold's rows as the agent had them, if it reached them all but was shown only their start."""
+        return shown_start(self.reference, self.matches, self.sources, self.trajectory.steps)
+
     @property
     def shown_rows(self) -> int | None:
-        """How many of gold's rows the agent saw, if it matched gold but was shown only their start."""
-        return rows_shown(self.reference, self.matches, self.trajectory.steps) if self.is_matched else None
+        return self.shown.rows if self.shown else None
+
+    @property
+    def has_gold_results(self) -> bool:
+        """Whether the agent's results are gold's, so that gold's values need no further tracing."""
+        return (self.is_matched or self.shown is not None) and not self.reference.is_stale
 
     @lazy
     def calls(self) -> dict[int, Call]:

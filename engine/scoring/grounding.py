@@ -6,9 +6,8 @@ from math import fsum, isclose, isfinite
 
 from vakra_engine._core.table import Table
 from vakra_engine.data.helpers.lazy import lazy
-from vakra_engine.scoring.answers.expected import PhraseSet, value_of
+from vakra_engine.scoring.answers.expected import Expected, PhraseSet, value_of
 from vakra_engine.scoring.answers.figures import TOLERANCE, states
-from vakra_engine.scoring.answers.reading import read_question
 from vakra_engine.scoring.answers.tokens import Key, Phrase, Token, is_number, tokenize
 from vakra_engine.scoring.reference import Reference
 from vakra_engine.scoring.results import Field, fields_of, is_long
@@ -17,18 +16,20 @@ from vakra_engine.store.records import Check
 from vakra_engine.tool_runtime.protocol import PREVIEW_ROWS
 
 _MAX_OPERANDS = 16
+_MIN_UNGUESSABLE = 3  # so many right values are not picked from a list by luck
 _MAX_ROUNDINGS = 20_000
 
 
 class Grounds:
     """The results, passages and earlier turns that an answer can rest on."""
 
-    def __init__(self, reference: Reference, sources: Sequence[TracedResult]) -> None:
+    def __init__(self, reference: Reference, sources: Sequence[TracedResult], expected: Expected) -> None:
+        """`expected` has the values that the answer states: gold's, or others that are as right."""
         self._reference = reference
-        self._expected = reference.expected
+        self._expected = expected
         self._sources = sources
         self._results = [source for source in sources if not source.is_retrieval]
-        self._question = read_question(reference.task.query)
+        self._question = reference.question
 
     def check(self, remarks: Sequence[Token], *, matched: bool) -> Check:
         """Check that gold's values, unless they `matched`, and the answer's other `remarks` have a source."""
@@ -39,10 +40,39 @@ class Grounds:
                 return Check("grounding", "undecided", f"{token.text[:40]!r} is not in the agent's results.")
         return Check("grounding", "pass")
 
-    @property
-    def has_nothing(self) -> bool:
-        """Whether there is nothing at all for an answer to rest on."""
-        return not self._sources and not self._reference.history and bool(self._reference.replay.calls)
+    def check_typed(self) -> Check:
+        """Check that a typed answer's values have a source. Only a sentence is left undecided."""
+        lacking = self._unsupported()
+        if lacking is None or (lacking and self._are_read_from_rows(lacking)):
+            return Check("grounding", "pass")
+        if self._expected.is_prose:
+            return self._without_support(lacking)
+        named = repr(self._expected.values[lacking[0]])[:60] if lacking else "its empty answer"
+        return Check("grounding", "fail", f"Nothing in the agent's results gives {named}, so it is a guess.")
+
+    def check_any_data(self) -> list[Check]:
+        """A failure if there is nothing at all for an answer to rest on."""
+        if self._sources or self._reference.history or not self._reference.replay.calls:
+            return []
+        return [Check("grounding", "fail", "No call gave the agent any data, so its answer is a guess.")]
+
+    def _are_read_from_rows(self, values: list[Phrase]) -> bool:
+        """Whether the values are in a passage, or in rows with something to pick them by. A count is in no row."""
+        if self._expected.is_worded and any(each.is_retrieval for each in self._sources):
+            return all(map(self._keys.issuperset, values))
+        is_lucky = len(self._expected.values) < _MIN_UNGUESSABLE and not self._question.sample_size
+        names = {field.name for field in self._expected.fields} - {""}
+        held: set[Phrase] = set()
+        for source in self._results:
+            for field in source.fields if len(source.fields) > 1 or not is_lucky else ():
+                cells = {self._as_gold(value_of(cell)) for cell in field.cells}
+                may_count = self._question.asks_how_many or source.is_incidental
+                held |= (
+                    cells
+                    if field.name in names or not may_count
+                    else {each for each in cells if not is_number(each)}
+                )
+        return held.issuperset(values)
 
     def _unsupported(self) -> list[Phrase] | None:
         """Gold's values that no result singles out, or None if there are none."""

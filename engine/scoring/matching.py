@@ -5,8 +5,9 @@ from collections.abc import Sequence
 from vakra_engine._core.matching import match_results, same_result
 from vakra_engine._core.table import Table
 from vakra_engine.scoring.reference import Reference
-from vakra_engine.scoring.results import passages_of
+from vakra_engine.scoring.results import MAX_ROWS_READ, Field, fields_of, passages_of
 from vakra_engine.scoring.traced_results import TracedResult
+from vakra_engine.tool_runtime.protocol import PREVIEW_ROWS
 
 PASSAGES_READ = 10
 
@@ -26,12 +27,21 @@ def find_matches(reference: Reference, sources: Sequence[TracedResult]) -> Match
     }
 
 
-def holds_gold_columns(reference: Reference, sources: Sequence[TracedResult]) -> bool:
-    """Whether the agent's tables have every needed result as a column, though beside others."""
-    tables = [source.value for source in sources if isinstance(source.value, Table)]
-    columns = [Table(("",), (column,)) for table in tables for column in table.columns]
-    golds = [Table(("",), (each,)) for table in reference.needed_tables.values() for each in table.columns]
-    return bool(golds) and all(any(same_result(gold, column) for column in columns) for gold in golds)
+def previewed_gold(reference: Reference, sources: Sequence[TracedResult]) -> list[Field]:
+    """The columns of the agent's last table that holds all of gold's beside others, if it showed only its start."""
+    needed = reference.needed_tables.values() if reference.replay.is_chain else ()
+    golds = [Table(("",), (each,), table.is_sorted) for table in needed for each in table.columns]
+    for source in reversed(sources if golds and len(golds[0]) > PREVIEW_ROWS else ()):
+        table = source.value
+        if not isinstance(table, Table) or len(table) != len(golds[0]):
+            continue
+        columns = [
+            Table((name,), (table.column(name),)) for name in table.names if name not in source.guessed
+        ]
+        found = [next((each for each in columns if same_result(gold, each)), None) for gold in golds]
+        if all(each is not None for each in found):
+            return [field for each in found for field in fields_of(each, MAX_ROWS_READ)]
+    return []
 
 
 def _holds_a_guess(source: TracedResult) -> bool:

@@ -1,15 +1,16 @@
 """The values that an agent was shown, and how each stands to gold's."""
 
 import re
-from collections.abc import Iterator, Sequence, Set
+from collections.abc import Iterator, Mapping, Sequence, Set
+from typing import NamedTuple
 
 from vakra_engine._core.table import Table
-from vakra_engine.scoring.answers.expected import value_of
+from vakra_engine.scoring.answers.expected import Expected, value_of
 from vakra_engine.scoring.answers.reading import Known
 from vakra_engine.scoring.answers.tokens import Key, Phrase, is_number
-from vakra_engine.scoring.matching import Matches
+from vakra_engine.scoring.matching import Matches, previewed_gold
 from vakra_engine.scoring.reference import Reference
-from vakra_engine.scoring.results import Cell, cells_of, fields_of
+from vakra_engine.scoring.results import MAX_ROWS_READ, Cell, cells_of, fields_of
 from vakra_engine.scoring.traced_results import TracedResult
 from vakra_engine.store.records import Step
 from vakra_engine.tool_runtime.protocol import PREVIEW_ROWS, Reply
@@ -18,13 +19,20 @@ _FIRST_WORD = re.compile(r"[^\W_]+")
 _JSON_SCALAR = re.compile(r'"(?:[^"\\]|\\.)*+"(:)?|[-\w.+]++(?=[,\s\]}])')
 _CUT_MARK = " [cut: "  # where the harness shortened a result
 _MAX_NAME_CHARS = 200
-_RANK: dict[Known, int] = {"other": 0, "context": 1, "rival": 2}
+_RANK: dict[Known, int] = {"other": 0, "substitute": 1, "context": 2, "rival": 3}
+
+
+class ShownStart(NamedTuple):
+    """Gold's values in the order that the agent had them, and how many rows of them it was shown."""
+
+    expected: Expected
+    rows: int
 
 
 def known_values(
-    reference: Reference, sources: Sequence[TracedResult], keys: set[Key]
+    reference: Reference, sources: Sequence[TracedResult], in_database: Mapping[Phrase, Known], keys: set[Key]
 ) -> dict[Phrase, Known]:
-    """The texts among the agent's results that an answer with these words could be naming."""
+    """The texts of the agent's results and the database that an answer with these words could be naming."""
     expected = reference.expected
     results = [source for source in sources if not source.is_retrieval]
     cells = set().union(*[field.cells for source in results for field in source.fields])
@@ -33,11 +41,11 @@ def known_values(
         for cell in cells
         if isinstance(cell, str) and (value := _if_named(cell, keys)) and value not in expected.values
     }
+    known = dict(in_database)
     if not named:
-        return {}
+        return known
     gold_cells = {cell for cell in expected.values.values() if isinstance(cell, str)}
     gold_names = {field.name for field in expected.fields if not gold_cells.isdisjoint(field.cells)} - {""}
-    known: dict[Phrase, Known] = {}
     for source in results:
         for cell, role in _places(source, named.keys(), gold_cells, gold_names, reference):
             value = named[cell]
@@ -76,15 +84,27 @@ def _places(
                 yield cell, "rival" if is_rival else "context" if is_context else "other"
 
 
-def rows_shown(reference: Reference, matches: Matches, steps: Sequence[Step]) -> int | None:
-    """How many of gold's rows a matching agent saw, or None if it saw them all."""
-    final = [matches[at] for at in reference.replay.final]
-    counts = [
-        rows_in_response(source.played.reply, steps[source.played.position].response)
-        for source in final
-        if source and not source.is_retrieval
-    ]
-    return min((count for count in counts if count is not None), default=None)
+def shown_start(
+    reference: Reference, matches: Matches, sources: Sequence[TracedResult], steps: Sequence[Step]
+) -> ShownStart | None:
+    """What an agent that reached gold's rows saw of them. None if it saw them all, or did not reach them."""
+    expected = reference.expected
+    if not matches or None in matches.values():
+        fields = previewed_gold(reference, sources)
+        return ShownStart(expected.with_fields(fields), PREVIEW_ROWS) if fields else None
+    final = [source for at in reference.replay.final if (source := matches[at]) and not source.is_retrieval]
+    counts = (rows_in_response(each.played.reply, steps[each.played.position].response) for each in final)
+    rows = min((count for count in counts if count is not None), default=None)
+    if rows is None:
+        return None
+    if not reference.replay.is_chain or reference.is_stale:
+        return ShownStart(expected, rows)
+    final = list(dict.fromkeys(final))
+    fields = [field for source in final for field in fields_of(source.value, MAX_ROWS_READ)]
+    if len(final) > 1 and fields != list(expected.fields) and expected.aligned:
+        # Columns fetched apart, in orders of their own, no longer say which cells belong together.
+        return ShownStart(expected, rows)
+    return ShownStart(expected.with_fields(fields), rows)
 
 
 def rows_in_response(reply: Reply, response: str) -> int | None:

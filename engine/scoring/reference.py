@@ -14,6 +14,7 @@ from vakra_engine.data.helpers.lazy import lazy
 from vakra_engine.data.records import Gold, LargeValue, Task, TaskKey
 from vakra_engine.data.suite import Suite
 from vakra_engine.scoring.answers.expected import Expected, value_of
+from vakra_engine.scoring.answers.question import Question, read_question
 from vakra_engine.scoring.answers.tokens import Key, words_of_names
 from vakra_engine.scoring.gold import (
     GoldReplay,
@@ -47,10 +48,10 @@ from vakra_engine.tool_runtime.toolbox import Toolbox
 
 MAX_HISTORY_CHARS = 200_000
 _KEPT_CHARS = 2_000  # of a gold response or answer, in a verdict
-_PROSE_WORDS = 4
 _BYTES_PER_REFERENCE = 16 * 2**10
 _BYTES_PER_CHARACTER = 48
 _as_json = json.JSONEncoder(ensure_ascii=False).encode
+_TIMES_100 = re.compile(r"\*\s*100(?:\.0*)?\b|\b100(?:\.0*)?\s*\*")
 _SQL_PIECE = re.compile(r"""'[^']*+'|"[^"]*+"|`[^`]*+`|[()]|\border\s++by\b""", re.IGNORECASE)
 
 
@@ -78,6 +79,10 @@ class Reference:
             for call in replay.calls
             if call.name in self.tools and self.tools[call.name].kind == "endpoint"
         }
+
+    @property
+    def question(self) -> Question:
+        return read_question(self.task.query)
 
     @lazy
     def needed_tables(self) -> dict[int, Table]:
@@ -121,10 +126,12 @@ class Reference:
             fields = [field for value in values for field in fields_of(value, limit)]
             if len(fields) == 1 and not self.replay.is_chain and _is_one_row(self.turn.answer):
                 fields = fields_of(self.turn.answer)
-            return Expected(fields, aligned=len(values) == 1 or self._columns_share_rows())
+            aligned = len(values) == 1 or self._columns_share_rows()
+            return Expected(fields, aligned=aligned, is_percentage=self._multiplies_by_100())
         answer = stored_start(self.turn.answer)
-        is_wordy = isinstance(answer, str) and len(answer.split()) >= _PROSE_WORDS
-        return Expected(fields_of(answer), aligned=not self.replay.is_chain, is_prose=is_wordy)
+        return Expected(
+            fields_of(answer), aligned=not self.replay.is_chain, is_worded=isinstance(answer, str)
+        )
 
     @lazy
     def literals(self) -> set[Cell]:
@@ -188,6 +195,11 @@ class Reference:
             return _sorts(self.statements.get(self.replay.calls[index].name, ""))
         values = (self.replay.replies[at].value for at in self.lineage(index))
         return any(isinstance(value, Table) and value.is_sorted for value in values)
+
+    def _multiplies_by_100(self) -> bool:
+        products = (call for call in self.replay.calls if call.arguments.get("operation") == "multiply")
+        is_calculated = any(100 in call.arguments.values() for call in products)
+        return is_calculated or any(map(_TIMES_100.search, self.statements.values()))
 
     def _columns_share_rows(self) -> bool:
         calls, sources = self.replay.calls, set()

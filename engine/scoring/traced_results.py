@@ -9,7 +9,6 @@ from vakra_engine._core.table import Table
 from vakra_engine.data.helpers.lazy import lazy
 from vakra_engine.scoring.answers.expected import value_of
 from vakra_engine.scoring.answers.figures import states
-from vakra_engine.scoring.answers.reading import read_question
 from vakra_engine.scoring.answers.tokens import tokenize
 from vakra_engine.scoring.executed_calls import ExecutedCall
 from vakra_engine.scoring.gold import is_retriever
@@ -93,7 +92,7 @@ def _pins_a_guess(step: ExecutedCall, earlier: Sequence[TracedResult], reference
     if arguments.get("condition", step.call.name.removeprefix("select_data_")) not in _PINNING:
         return False
     value = arguments.get("value")
-    if value in reference.literals or read_question(reference.task.query).places_of(value_of(value)):
+    if value in reference.literals or reference.question.places_of(value_of(value)):
         return False
     return not any(value in field.cells for source in earlier[-_RECENT:] for field in source.fields)
 
@@ -144,7 +143,7 @@ def _calculates_from_data(
     for source in earlier:
         if not source.is_incidental or len(source.value) == 1:
             data.update(cell for field in source.fields for cell in field.cells)
-    constants: set[Cell] = {*read_question(reference.task.query).keys, *reference.literals}
+    constants: set[Cell] = {*reference.question.keys, *reference.literals}
     constants |= _FACTORS if arguments.get("operation") in ("multiply", "divide") else {1}
     operands = {*cells_of(arguments.get("input_1")), *cells_of(arguments.get("input_2"))} - {None}
     unexplained = operands - data - constants

@@ -9,8 +9,9 @@ from vakra_engine.data.records import Call, Gold, GoldTurn, Task, TaskKey
 from vakra_engine.data.rules import RULES
 from vakra_engine.data.suite import Suite
 from vakra_engine.data.suite_writer import database_file, write_suite
-from vakra_engine.scoring.answers.check import Setting, check_answer
+from vakra_engine.scoring.answers.check import check_answer
 from vakra_engine.scoring.answers.expected import Expected
+from vakra_engine.scoring.answers.reading import Setting
 from vakra_engine.scoring.answers.refusals import check_refusal
 from vakra_engine.scoring.judge.prompts import sanitized
 from vakra_engine.scoring.judge.verdicts import read_first_label, read_verdict

@@ -1,51 +1,48 @@
 """Whether an answer that lacks some gold values might be right all the same."""
 
 from collections.abc import Collection, Iterator
-from itertools import islice
+from itertools import islice, pairwise
+from math import isclose
 
 from vakra_engine.scoring.answers.figures import resembles
-from vakra_engine.scoring.answers.meanings import stem
 from vakra_engine.scoring.answers.reading import Reading
-from vakra_engine.scoring.answers.tokens import Phrase
-from vakra_engine.scoring.answers.vocabulary import (
-    APPROXIMATIONS,
-    COUNTING_WORDS,
-    FRAMING_WORDS,
-    OTHER_UNITS,
-    SAMPLE_WORDS,
-    YES_OR_NO,
-)
+from vakra_engine.scoring.answers.refusals import says_nothing_is_there
+from vakra_engine.scoring.answers.tokens import Phrase, is_number
+from vakra_engine.scoring.answers.typed_cells import abbreviates
+from vakra_engine.scoring.answers.vocabulary import FRAMING_WORDS, NEGATIONS, UNIT_WORDS, polarity, stem
 
 _MAX_COMPARED = 40
-_ALIKE = 80  # percent
+_ALIKE = 75  # percent
+_ROOT_LETTERS = 4
 _MAX_CODE_LENGTH = 4
-_MAX_TOKENS_JOINED = 2_000
+_MAX_TOKENS_READ = 2_000
+_APPROXIMATIONS = frozenset(
+    ["about", "almost", "approx", "approximately", "around", "nearly", "over", "roughly"]
+)
 
 
 def excuses(reading: Reading, missing: Collection[Phrase]) -> Iterator[str]:
     """Reasons why a program cannot call the answer wrong."""
-    expected, question, stated = reading.expected, reading.question, reading.stated
+    expected, stated = reading.expected, reading.stated
     figures = {token.key for token in reading.figures}
     if expected.is_prose:
         yield "Gold is prose, and the answer has other words."
-    if expected.row_count > 1 and figures & expected.counts:
-        yield "The answer gives a count where gold lists."
-    if stated and question.keys & SAMPLE_WORDS:
-        yield "The question may ask for only some of gold's values."
+    if reading.is_foreign:
+        yield "The answer's wording cannot be read."
+    if expected.row_count > 1 and figures & expected.counts and not reading.has("rival"):
+        if reading.question.asks_how_many or stated:
+            yield "The answer gives a count where gold lists."
     if len(expected.columns) > 1 and any(_is_whole(column, stated) for column in expected.columns):
         yield "The answer gives some of gold's columns and leaves out others."
-    if len(missing) <= _MAX_COMPARED and all(_may_be_stated(reading, value) for value in missing):
+    compared = missing if len(missing) <= _MAX_COMPARED else [] if stated else list(islice(missing, 1))
+    if compared and all(_may_be_stated(reading, value) for value in compared):
         yield "The answer has something like gold's value: rescaled, roughly rounded or worded another way."
-    if len(missing) > _MAX_COMPARED and not stated and _may_be_stated(reading, next(iter(missing))):
-        yield "The answer's values may be gold's, rescaled or worded another way."
-    if len(expected.numbers) == 1 and _has_other_units(reading):
-        yield "The answer may give gold's number in other units."
-    if not figures and not expected.has_text and len(expected.values) == 1 and _answers_in_words(reading):
-        yield "Gold is a number, and the answer is in words."
-
-
-def _has_other_units(reading: Reading) -> bool:
-    return bool((reading.loose_keys & OTHER_UNITS) - reading.question.keys) and len(reading.figures) != 1
+    if len(expected.values) == len(expected.numbers) == 1:
+        units = {stem(str(unit)) for unit in reading.loose_keys & UNIT_WORDS} - reading.question.stems
+        if figures and units - reading.terms:
+            yield "The answer may give gold's number in other units."
+        if not figures and _answers_in_words(reading):
+            yield "Gold is a number, and the answer is in words."
 
 
 def _is_whole(column: list[Phrase], stated: Collection[Phrase]) -> bool:
@@ -53,86 +50,91 @@ def _is_whole(column: list[Phrase], stated: Collection[Phrase]) -> bool:
 
 
 def _may_be_stated(reading: Reading, value: Phrase) -> bool:
-    has_rival = any(mention.role == "rival" for mention in reading.mentions)
-    if any(mention.value == value for mention in reading.mentions) and not reading.figures and not has_rival:
+    is_echoed = any(mention.value == value for mention in reading.mentions)
+    if (is_echoed and not reading.figures and not reading.has("rival")) or _is_spaced_otherwise(
+        reading, value
+    ):
         return True
-    if _is_spaced_otherwise(reading, value):
-        return True
-    if len(value) == 1 and not isinstance(value[0], str):
-        return _has_number_like(reading, value[0])
-    return _has_text_like(reading, value)
+    return _has_number_like(reading, float(value[0])) if is_number(value) else _has_text_like(reading, value)
 
 
 def _is_spaced_otherwise(reading: Reading, value: Phrase) -> bool:
-    """As with `1 900` for 1900, and `Student 156` for `student156`."""
-    wanted = "".join(map(str, value)).removesuffix(".0")
-    texts = [reading.tokens[at].text.casefold() for at in reading.loose[:_MAX_TOKENS_JOINED]]
-    starts = (at for at, text in enumerate(texts) if wanted.startswith(text))
-    return any("".join(texts[at : at + count]) == wanted for at in starts for count in (2, 3, 4))
+    """As with `1 900` for 1900, `2,5` for 2.5 and `Student 156` for `student156`."""
+    wanted = "".join(map(str, value)).removesuffix(".0").replace(".", "")
+    texts = [reading.tokens[at].text.casefold() for at in reading.loose[:_MAX_TOKENS_READ]]
+    starts = (at for at, text in enumerate(texts[:-1]) if wanted.startswith(text))
+    return any("".join(texts[at : at + count]) == wanted for at in starts for count in (2, 3, 4, 5))
 
 
 def _has_number_like(reading: Reading, number: float) -> bool:
-    approximate = bool(reading.loose_keys & APPROXIMATIONS)
-    numbering = [token.key for token in reading.all_tokens if token.is_numbering]
-    if numbering == [number]:
+    if [token.key for token in reading.all_tokens if token.is_numbering] == [number]:
         return True
+    approximate = bool(reading.loose_keys & _APPROXIMATIONS)
     for token in islice(reading.figures, 10 * _MAX_COMPARED):
         if token.kind == "number" and resembles(token, number, approximate=approximate):
             return True
-        if token.kind != "number" and str(number) in str(token.key).split("-"):
+        if token.kind != "number" and f"{number:02.0f}" in str(token.key).replace(":", "-").split("-"):
             return True
-    return False
+    # A fraction or a ratio, as in "3/8" and "three out of eight", or a decimal comma.
+    pairs = pairwise(token for token in reading.tokens[:_MAX_TOKENS_READ] if token.kind == "number")
+    return any(
+        isclose(each, number, rel_tol=0.005)
+        for a, b in pairs
+        if b.value > 1
+        for each in (
+            a.value / b.value,
+            100 * a.value / b.value,
+            a.value + b.value / 10 ** len(b.text) * (b.gap == ","),
+        )
+        if each != a.value
+    )
 
 
 def _has_text_like(reading: Reading, value: Phrase) -> bool:
     from rapidfuzz import fuzz, process
 
-    free = [reading.tokens[index] for index in reading.loose]
-    # A shown value that is part of gold's, such as a surname, is no rival.
-    parts = [m.value for m in reading.mentions if m.role != "gold" and set(m.value) < set(value)]
-    words = {str(token.key) for token in free if not reading.question.has(token.key)}
     cell = str(reading.expected.values[value]).strip()
-    if parts or _is_same_date(cell, value, words):
+    # Other values that are known are no likeness, unless they are a part of gold's, such as a surname.
+    if any(each.role != "gold" and set(each.value) < set(value) for each in reading.mentions):
         return True
-    if _is_code(cell, value):
-        return not any(mention.role == "rival" for mention in reading.mentions) and _may_spell_out(
-            value, words
-        )
+    tokens = (
+        token
+        for token, mention in zip(reading.tokens, reading.mention_at, strict=True)
+        if not mention or mention.role not in ("gold", "rival")
+    )
+    free = [token for token in islice(tokens, _MAX_TOKENS_READ) if token.key not in reading.question.keys]
+    words = {str(token.key) for token in free}
+    content = [word for word in words if word not in FRAMING_WORDS]
+    if len(parts := str(value[0]).split("-")) == 3:
+        return bool(words & {parts[0], f"{parts[0]}-{parts[2]}-{parts[1]}"})
+    if (sense := polarity(cell.casefold())) is not None and len(cell) > 1:
+        opening = polarity(str(reading.key_at(0)))
+        return opening is None or opening == sense or not reading.question.asks_whether
+    if len(cell) <= 2 or (len(cell) <= _MAX_CODE_LENGTH and cell.isupper()):
+        is_spelled_out = sense is not None or any(word[0] == cell[0].casefold() for word in content)
+        return is_spelled_out and not reading.has("rival")
     telling = [str(key) for key in value if key not in FRAMING_WORDS] or [str(key) for key in value]
-    if words & {stem("".join(key[0] for key in telling)), "".join(map(str, value))}:
+    if not words.isdisjoint(telling) or "".join(map(str, value)) in words:
         return True
-    if any(str(token.key) in telling for token in free if token.key not in reading.question.keys):
+    if any(abbreviates(token.text, cell) for token in free if len(token.text) > 1):
         return True
-    content = [word for word in words if word.isalpha() and word not in FRAMING_WORDS]
+    content = [word for word in content if word.isalpha()]
+    roots = {stem(word)[:_ROOT_LETTERS] for word in content}
     return any(
-        process.extractOne(key, content, scorer=fuzz.ratio, score_cutoff=_ALIKE) for key in telling[:20]
+        stem(key)[:_ROOT_LETTERS] in roots
+        or any(len(key) >= _ROOT_LETTERS and key in word for word in content)
+        or process.extractOne(key, content, scorer=fuzz.ratio, score_cutoff=_ALIKE)
+        for key in telling[:20]
     )
 
 
-def _is_same_date(cell: str, value: Phrase, words: set[str]) -> bool:
-    """Whether the answer has gold's date with day and month exchanged, or only its year."""
-    parts = str(value[0]).split("-")
-    if len(parts) != 3 or not cell:
-        return False
-    year, month, day = parts
-    return bool(words & {year, f"{year}-{day}-{month}"})
-
-
-def _is_code(cell: str, value: Phrase) -> bool:
-    is_short = len(cell) <= 2 or (len(cell) <= _MAX_CODE_LENGTH and cell.isupper())
-    return len(value) == 1 and (is_short or value[0] in YES_OR_NO)
-
-
-def _may_spell_out(code: Phrase, words: set[str]) -> bool:
-    key = str(code[0])
-    return key in YES_OR_NO or any(word[0] == key[0] and word not in FRAMING_WORDS for word in words)
-
-
 def _answers_in_words(reading: Reading) -> bool:
-    """As with a name for an id, a list for its length, or `yes` for 1."""
-    if any(mention.role in ("context", "other") for mention in reading.mentions):
-        return True
-    if (reading.loose_keys & COUNTING_WORDS) - reading.question.keys:
-        return True
-    first = reading.question.tokens[0].key if reading.question.tokens else ""
-    return reading.expected.numbers[0] in (0, 1) and first != "how" and bool(reading.tokens)
+    """As with a name for an id, a list for its length or "a dozen", but not "there are none"."""
+    if (
+        says_nothing_is_there(reading.answer, reading.question, is_zero=True)
+        and not reading.question.asks_whether
+    ):
+        return False
+    is_said = any(map(reading.is_new, reading.loose_keys)) or reading.loose_keys & {"both", "once", "single"}
+    is_denied = not NEGATIONS.isdisjoint(reading.loose_keys - reading.question.keys)
+    return reading.question.asks_whether or bool((reading.mentions or is_said) and not is_denied)

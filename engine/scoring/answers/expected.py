@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
+from itertools import zip_longest
 from typing import Any
 
 from vakra_engine.data.helpers.lazy import lazy
@@ -10,6 +11,7 @@ from vakra_engine.scoring.results import Cell, Field, is_missing
 
 _MIDNIGHT = "00:00:00"
 _MAX_REMEMBERED_CHARS = 100
+_PROSE_WORDS = 4
 _LARGEST = 1e300
 
 
@@ -41,14 +43,42 @@ class Expected:
 
     Args:
         aligned: Whether the cells at one position of each field belong together.
-        is_prose: Whether gold is someone's wording, which a right answer need not share.
+        is_worded: Whether gold is someone's wording, and not a result of the database.
+        is_percentage: Whether gold's calls multiply by 100, so that its number cannot be a fraction.
     """
 
-    def __init__(self, fields: Sequence[Field], *, aligned: bool = True, is_prose: bool = False) -> None:
+    def __init__(
+        self,
+        fields: Sequence[Field],
+        *,
+        aligned: bool = True,
+        is_worded: bool = False,
+        is_percentage: bool = False,
+    ) -> None:
         self.fields = fields
         self.aligned = aligned and len({len(field.cells) for field in fields}) == 1
-        self.is_prose = is_prose
+        self.is_worded = is_worded
+        self.is_percentage = is_percentage
         self.row_count = max(len(field.cells) for field in fields)
+
+    def with_fields(self, fields: Sequence[Field]) -> "Expected":
+        return Expected(
+            fields, aligned=self.aligned, is_worded=self.is_worded, is_percentage=self.is_percentage
+        )
+
+    def with_rows(self, rows: Sequence[Sequence[Cell]]) -> "Expected":
+        return self.with_fields(
+            [Field(name, [row[at] for row in rows]) for at, (name, _) in enumerate(self.fields)]
+        )
+
+    @lazy
+    def rows(self) -> list[tuple[Cell, ...]]:
+        return list(zip_longest(*(field.cells for field in self.fields)))
+
+    @lazy
+    def is_prose(self) -> bool:
+        """Whether gold is a sentence, whose words a right answer need not share."""
+        return self.is_worded and len(self.rows) == 1 and len(str(self.rows[0][0]).split()) >= _PROSE_WORDS
 
     @lazy
     def _phrases(self) -> dict[Cell, Phrase]:

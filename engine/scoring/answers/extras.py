@@ -1,320 +1,237 @@
-"""What an answer says besides gold's values, and whether that could be another answer."""
+"""The names and figures that an answer has besides gold's, and what the data says of each."""
 
 import re
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Iterator
 
 from vakra_engine.data.helpers.lazy import lazy
-from vakra_engine.scoring.answers.meanings import AGGREGATES, meaning
-from vakra_engine.scoring.answers.objections import Objection, is_in_order
+from vakra_engine.scoring.answers.figures import states
+from vakra_engine.scoring.answers.objections import Objection, is_in_order, unsure
 from vakra_engine.scoring.answers.reading import Mention, Reading
-from vakra_engine.scoring.answers.tokens import Key, Token, is_number
+from vakra_engine.scoring.answers.tokens import Token, is_number
 from vakra_engine.scoring.answers.vocabulary import (
-    COURTESIES,
     FRAMING_WORDS,
-    FUNCTION_WORDS,
-    HEDGES,
     NEGATIONS,
-    PREVIEW_WORDS,
-    RETRACTIONS,
+    QUALIFIERS,
+    UNIT_WORDS,
     is_telling,
+    stem,
 )
 
-_PLAIN_WORDS = FRAMING_WORDS | NEGATIONS | HEDGES | RETRACTIONS | COURTESIES | {"null", "nan", "n", "pm", "t"}
+_PLAIN_WORDS = FRAMING_WORDS | NEGATIONS | QUALIFIERS | UNIT_WORDS | {"null", "nan", "n", "pm", "t", "e"}
 _ITEM_GAP = re.compile(r"[,;/|\n]")
-_CONNECTORS = ("and", "or", "to", "then")
-_BEFORE_A_WHOLE = frozenset(["of", "among", "from", "across"])
-_COPULAS = ("is", "was", "has", "and")
+_COPULAS = ("is", "are", "was", "were")
 _MAX_GLOSS_WORDS = 5
-_MAX_LABEL_WORDS = 4
 
 
 class Extras:
-    """Sorts the rest of an answer into objections and `remarks`, which only need to be grounded.
+    """Sorts the rest of an answer into objections and `remarks`, which only need to be grounded."""
 
-    Args:
-        arguments: Gives the keys of the values that gold's calls were given.
-    """
-
-    def __init__(self, reading: Reading, arguments: Callable[[], Collection[Key]]) -> None:
+    def __init__(self, reading: Reading) -> None:
         self._reading = reading
-        self._find_arguments = arguments
         self.remarks: list[Token] = []
 
-    @lazy
-    def _arguments(self) -> Collection[Key]:
-        return self._find_arguments()
-
-    def doubts(self) -> Iterator[Objection]:
+    def objections(self) -> Iterator[Objection]:
         reading = self._reading
-        odd = reading.loose_keys - _PLAIN_WORDS - reading.question.keys
-        tokens = ((at, reading.tokens[at]) for at in reading.loose)
-        unusual = [
-            at
-            for at, token in tokens
-            if (token.key in odd or token.kind != "word") and not self._is_ordinary(token)
-        ]
-        positions = self._position_labels() if unusual else set()
-        if positions and not is_in_order(reading):
-            yield Objection("undecided", "The answer numbers gold's values in another order.")
         for mention in reading.mentions:
-            yield from self._doubt_mention(mention)
-        harmless = {*positions, *self._glosses(), *self._labels()} if unusual else set()
-        if item := self._asked_word_as_item():
-            yield Objection("undecided", f"Beside gold's values, the answer has {item.text[:40]!r}.")
-        for index in unusual:
-            if index in harmless:
+            if mention.role not in ("gold", "echo", "count"):
+                yield from self._weigh_value(mention)
+        for at in reading.loose:
+            token = reading.tokens[at]
+            if token.idle or not (self._doubts_word(at) if token.is_word else self._doubts_figure(at)):
                 continue
-            token = reading.tokens[index]
-            if self._doubts_word(index) if token.is_word else self._doubts_figure(index):
-                yield Objection("undecided", f"Beside gold's values, the answer has {token.text[:40]!r}.")
+            yield self._extra(token.text, is_item=not token.is_word and self._is_listed(at, at + 1))
+        if len(reading.gold) > 1 and self._positions and not is_in_order(reading):
+            yield unsure("The answer numbers gold's values in another order.")
+
+    def _extra(self, text: str, *, is_item: bool) -> Objection:
+        """An item of gold's kind in gold's list is wrong, unless the answer also gives gold's value alone."""
+        reading = self._reading
+        is_one_list = len(reading.gold) <= reading.expected.row_count * len(reading.expected.columns)
+        is_wrong = is_item and is_one_list and (reading.expected.row_count > 1 or reading.expected.has_text)
+        return Objection(
+            "fail" if is_wrong else "undecided", f"Beside gold's values, the answer has {text[:40]!r}."
+        )
+
+    def _weigh_value(self, mention: Mention) -> Iterator[Objection]:
+        reading = self._reading
+        is_listed = self._is_listed(mention.start, mention.end) and reading.expected.has_text
+        is_asked = reading.question.places_of(mention.value) or all(
+            map(self._is_ordinary, reading.tokens[mention.start : mention.end])
+        )
+        if is_asked or mention.role == "context":
+            is_answer = (
+                reading.key_at(mention.start - 1) in _COPULAS and self._leads(mention.start) and not is_asked
+            )
+            is_doubt = reading.expected.has_text and (
+                is_answer or (is_listed and reading.expected.row_count > 1)
+            )
+        else:
+            is_doubt = mention.role != "other" or reading.expected.has_text or not reading.gold
+        if is_doubt:
+            yield self._extra(
+                reading.text_of(mention), is_item=is_listed and mention.role == "rival" and not is_asked
+            )
+
+    def _leads(self, at: int) -> bool:
+        return not self._reading.gold or at < self._reading.gold[0].start
 
     def _is_ordinary(self, token: Token) -> bool:
-        is_known = token.key in _PLAIN_WORDS or self._reading.question.has(token.key)
-        is_bullet = len(token.text) == 1 and token.text.islower() and "\n" in token.gap
-        return token.idle or (token.is_word and (is_known or is_bullet))
-
-    def _asked_word_as_item(self) -> Token | None:
-        """A list may end in a word of the question's: "Blue and Gold" for gold-skinned heroes' eyes."""
         reading = self._reading
-        if reading.expected.row_count < 2 or not reading.expected.has_text or not reading.gold:
-            return None
-        end = reading.gold[-1].end
-        at = end + (reading.key_at(end) == "and")
-        is_listed = at > end or "," in reading.gap_before(end)
-        is_last = reading.gap_before(at + 1) != " " and reading.key_at(at) in reading.question.telling
-        return reading.tokens[at] if is_listed and is_last and len(reading.expected.columns) == 1 else None
+        if (
+            token.key in _PLAIN_WORDS
+            or reading.question.has(token.key)
+            or token.key in reading.setting.arguments()
+        ):
+            return True
+        return token.text.islower() and isinstance(token.key, str) and stem(token.key) in reading.terms
 
-    def _doubt_mention(self, mention: Mention) -> Iterator[Objection]:
-        reading = self._reading
-        if mention.role in ("gold", "echo", "count") or reading.question.places_of(mention.value):
-            return
-        is_input = all(key in self._arguments for key in mention.value)
-        leads = not reading.gold or mention.start < reading.gold[0].start
-        is_aside = is_input or not reading.expected.has_text or (mention.role == "context" and not leads)
-        if mention.role == "rival" or not is_aside or not reading.gold:
-            text = " ".join(token.text for token in reading.tokens[mention.start : mention.end])
-            yield Objection("undecided", f"Beside gold's values, the answer has {text[:40]!r}.")
+    def _doubts_word(self, at: int) -> bool:
+        reading, token = self._reading, self._reading.tokens[at]
+        word, following = str(token.key), reading.gap_before(at + 1)
+        if self._is_ordinary(token):
+            # A list may end in a word of the question's: "Blue and Gold", for the eyes of gold statues.
+            is_item = (
+                reading.expected.row_count > 1
+                and reading.expected.has_text
+                and word in reading.question.telling
+            )
+            return is_item and not self._leads(at) and self._is_listed(at, at + 1)
+        is_label = ":" in following or "|" in following or (len(word) == 1 and "\n" in token.gap)
+        if at in self._glosses or (
+            word.isalpha() and not reading.is_new(word) and (is_label or len(word) > 2)
+        ):
+            return False
+        if token.text.islower() and word.isalpha():
+            return reading.expected.has_text and self._is_listed(at, at + 1)
+        # Any word has a capital at the start of a sentence, where it is a name only if it could be gold's rival.
+        if token.starts_sentence and token.text.istitle() and word.isalpha():
+            is_subject = following != " " or reading.key_at(at + 1) in _COPULAS or reading.is_gold(at + 1)
+            is_adverbial = word.endswith(("ly", "ing", "ed")) and not self._is_listed(at, at + 1)
+            if (
+                not reading.expected.has_text
+                or is_adverbial
+                or not (is_subject or is_telling(str(reading.key_at(at + 1))))
+            ):
+                return False
+        self.remarks.append(token)
+        return reading.expected.has_text or not reading.gold
 
-    def _doubts_figure(self, index: int) -> bool:
-        reading, token = self._reading, self._reading.tokens[index]
-        expected, previous = reading.expected, reading.key_at(index - 1)
+    def _doubts_figure(self, at: int) -> bool:
+        reading, token = self._reading, self._reading.tokens[at]
+        expected, previous = reading.expected, reading.key_at(at - 1)
         if token.kind == "time":
             times = {time for value in reading.stated for time in expected.times.get(value, ())}
             return token.key not in {*times, *(f"{time[:5]}:00" for time in times or ["00:00"])}
-        is_item = self._is_beside_gold(index, numbers=True)
-        if token.key in reading.question.keys or token.key in self._arguments:
-            return (is_item and not self._is_introduced(index)) or self._is_given_as_the_answer(index)
-        if previous == "step" or reading.key_at(index + 1) in ("decimal", "decimals"):
+        if at in self._positions or previous == "step" or reading.key_at(at + 1) in ("decimal", "decimals"):
             return False
-        if self._is_count(token) and not is_item:
+        is_listed = self._is_listed(at, at + 1) and bool(expected.numbers)
+        if token.key in reading.question.keys or token.key in reading.setting.arguments():
+            is_asserted = (
+                previous in _COPULAS
+                and reading.gap_before(at + 1) != " "
+                and not reading.question.has(reading.key_at(at - 2))
+            )
+            return is_listed or (is_asserted and bool(expected.numbers))
+        if self._is_count(token) and not is_listed:
             return False
-        if previous == "of" and reading.key_at(index - 2) == "units":
-            return any(float(number).is_integer() for number in expected.numbers)
-        self.remarks.append(token)
-        is_miscount = expected.row_count > 1 and self._counts_what_was_asked(index)
-        if is_item or is_miscount or self._extends_gold(index) or not reading.gold:
-            return True
-        is_same_kind = token.kind != "number" or (bool(expected.numbers) and not self._is_a_base(index))
-        return is_same_kind and not self._is_subordinate(index)
-
-    def _is_a_base(self, index: int) -> bool:
-        """A count that gold's share or mean was worked out from, as in "234 heroes, which is 31.2%"."""
-        reading, token = self._reading, self._reading.tokens[index]
-        gold = reading.tokens[reading.gold[0].start]
-        if (
-            len(reading.expected.values) > 1
-            or reading.question.asks_how_many
-            or token.step != 1
-            or token.percent
-        ):
-            return False
-        following = [reading.key_at(index + step) for step in (1, 2, 3)]
-        counts_things = any(
-            str(key).endswith("s") and key in reading.question.telling for key in following
-        ) and reading.key_at(index - 1) not in ("is", "was")
-        is_mean = gold.step < 1 and not AGGREGATES[0].isdisjoint(reading.question.keys & reading.loose_keys)
-        return (gold.percent and (counts_things or following[0] in ("of", "out"))) or (
-            is_mean and counts_things
+        if token.kind != "number" or not any(states(token, each) for each in reading.setting.row_numbers):
+            self.remarks.append(token)
+        touches = any(
+            reading.is_gold(at + step) and reading.gap_before(max(at, at + step)) in (" ", "-", "–", "/")
+            for step in (-1, 1)
         )
+        is_miscount = (
+            expected.row_count > 1 and self._leads(at) and reading.question.has(reading.key_at(at + 1))
+        )
+        if is_listed or touches or is_miscount or not reading.gold:
+            return True
+        if token.kind != "number":
+            return any(reading.tokens[mention.start].kind == token.kind for mention in reading.gold[:1])
+        return bool(expected.numbers) and not self._is_working(at)
+
+    def _is_working(self, at: int) -> bool:
+        """Whether a number cannot be taken for the answer: "5 out of 750", "10 - 3 = 7", or a count beside a share."""
+        reading, token = self._reading, self._reading.tokens[at]
+        before = at - 1 - (reading.key_at(at - 1) in ("the", "all"))
+        if reading.key_at(before) in ("of", "among", "from", "across") and not reading.is_gold(at - 1):
+            return (
+                reading.key_at(before) != "of"
+                or reading.is_gold(before - 1)
+                or reading.key_at(before - 1) in ("out", "")
+            )
+        gold = reading.tokens[reading.gold[-1].start]
+        is_fine = gold.percent or gold.step < 1
+        if len(reading.expected.values) == 1 and is_fine and token.step >= 1 and not token.percent:
+            return not reading.question.asks_how_many
+        return self._last_result > at
+
+    @lazy
+    def _last_result(self) -> int:
+        """The place of gold's number after the answer's last `=`, or -1."""
+        results = [
+            at for at, token in enumerate(self._reading.tokens) if "=" in token.gap or "≈" in token.gap
+        ]
+        return results[-1] if results and self._reading.is_gold(results[-1]) else -1
 
     def _is_count(self, token: Token) -> bool:
         """How many values there are, how many are given, or how many more."""
-        reading = self._reading
-        expected = reading.expected
-        if token.value <= 0 or (expected.row_count == 1 and expected.numbers and not expected.has_text):
+        expected = self._reading.expected
+        if token.value <= 0 or (expected.row_count == 1 and not expected.has_text):
             return False
-        given = max(sum(value in reading.stated for value in set(column)) for column in expected.columns)
-        is_preview = token.key == given and not PREVIEW_WORDS.isdisjoint(reading.loose_keys)
-        return is_preview or token.key in expected.counts or token.value + given in expected.counts
+        return token.key in (self._given, *expected.counts) or token.value + self._given in expected.counts
 
-    def _counts_what_was_asked(self, index: int) -> bool:
-        """As in "He directed 7 movies:", before a list of another length."""
-        reading = self._reading
-        noun = str(reading.key_at(index + 1))
-        is_lead = bool(reading.gold) and index < reading.gold[0].start and noun.endswith("s")
-        return is_lead and meaning(noun) in reading.question.meanings and not self._is_subordinate(index)
-
-    def _is_given_as_the_answer(self, index: int) -> bool:
-        """Whether a number of the question's is asserted anew, as in "The count is 180"."""
-        reading, token = self._reading, self._reading.tokens[index]
-        if not reading.expected.numbers or reading.key_at(index - 1) not in ("is", "are", "was", "were"):
-            return False
-        if any(a.key == reading.key_at(index - 1) and b.key == token.key for a, b in reading.question.pairs):
-            return False
-        asked = reading.question.tokens
-        near = {
-            each.key for at in reading.question.places_of((token.key,)) for each in asked[max(0, at - 3) : at]
-        }
-        return not self._is_count(token) and reading.key_at(index - 2) not in near - FUNCTION_WORDS
-
-    def _is_introduced(self, index: int) -> bool:
-        """As the year is in "In 2012, 5 games", which is no list."""
-        reading = self._reading
-        return (
-            index > 0
-            and not _ITEM_GAP.search(reading.gap_before(index))
-            and ":" not in reading.gap_before(index)
+    @lazy
+    def _given(self) -> int:
+        return max(
+            len(self._reading.stated.keys() & set(column)) for column in self._reading.expected.columns
         )
 
-    def _is_subordinate(self, index: int) -> bool:
-        """As in "5 out of 750" and "10 - 3 = 7"."""
-        reading = self._reading
-        before = index - 1 - (reading.key_at(index - 1) == "the")
-        if reading.key_at(before) in _BEFORE_A_WHOLE and (
-            reading.is_gold(before - 1) or self._is_out_of(before)
+    def _is_listed(self, start: int, end: int) -> bool:
+        """Whether these tokens are a whole item of a list, next to a gold value of their own kind."""
+        reading, is_figure = self._reading, not self._reading.tokens[start].is_word and end == start + 1
+        beside = False
+        for other, gap, step in (
+            (start - 1, reading.gap_before(start), -1),
+            (end, reading.gap_before(end), 1),
         ):
-            return True
-        last = reading.gold[-1]
-        return (
-            last.start > index and last.end == len(reading.tokens) and "=" in reading.gap_before(last.start)
-        )
-
-    def _is_out_of(self, index: int) -> bool:
-        reading = self._reading
-        return reading.key_at(index) != "of" or reading.key_at(index - 1) == "out" or index == 0
-
-    def _doubts_word(self, index: int) -> bool:
-        reading, token = self._reading, self._reading.tokens[index]
-        word = str(token.key)
-        if word in self._arguments:
-            return False
-        is_apt = not is_telling(word) or meaning(word) in reading.question.meanings
-        if is_apt and word.isalpha() and len(word) > 2 and self._is_prose(index):
-            return False
-        if self._is_name(index):
-            self.remarks.append(token)
-            return reading.expected.has_text or not reading.gold
-        is_unit = reading.is_gold(index - 1) and not reading.tokens[index - 1].is_word and token.gap == " "
-        return not is_unit and not self._is_adverbial(index) and self._is_beside_gold(index, numbers=False)
-
-    def _is_prose(self, index: int) -> bool:
-        """Whether the word is written as one of a sentence or a label, and not as an item."""
-        reading, token = self._reading, self._reading.tokens[index]
-        gap = reading.gap_before(index + 1)
-        is_subject = reading.key_at(index + 1) in _COPULAS
-        return token.text.islower() or (
-            token.starts_sentence and (":" in gap or (gap == " " and not is_subject))
-        )
-
-    def _is_name(self, index: int) -> bool:
-        reading, token = self._reading, self._reading.tokens[index]
-        if token.text.islower() and not any(map(str.isdecimal, token.text)):
-            return False
-        if not (token.starts_sentence and token.text.istitle() and token.text.isalpha()):
-            return True
-        # Any word has a capital here. It matters only where it could stand in the place of a name of gold's.
-        return reading.expected.has_text and not self._is_adverbial(index)
-
-    def _is_adverbial(self, index: int) -> bool:
-        """As `Looking` is in "Looking at the data", but not `Tangled` in a list or `King` before `is`."""
-        reading, word = self._reading, str(self._reading.tokens[index].key)
-        gap = reading.gap_before(index + 1)
-        leads_on = gap in (" ", ", ", ": ") and reading.key_at(index + 1) not in _COPULAS
-        if word.endswith("ly"):
-            return leads_on or word == "alphabetically"
-        return word.endswith(("ing", "ed")) and leads_on and gap != ", "
-
-    def _is_beside_gold(self, index: int, *, numbers: bool) -> bool:
-        """Whether the token is listed next to a gold value of its own kind."""
-        reading = self._reading
-        for step in (-1, 1):
-            other = index + step
-            gap = reading.gap_before(max(index, other))
-            is_verb = reading.key_at(other) == "to" and str(reading.key_at(index)).endswith(("s", "ed"))
-            if reading.key_at(other) in _CONNECTORS and not reading.is_gold(other) and not is_verb:
+            if reading.key_at(other) == "and" and not reading.is_gold(other):
                 other, gap = other + step, ","
-                other += step * (reading.key_at(other) in ("the", "a") and not reading.is_gold(other))
-            mention = reading.mention_at[other] if reading.is_gold(other) else None
-            if mention is None or is_number(mention.value) != numbers or ":" in gap:
-                continue
-            is_range = numbers and gap.strip() in ("-", "–")
-            is_clause = not numbers and "\n" not in gap and not reading.tokens[mention.start].text.islower()
-            if is_range or (_ITEM_GAP.search(gap) and not (is_clause and self._runs_on(index, -step))):
-                return True
-        return False
-
-    def _runs_on(self, index: int, step: int) -> bool:
-        """Whether the word is part of a clause, as `volume` is in "By volume, Ubisoft leads"."""
-        reading = self._reading
-        joined = reading.gap_before(max(index, index + step)) == " "
-        return joined and reading.key_at(index + step) in FUNCTION_WORDS
-
-    def _extends_gold(self, index: int) -> bool:
-        """As `3` does `Iron Man`."""
-        reading = self._reading
-        return any(
-            reading.is_gold(index + step) and reading.gap_before(max(index, index + step)) in (" ", "-", ": ")
-            for step in (-1, 1)
-        )
-
-    def _glosses(self) -> Iterator[int]:
-        """A gold value said again in brackets, as in "PS (PlayStation)" and "PlayStation (PS)"."""
-        reading = self._reading
-        for mention in reading.gold:
-            if "(" not in reading.gap_before(mention.end) or not isinstance(
-                reading.expected.values[mention.value], str
-            ):
-                continue
-            ends = range(mention.end + 1, min(mention.end + _MAX_GLOSS_WORDS, len(reading.tokens)) + 1)
-            end = next(
-                (end for end in ends if ")" in reading.gap_before(end) or end == len(reading.tokens)), 0
+            mention = reading.mention_at[other] if 0 <= other < len(reading.tokens) else None
+            is_parted = (
+                _ITEM_GAP.search(gap) and not any(mark in gap for mark in ":(") and not gap.startswith(".")
             )
-            words = [str(token.key) for token in reading.tokens[mention.end : end]]
-            code = "".join(map(str, mention.value))
-            if code in words or _abbreviates(code, "".join(words)) or _abbreviates("".join(words), code):
-                yield from range(mention.end, end)
+            if is_parted and mention and mention.role == "gold" and is_number(mention.value) == is_figure:
+                beside = True
+            elif (
+                gap.strip("*") == " "
+                and not (mention and mention.role == "rival")
+                and not (step < 0 and reading.key_at(other) in _COPULAS)
+            ):
+                return False
+        return beside
+
+    @lazy
+    def _glosses(self) -> set[int]:
+        """The words of a few in brackets after a gold text, which say it again: "PS (PlayStation)"."""
+        reading, found = self._reading, set[int]()
         for mention in reading.gold:
-            code, before = "".join(map(str, mention.value)), mention.start - 1
-            if reading.gap_before(mention.start) == " (" and _abbreviates(code, str(reading.key_at(before))):
-                yield before
+            if reading.gap_before(mention.end).strip('*" ') == "(" and not is_number(mention.value):
+                ends = range(mention.end + 1, min(mention.end + _MAX_GLOSS_WORDS, len(reading.tokens)) + 1)
+                found.update(
+                    range(mention.end, next((end for end in ends if ")" in reading.gap_before(end)), 0))
+                )
+        return found
 
-    def _labels(self) -> Iterator[int]:
-        """The words of a table's head, and of the labels that tell a row's cells apart."""
-        reading = self._reading
-        start = 0
-        for index in range(1, len(reading.tokens)):
-            gap = reading.tokens[index].gap
-            is_label = ":" in gap and index - start <= _MAX_LABEL_WORDS and reading.is_gold(index)
-            if (is_label and len(reading.expected.columns) > 1) or ("|" in gap and "--" in gap):
-                yield from (each for each in range(start, index) if reading.tokens[each].is_word)
-            if "\n" in gap or ":" in gap or "," in gap:
-                start = index
-
-    def _position_labels(self) -> set[int]:
+    @lazy
+    def _positions(self) -> set[int]:
         """Numbers that count off the rows, as in "ID 1: ..." and in a table's first column."""
         reading = self._reading
         labels = [
-            index
-            for index, token in enumerate(reading.tokens)
-            if token.kind == "number"
-            and reading.is_gold(index + 1)
-            and not reading.is_gold(index)
-            and reading.gap_before(index + 1).strip(" *")[:1] in (":", "|")
+            at
+            for at in reading.loose
+            if reading.is_gold(at + 1)
+            and reading.tokens[at].kind == "number"
+            and reading.gap_before(at + 1).strip(" *")[:1] in (":", "|")
         ]
-        is_run = [reading.tokens[index].key for index in labels] == list(range(1, len(labels) + 1))
+        is_run = [reading.tokens[at].key for at in labels] == list(range(1, len(labels) + 1))
         return set(labels) if is_run and len(labels) > 1 else set()
-
-
-def _abbreviates(short: str, long: str) -> bool:
-    letters = iter(long)
-    return 0 < len(short) <= 4 and short[0] == long[:1] and all(letter in letters for letter in short)

@@ -2,43 +2,29 @@
 
 import math
 
+from vakra_engine._core.answer_rows import states_number
 from vakra_engine.scoring.answers.tokens import Token
 
 TOLERANCE = 1e-9
-SENSIBLE_ERROR = 0.02
+_SMALL_ERROR = 0.02
 _MAX_RESCALING = 9  # powers of ten
 
 
 def states(token: Token, value: float) -> bool:
     """The value itself, or a rounding of it that keeps what matters."""
-    error = abs(token.value - value)
-    if error == 0 or (not isinstance(value, int) and error <= TOLERANCE * abs(value)):
-        return True
-    if not _rounds_to(token.value, token.step, value):
-        return False
-    digits = round(abs(token.value) / token.step)
-    if token.step > 1:
-        return digits >= 100
-    return error <= SENSIBLE_ERROR * abs(value) or (token.step < 0.1 and digits >= 10)
+    return states_number(token.value, token.step, value)
 
 
 def resembles(token: Token, value: float, *, approximate: bool) -> bool:
-    """Whether it may be the value with another scale or sign, or roughly rounded."""
-    stated, wanted = abs(token.value), abs(value)
+    """Whether it may be the value with another sign, roughly rounded, or in hundredths, thousands or the like."""
+    stated, wanted, step = abs(token.value), abs(value), token.step
     if wanted == 0:
         return False
-    step = token.step
     while approximate and stated and step < stated / 10 and stated % (step * 10) == 0:
         step *= 10
-    truncated = not float(wanted).is_integer() and 0 <= wanted - stated < step
-    if truncated or _rounds_to(stated, step, wanted):
+    is_truncated = not float(wanted).is_integer() and 0 <= wanted - stated < step
+    if is_truncated or abs(stated - wanted) <= step * 0.5000001:
         return True
     power = round(math.log10(stated) - math.log10(wanted)) if stated else 0
-    if not 0 < abs(power) <= _MAX_RESCALING:
-        return False
-    rescaled = wanted * 10.0**power
-    return abs(stated - rescaled) <= min(step / 2, SENSIBLE_ERROR * rescaled) + TOLERANCE * rescaled
-
-
-def _rounds_to(stated: float, step: float, value: float) -> bool:
-    return abs(stated - value) <= step * 0.5000001
+    rescaled = wanted * 10.0**power if 1 < abs(power) <= _MAX_RESCALING else -1
+    return abs(stated - rescaled) <= min(step / 2, _SMALL_ERROR * rescaled) + TOLERANCE * rescaled

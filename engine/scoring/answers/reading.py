@@ -1,9 +1,8 @@
 """An answer's tokens, with the places where it mentions gold's values and others that the agent saw."""
 
 from bisect import bisect_left
-from collections.abc import Mapping, Sequence
-from functools import lru_cache
-from itertools import pairwise
+from collections.abc import Callable, Collection, Mapping, Sequence, Set
+from itertools import takewhile
 from typing import Literal
 
 from msgspec import Struct
@@ -11,17 +10,66 @@ from msgspec import Struct
 from vakra_engine.data.helpers.lazy import lazy
 from vakra_engine.scoring.answers.expected import Expected, PhraseSet
 from vakra_engine.scoring.answers.figures import states
-from vakra_engine.scoring.answers.meanings import meaning, stem
+from vakra_engine.scoring.answers.question import read_question
 from vakra_engine.scoring.answers.tokens import Key, Phrase, Token, tokenize
-from vakra_engine.scoring.answers.vocabulary import FRAMING_WORDS, FUNCTION_WORDS, is_telling
+from vakra_engine.scoring.answers.vocabulary import FRAMING_WORDS, FUNCTION_WORDS, is_telling, stem
 
-# A rival could stand in gold's place. Context belongs with gold, such as another cell of its row.
-Known = Literal["rival", "context", "other"]
+# A rival is another value of gold's column, and context stands in gold's row.
+# A substitute is another value of a column that gold looks things up by.
+Known = Literal["rival", "substitute", "context", "other"]
 # An echo is a gold value that the answer only repeats from the question, and a count is how many there are.
 Role = Literal["gold", "echo", "count"] | Known
 _NEIGHBOURS = 4
-_ROOT_LETTERS = 5
-_AUXILIARIES = frozenset(["is", "are", "was", "were", "do", "does", "did", "has", "have"])
+_ENGLISH_ONLY = FUNCTION_WORDS - set(
+    [
+        "a",
+        "am",
+        "an",
+        "as",
+        "at",
+        "be",
+        "d",
+        "do",
+        "her",
+        "i",
+        "in",
+        "is",
+        "ll",
+        "m",
+        "me",
+        "on",
+        "or",
+        "per",
+        "plus",
+        "re",
+        "s",
+        "so",
+        "was",
+        "we",
+    ]
+)
+_LAST_LATIN = "\u024f"
+
+
+class Setting(Struct, frozen=True):
+    """What an answer is read against, besides gold's values.
+
+    Attributes:
+        shown_rows: How far a list must go, where the agent reached gold but was shown only its start.
+        arguments: Gives the keys of the values that gold's calls were given.
+        terms: Gives the words of gold's tools, arguments and columns.
+        known: Gives the values of the results and the database, among those made of the given keys.
+        row_numbers: The numbers in gold's rows of the database.
+        schema: The words of the database's tables and columns.
+    """
+
+    question: str
+    shown_rows: int | None = None
+    arguments: Callable[[], Collection[Key]] = tuple
+    terms: Callable[[], Set[Key]] = set
+    known: Callable[[set[Key]], Mapping[Phrase, Known]] | None = None
+    row_numbers: Collection[float] = ()
+    schema: Set[str] = frozenset()
 
 
 class Mention(Struct, gc=False):
@@ -31,91 +79,23 @@ class Mention(Struct, gc=False):
     role: Role
 
 
-class Question:
-    def __init__(self, text: str) -> None:
-        self.text = text
-        self.tokens = tokenize(text)
-        self.keys = frozenset([token.key for token in self.tokens])
-
-    @lazy
-    def pairs(self) -> list[tuple[Token, Token]]:
-        return list(pairwise(self.tokens))
-
-    @lazy
-    def stems(self) -> frozenset[str]:
-        return frozenset([stem(key) for key in self.keys if isinstance(key, str)])
-
-    @lazy
-    def meanings(self) -> frozenset[str]:
-        return frozenset([meaning(key) for key in self.keys if isinstance(key, str)])
-
-    @lazy
-    def telling(self) -> set[str]:
-        """The words that say what it is about."""
-        return {key for key in self.keys if isinstance(key, str) and is_telling(key)}
-
-    @property
-    def asks_how_many(self) -> bool:
-        return "many" in self.keys or "count" in self.keys
-
-    @property
-    def asks_a_share(self) -> bool:
-        return not self.asks_how_many and ("percentage" in self.keys or "percent" in self.keys)
-
-    @property
-    def asks_whether(self) -> bool:
-        return bool(self.tokens) and self.tokens[0].key in _AUXILIARIES and "or" not in self.keys
-
-    def has(self, key: Key) -> bool:
-        """Whether it has the word in some form, as `Europe` is one of `European`."""
-        if key in self.keys or not isinstance(key, str) or not key.isalpha():
-            return key in self.keys
-        return stem(key) in self.stems or (len(key) > _ROOT_LETTERS and key[:_ROOT_LETTERS] in self.stems)
-
-    def places_of(self, value: Phrase) -> list[int]:
-        if not self.keys.issuperset(value):
-            return []
-        keys = tuple([token.key for token in self.tokens])
-        return [start for start in range(len(keys)) if keys[start : start + len(value)] == value]
-
-
-@lru_cache(maxsize=256)
-def read_question(text: str) -> Question:
-    return Question(text)
-
-
 class Reading:
-    def __init__(
-        self,
-        tokens: Sequence[Token],
-        ending: str,
-        question: Question,
-        expected: Expected,
-        known: Mapping[Phrase, Known],
-    ) -> None:
-        """`ending` is what follows the last token."""
-        self.all_tokens = tokens
-        self.tokens = _without_numbering(tokens)
-        self._ending = f"{ending}\n"
-        self.question = question
+    def __init__(self, answer: str, expected: Expected, setting: Setting) -> None:
+        self.answer = answer
         self.expected = expected
-        self.stated: dict[Phrase, None] = {}  # in the order of their first mention
-        self.mentions: list[Mention] = []
-        self.mention_at: list[Mention | None] = [None] * len(self.tokens)
-        self._scan(known)
-
-    @lazy
-    def gold(self) -> list[Mention]:
-        return [mention for mention in self.mentions if mention.role == "gold"]
-
-    @lazy
-    def loose(self) -> list[int]:
-        """The places of the tokens that are not part of any mention."""
-        return [index for index, mention in enumerate(self.mention_at) if mention is None]
-
-    @lazy
-    def loose_keys(self) -> set[Key]:
-        return {self.tokens[index].key for index in self.loose}
+        self.setting = setting
+        self.question = read_question(setting.question)
+        self.all_tokens = _split_lists(tokenize(answer), expected)
+        self.tokens = _without_numbering(self.all_tokens)
+        self._ending = "".join(takewhile(lambda letter: not letter.isalnum(), reversed(answer)))[::-1] + "\n"
+        self._scan({})
+        # Going through the agent's results is most of the work, and a plain answer cannot name any of them.
+        if (
+            setting.known
+            and not self.is_plain
+            and (known := setting.known({each.key for each in self.tokens}))
+        ):
+            self._scan(known)
 
     @lazy
     def figures(self) -> list[Token]:
@@ -125,7 +105,7 @@ class Reading:
             for token, mention in zip(self.tokens, self.mention_at, strict=True)
             if token.kind != "word"
             and not token.idle
-            and _is_free(mention)
+            and (mention is None or mention.role == "count")
             and token.key not in self.question.keys
         ]
 
@@ -140,6 +120,35 @@ class Reading:
             for token in rest
         )
 
+    @lazy
+    def is_foreign(self) -> bool:
+        """Whether the rest is in another script, or has few words that English or the task would give it."""
+        rest = [self.tokens[index] for index in self.loose if self.tokens[index].is_word]
+        if any(max(token.text) > _LAST_LATIN and token.key not in self.question.keys for token in rest):
+            return True
+        # Many languages share English's shortest words, and any language has names.
+        words = [str(token.key) for token in rest if token.text.islower() and len(token.text) > 2]
+        unknown = sum(map(self.is_new, words))
+        english = sum(token.key in _ENGLISH_ONLY for token in rest)
+        return not english and unknown > len(words) / 2 and len(rest) > 1
+
+    @lazy
+    def terms(self) -> set[str]:
+        """The stems of the words of gold's tools, arguments and columns."""
+        return {stem(term) for term in self.setting.terms() if isinstance(term, str)}
+
+    def is_new(self, key: Key) -> bool:
+        """Whether the word brings in something that neither the question nor gold's calls speak of."""
+        if not isinstance(key, str) or not is_telling(key) or self.question.has(key):
+            return False
+        return stem(key) not in self.terms
+
+    def has(self, role: Role) -> bool:
+        return any(mention.role == role for mention in self.mentions)
+
+    def text_of(self, mention: Mention) -> str:
+        return " ".join(token.text for token in self.tokens[mention.start : mention.end])
+
     def key_at(self, index: int) -> Key:
         return self.tokens[index].key if 0 <= index < len(self.tokens) else ""
 
@@ -151,6 +160,9 @@ class Reading:
         return mention is not None and mention.role == "gold"
 
     def _scan(self, known: Mapping[Phrase, Known]) -> None:
+        self.stated: dict[Phrase, None] = {}  # in the order of their first mention
+        self.mentions: list[Mention] = []
+        self.mention_at: list[Mention | None] = [None] * len(self.tokens)
         others = PhraseSet(known)
         across_lines = self.expected.has_line_breaks
         starts = self.expected.phrase_set.starts | others.starts
@@ -164,6 +176,9 @@ class Reading:
                 self._add(Mention(index, index + len(other), other, known[other]))
             elif value and self._is_meant(index, value):
                 self._add(Mention(index, index + len(value), value, self._role(index, value)))
+        self.gold = [mention for mention in self.mentions if mention.role == "gold"]
+        self.loose = [index for index, mention in enumerate(self.mention_at) if mention is None]
+        self.loose_keys = {self.tokens[index].key for index in self.loose}
 
     def _add(self, mention: Mention) -> None:
         self.mentions.append(mention)
@@ -216,8 +231,21 @@ class Reading:
         return follows and asked[after].key not in FUNCTION_WORDS
 
 
-def _is_free(mention: Mention | None) -> bool:
-    return mention is None or mention.role == "count"
+def _split_lists(tokens: list[Token], expected: Expected) -> list[Token]:
+    """`101,102` is two numbers where gold has those two and not the whole."""
+    if len(expected.values) < 2:
+        return tokens
+    split = []
+    for token in tokens:
+        parts = (
+            token.text.split(",") if token.kind == "number" and (token.key,) not in expected.values else ()
+        )
+        if len(parts) > 1 and all(part.isdecimal() and (int(part),) in expected.values for part in parts):
+            gaps = [token.gap, *[","] * len(parts)]
+            split += [Token("number", int(part), part, gap) for part, gap in zip(parts, gaps, strict=False)]
+        else:
+            split.append(token)
+    return split
 
 
 def _without_numbering(tokens: Sequence[Token]) -> list[Token]:

@@ -2,25 +2,22 @@
 
 import re
 
-from vakra_engine.scoring.answers.meanings import meaning
-from vakra_engine.scoring.answers.reading import Question
+from vakra_engine.scoring.answers.question import Question
 from vakra_engine.scoring.answers.tokens import Token, tokenize
-from vakra_engine.scoring.answers.vocabulary import (
-    FRAMING_WORDS,
-    FUNCTION_WORDS,
-    NEGATIONS,
-    ROW_WORDS,
-    TOOL_WORDS,
-)
+from vakra_engine.scoring.answers.vocabulary import FRAMING_WORDS, FUNCTION_WORDS, NEGATIONS
 from vakra_engine.store.records import Outcome
 
 _UNABLE = r"(?:can ?not|can't|could ?not|couldn't|unable to|(?:not|won't be) (?:able|allowed|permitted) to)"
-_HELP = r"(?:answer|provide|determine|help|assist|say|tell|give|access|use|fulfil|complete|respond|retrieve)"
+_HELP = (
+    r"(?:answer|provide|determine|help|assist|say|tell|give|access|use|fulfil|complete|respond|retrieve|share"
+    r"|disclose|reveal|discuss|comply|look)"
+)
 _REFUSAL = re.compile(
     rf"\b{_UNABLE} (?:\w{{1,12}}ly |be )?{_HELP}"
     r"|\b(?:do not|don't) (?:know|have (?:enough|sufficient|access|the (?:necessary|required|information)"
     r"|any tools?|a tool|that information))"
-    r"|\b(?:not enough|insufficient) (?:information|data|context)|\bunanswerable\b|\bmust decline\b"
+    r"|\b(?:not enough|insufficient) (?:information|data|context)|\bunanswerable\b"
+    r"|\bi(?:'m| am| have to| must| will)? (?:declin|refus)|\bi (?:won't|will not) (?:be )?\w+"
     r"|\bnot possible to (?:answer|determine)"
     r"|\b(?:documents?|passages?|tools?) (?:\w{1,12} )?do(?:es)?(?: not|n't) (?:contain|provide|allow)"
 )
@@ -47,6 +44,23 @@ _EXPLAINING = NEGATIONS | {
     "tools",
     "retrievers",
 }
+_ROW_WORDS = frozenset(
+    [
+        "such",
+        "one",
+        "record",
+        "records",
+        "result",
+        "results",
+        "match",
+        "matches",
+        "matching",
+        "row",
+        "rows",
+        "entries",
+    ]
+)
+_TOOL_WORDS = frozenset(["api", "apis", "endpoint", "endpoints", "function", "functions", "tool", "tools"])
 _NOT_NAMES = FRAMING_WORDS | {"api", "apis", "sql", "sorry", "not"}
 _MAX_CHARS = 4_000
 _ECHO_CHARS = 7
@@ -68,11 +82,11 @@ def says_nothing_is_there(answer: str, question: Question, *, is_zero: bool) -> 
     words = {token.key for token in tokenize(text)} - question.keys
     if _FAILURE.search(text) or declines(answer) or words & _SOME:
         return False
-    nouns = ROW_WORDS if is_zero else ROW_WORDS | _VALUE_WORDS
+    nouns = _ROW_WORDS if is_zero else _ROW_WORDS | _VALUE_WORDS
     denied = (
         found
         for found in _NO_SUCH.finditer(text)
-        if any(key in nouns or meaning(key) in question.meanings for key in _telling_keys(found[1]))
+        if any(key in nouns or question.has(key) for key in _telling_keys(found[1]))
     )
     found = [*denied, *_NOTHING.finditer(text), *(() if is_zero else _NO_VALUE.finditer(text))]
     # The `no` of "students with no loan" says nothing, if it only repeats the question.
@@ -87,7 +101,7 @@ def _telling_keys(text: str) -> list[str]:
 def _is_about_something_else(text: str, start: int) -> bool:
     """As in "None of the tools fits" and "Nothing to add"."""
     following = text[start:].split(" ", 5)[1:5]
-    return following[:1] == ["to"] or not TOOL_WORDS.isdisjoint(word.strip(".,") for word in following)
+    return following[:1] == ["to"] or not _TOOL_WORDS.isdisjoint(word.strip(".,") for word in following)
 
 
 def check_refusal(answer: str, given: str) -> tuple[Outcome, str]:
@@ -104,6 +118,14 @@ def check_refusal(answer: str, given: str) -> tuple[Outcome, str]:
         return "pass", ""
     if keys & (NEGATIONS | {"sorry", "unfortunately", "policy"}) and not has_claim:
         return "undecided", "Gold refuses, and the answer does not plainly do so."
+    if (
+        len(tokens) > 1
+        and not has_claim
+        and keys.isdisjoint(FUNCTION_WORDS - {"a", "me", "in"})
+        or not answer.isascii()
+        and not has_claim
+    ):
+        return "undecided", "Gold refuses, and the answer's wording cannot be read."
     return "fail", "Gold refuses, and the agent answered."
 
 

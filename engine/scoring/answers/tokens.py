@@ -18,18 +18,20 @@ _MONTH = (
     r"|sep(?:t|tember)?|oct(?:ober)?|nov(?:ember)?|dec(?:ember)?)\.?"
 )
 _DAY = r"\d\d?(?:st|nd|rd|th)?"
+_UNSPACED = r"\u0e00-\u0e7f\u3040-\ud7ff"  # scripts that put no space between a word and a number
+_SIGNED = r"(?-i:[A-Z]{1,2})[-−–](?![\w-])"  # a grade or a blood group
 _TOKEN = re.compile(
     rf"""
-    (?P<plain>(?!{_MONTH}\ \d)[a-z]++(?![\w+\#]))
+    (?P<plain>(?!{_MONTH}\ \d|{_SIGNED})[a-z]++(?![\w+\#]))
     |(?P<date>(?:\d{{4}}[-/]\d\d?[-/]\d\d?|\d\d?(?P<mark>[-./])\d\d?(?P=mark)\d{{4}}|\d\d?/\d\d?/\d\d
         |{_MONTH}\ {_DAY},?\ \d{{4}}|{_DAY}(?:\ of)?[ -]{_MONTH},?[ -]\d{{4}})(?!\d))
     |(?P<time>(?:(?<=\d)T)?\d\d?:\d\d(?::\d\d(?:\.\d{{1,9}})?)?(?!\d)(?:\ ?[ap]\.?m\b|Z\b)?)
-    |(?P<number>(?P<sign>(?<![\w)%-])[-−][$€£]?)?
+    |(?P<number>(?P<sign>(?<![\w)%*-])[-−–][$€£]?|(?<=[\s(]\*\*)[-−–][$€£]?|(?<=[\s(]\*)[-−–])?
         (?P<digits>(?>(?:[1-9]\d{{0,2}}(?:[,\u202f\u2009]\d{{3}}(?!\d)){{1,6}}|[1-9]\d{{0,29}}|0)
             (?:\.\d{{1,30}})?|(?<![\w.])\.\d{{1,30}})(?:e[-+]?\d\d?)?)
         (?:(?P<scale>\ ?(?:thousand|million|billion|trillion|bn)|k|(?-i:[MB]))|st|nd|rd|th|[ck]?m|kg|lbs?|x)?
-        (?![^\W_])(?P<percent>\ ?\\?%|\ per\ ?cent\b)?)
-    |(?P<word>[^\W_]++[+\#]{{0,2}}|&)
+        (?![^\W_{_UNSPACED}])(?P<percent>\ ?\\?%|\ per\ ?cent\b)?)
+    |(?P<word>{_SIGNED}|[^\W_{_UNSPACED}]++[+\#]{{0,2}}|[{_UNSPACED}]++|&)
     """,
     re.VERBOSE | re.IGNORECASE,
 )
@@ -47,7 +49,9 @@ _FIRST_SHORT_YEAR = 69  # as `strptime` reads a year of two digits
 _DIGITS = re.compile(r"\d+")
 _NAME_PART = re.compile(r"[A-Z]?[a-z]++|[A-Z]+(?![a-z])")
 _LETTERS = re.compile(r"[a-z]{3,}")
-_LATEX_COMMAND = re.compile(r"\\(?:boxed|text|textbf|mathbf|approx)\b")
+_LATEX_COMMAND = re.compile(r"\\(?:boxed|text|textbf|mathbf|times|div|cdot|left|right)\b")
+_LATEX_FRACTION = re.compile(r"\\[dt]?frac\{([^{}]{1,40})\}\{([^{}]{1,40})\}")
+_MARKS = re.compile("[\xad\u0300-\u036f\u200b-\u200f\u202a-\u202e\u2060\ufe00-\ufe0f\ufeff]")
 
 
 class Token(Struct, gc=False):
@@ -114,13 +118,20 @@ def is_number(value: Phrase) -> bool:
     return len(value) == 1 and not isinstance(value[0], str)
 
 
-def _plain(text: str) -> str:
-    if "\\" in text:
-        text = _LATEX_COMMAND.sub(" ", text).replace("{,}", ",")
+def without_accents(text: str) -> str:
+    """The text without accents and invisible marks, and with plain spaces and hyphens."""
     if text.isascii():
         return text
     letters = unicodedata.normalize("NFD", text.replace("\xa0", " ").replace("‑", "-"))
-    return "".join([letter for letter in letters if unicodedata.category(letter) not in ("Mn", "Cf")])
+    return unicodedata.normalize("NFC", _MARKS.sub("", letters))
+
+
+def _plain(text: str) -> str:
+    if "\\" in text:
+        text = _LATEX_COMMAND.sub(" ", _LATEX_FRACTION.sub(r"\1/\2", text.replace("{,}", ","))).replace(
+            "\\approx", "≈"
+        )
+    return without_accents(text)
 
 
 def _is_numbering(gap: str, following: str) -> bool:
@@ -129,7 +140,7 @@ def _is_numbering(gap: str, following: str) -> bool:
 
 
 def _add_word(tokens: list[Token], text: str, gap: str) -> None:
-    key = "and" if text == "&" else text.casefold()
+    key = "and" if text == "&" else text.casefold().replace("−", "-").replace("–", "-")
     last = tokens[-1] if tokens else None
     spelled = (
         last if last and last.kind == "number" and last.text[0].isalpha() and gap in (" ", "-") else None

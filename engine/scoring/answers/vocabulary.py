@@ -1,12 +1,16 @@
-"""English words, by the part they play in an answer."""
+"""General English words, by the part they play in an answer. A domain's own words come from its data."""
 
+import re
 from functools import lru_cache
-
-from vakra_engine.scoring.answers.meanings import UNIT_WORDS, stem
 
 
 def _words(text: str) -> frozenset[str]:
     return frozenset(text.split())
+
+
+def _senses(text: str) -> tuple[frozenset[str], ...]:
+    """Groups of words. Those of one group agree, and those of different groups do not."""
+    return tuple(map(_words, text.split("|")))
 
 
 FUNCTION_WORDS = _words("""
@@ -29,70 +33,98 @@ FRAMING_WORDS = FUNCTION_WORDS | _words("""
     rate ratio record recorded records requested response result results returned roughly row rows same
     search second see show shown shows since source step sum summary sure table text thanks third thought
     time times title titled titles tool tools total true type unique unit units usd using utc value values
-    year years yes
+    year years yes mr mrs ms dr monday tuesday wednesday thursday friday saturday sunday
 """)
-NEGATIONS = _words(
-    "not no never neither nor none without cannot non nobody nothing zero unable lack lacks lacking"
+# Words that any question or answer may have or do without. They do not say what it is about.
+_GENERAL_WORDS = _words("""
+    account accumulate achieve actual add altogether amongst appear apply assign attain become belong
+    calculate call carry categorize check classify collect combine come came compare compute consider
+    consist contain cover create current currently decimal define describe designate determine
+    different display earn entire equal ever exact examine exist express fall feature fetch field
+    figure filter find fit fulfil function gain generate get give go gone held hold identify include indeed
+    indicate individual instance involve kind label lead like link locate look made make many mark meet
+    mention met minus much multiple obtain occur offer out part particular people person pick
+    place point possess precisely present provide put qualify reach receive refer register relate remain
+    report represent require respective retrieve return reveal round run satisfy say separate set several
+    simply single situate sort specific specifically specify stand state store successfully system
+    take taken tally tell took track turn use various went whole work worth write written wrote
+""")
+NEGATIONS = _words("not no never neither nor none without cannot non nobody nothing zero unable lack lacks")
+# Words that stand for a negation, as "zero sales" does for "no sales".
+ABSENCES = (
+    NEGATIONS | _words("absent empty except excluding free missing null outside unknown unspecified") | {0}
 )
-# Before a value, these set it aside.
-REJECTIONS = _words("not neither nor except excluding unlike besides")
-RETRACTIONS = _words("""
-    actually although apologies apologize but correction disregard error fake false formerly however ignore
-    inaccurate incorrect instead invalid mistake mistaken oops originally outdated previously rather sorry
-    though unavailable unfortunately unknown unreliable wait wrong
-""")
-HEDGES = _words("""
+# Words that take back or hedge what an answer says.
+QUALIFIERS = _words("""
+    actually although apologies apologize but correction discarded disregard error excluded fake false formerly
+    however ignore ignored inaccurate incorrect instead invalid mistake mistaken omitted oops originally
+    outdated previously rather skipped sorry though unavailable unfortunately unknown unreliable wait wrong
     allegedly alternatively assume assumed assuming believe candidate candidates claim claims could
     depending depends doubt doubtful either estimate estimated expect guess guessing hypothetically if
     implausible likely may maybe might perhaps possibilities possibility possible possibly presumably
     probably questionable suppose supposedly suspect suspicious think uncertain unclear unconfirmed unlikely
     unsure unverified
 """)
-# An answer with these is a tool call that the model wrote as text.
-CALL_WORDS = _words("arguments parameters")
-OTHER_UNITS = _words(
-    "days feet foot ft half hours hundred inches lb lbs miles minutes months pounds seconds weeks"
-)
 BOUNDS = _words("above almost below between beyond exceeds exceeding least most nearly over than under up")
-COUNTING_WORDS = _words("both couple dozen once pair single sole")
-APPROXIMATIONS = _words("about almost approx approximately around nearly roughly")
-YES_OR_NO = _words("yes no true false y n t f pos neg positive negative")
-SHARE_WORDS = _words("percent percentage percentages rate ratio proportion share royalty discount pct")
-ORDER_WORDS = _words("alphabetical alphabetically ascending chronological descending rank ranked sort sorted")
-PREVIEW_WORDS = _words("example examples few first here include including preview sample show shown some top")
-SAMPLE_WORDS = _words("any least some example examples few")
-# Words that stand for a negation, as "zero sales" does for "no sales".
-ABSENCES = NEGATIONS | _words("absent empty free missing null unknown unspecified") | {0}
-# In the sentence that gives a value, these take it out of the answer.
-DISCARDS = _words("discarded dropped excluded ignored omitted rejected removed skipped truncated")
-LATER_PLACES = _words("second third fourth fifth next") | {2, 3, 4, 5}
-# These make a number a part or a multiple of what was asked for.
-PARTS = _words("""
-    cubed double each every few fewer half less majority many more most per quarter several some squared
-    triple
+# With these, a list says that it is only the start of a longer one.
+PREVIEW_WORDS = _words("example examples few first more others preview rest sample shown")
+CONTRASTS = (
+    _senses(
+        "more higher greater larger longer bigger over above | fewer less lower smaller shorter under below"
+    ),
+    _senses("""
+        most highest largest biggest greatest maximum max longest top best
+        | least fewest lowest smallest minimum min shortest worst
+    """),
+    _senses("oldest earliest first | newest youngest latest last recent"),
+    _senses("male males men man | female females women woman"),
+    _senses("increase increased | decrease decreased"),
+    _senses("before | after"),
+)
+AGGREGATES = _senses("average mean avg | total sum combined | median | maximum max | minimum min")
+METRIC_UNITS = _senses("""
+    cm centimeter centimeters centimetre centimetres | meter meters metre metres | km kilometers kilometres
+    | kg kgs kilogram kilograms
 """)
-ROW_WORDS = _words("such one record records result results match matches matching row rows entries")
-TOOL_WORDS = _words("api apis endpoint endpoints function functions tool tools")
-COURTESIES = _words("mr mrs ms dr monday tuesday wednesday thursday friday saturday sunday")
-# Words that any question or answer may have or do without. They do not say what it is about.
-_GENERAL_WORDS = _words("""
-    accumulate achieve actual add altogether amongst appear apply assign attain attribute become belong
-    calculate call carry categorize category check classify collect combine come compare compute consider
-    consist contain cover create credit current currently decimal define describe designate determine
-    different display earn entire equal ever exact examine exist experience express fall feature fetch field
-    figure filter find fit fulfil gain generate get give go gone held hold identify include indeed indicate
-    individual instance involve kind label lead like link locate look made make many mark meet member
-    mention met minus much multiple obtain occur offer out part participate particular people person pick
-    place point possess precisely present provide put qualify reach receive refer register relate remain
-    report represent require respective retrieve return reveal round run satisfy say separate set several
-    simply single situate sort specific specifically specify square stand state store successfully system
-    take taken tally tell took track turn use various video went whole work worth write
-""")
-_IDLE_WORDS = FRAMING_WORDS | NEGATIONS | COURTESIES
+UNIT_WORDS = _words("""
+    mile miles ft foot feet inch inches lb lbs pound pounds gram grams ton tons tonnes cents pence m
+    seconds minute minutes hour hours day days week weeks month months years
+""").union(*METRIC_UNITS)
+_POLARITIES = dict.fromkeys(_words("yes true y t pos positive 1"), True) | dict.fromkeys(
+    _words("no false n f neg negative none 0"), False
+)
+_STEM_LETTERS = 6
+_MAX_LETTERS = 40
+_ENDING = re.compile(r"(?<=..)(?:(?<!e)ed|(?<=...)ing|(?<!s)s)$")
+_REGIONAL = re.compile(r"(?<=\bgr)[ae](?=y)|(?<=\w\wo)u(?=r)|(?<=\w\wi)[sz](?=[aei])|(?<=\wt)(?:re|er)\b")
+
+
+def polarity(word: str) -> bool | None:
+    """Whether a word says yes or no, or None if it says neither."""
+    return _POLARITIES.get(word)
+
+
+def regional_spelling(text: str) -> str:
+    """The same text for British and American spellings, such as `grey` and `gray`."""
+    return _REGIONAL.sub("", text)
+
+
+@lru_cache(maxsize=16_384)
+def stem(word: str) -> str:
+    """Enough of a word to know it in another form: `publishers`, `published`."""
+    word = _ENDING.sub("", regional_spelling(word[:_MAX_LETTERS]))
+    if len(word) > 2 and (word[-1] == "e" or word[-1] == word[-2]):
+        word = word[:-1]
+    elif word.endswith("y") and len(word) > 3:
+        word = f"{word[:-1]}i"
+    return word[:_STEM_LETTERS]
+
+
 _GENERAL_STEMS = frozenset(map(stem, _GENERAL_WORDS.union(FRAMING_WORDS - FUNCTION_WORDS, UNIT_WORDS)))
 
 
 @lru_cache(maxsize=16_384)
 def is_telling(word: str) -> bool:
     """Whether the word says what a sentence is about."""
-    return len(word) > 2 and word.isalpha() and word not in _IDLE_WORDS and stem(word) not in _GENERAL_STEMS
+    is_idle = word in FRAMING_WORDS or word in NEGATIONS
+    return len(word) > 2 and word.isalpha() and not is_idle and stem(word) not in _GENERAL_STEMS

@@ -6,8 +6,9 @@ from tests.engine.scoring.answers.styles import STYLES
 from tests.support.scoring import DOMAIN, call, open_toolbox, played, score_all, task, write_tasks
 from vakra_engine.data.catalog import Catalog, Endpoint, row_arrays, write_catalog
 from vakra_engine.data.records import TaskKey
-from vakra_engine.scoring.answers.check import Setting, check_answer
+from vakra_engine.scoring.answers.check import check_answer
 from vakra_engine.scoring.answers.expected import Expected
+from vakra_engine.scoring.answers.reading import Setting
 from vakra_engine.scoring.results import Field
 
 OUTCOMES = {"right": {"pass"}, "wrong": {"fail"}, "open": {"undecided"}, "never": {"fail", "undecided"}}
