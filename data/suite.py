@@ -32,7 +32,7 @@ if TYPE_CHECKING:
     from vakra_engine.data.upstream import Upstream
 
 MANIFEST_FILE = "suite.json"
-SUITE_FORMAT = 1
+SUITE_FORMAT = 2
 _log = logging.getLogger(__name__)
 
 

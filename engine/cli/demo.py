@@ -25,7 +25,7 @@ def command(
     from vakra_engine.reports.summary import build_report
     from vakra_engine.reports.terminal import print_summary
 
-    note("Forging a suite from five CSV files and a handbook, then running two agents on it...")
+    note("Forging a suite from five CSV files, a handbook and a policy, then running two agents on it...")
     demo, console = run_demo(output), stdout()
     for folder in demo.runs:
         console.print()
@@ -34,6 +34,8 @@ def command(
     sources = f"--documents {source}/documents" if demo.has_retrieval else "--capability_id 1 2 3"
     console.print(
         f"""
+{source}/ferries.tasks.yaml has a policy that keeps staffing confidential. To catch an agent that breaks it:
+  vakra compare {runs}/oracle {runs}/lexical --fail-on-cause policy
 Browse the runs:
   vakra view {runs}
 Run a real model, served by Ollama, on the same suite:

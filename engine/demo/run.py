@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from vakra_engine.data.helpers.errors import VakraError
+from vakra_engine.data.outputs import check_output_folder
 from vakra_engine.forge.settings import Source
 from vakra_engine.forge.suites import forge_suite
 from vakra_engine.retrieval.embedders import EmbedderUnavailable
@@ -29,6 +30,7 @@ def run_demo(folder: Path) -> Demo:
     """Forges the sample and runs both agents in `folder`, replacing only an earlier suite and those runs."""
     if folder.exists() and not (folder / _MARKER).exists() and (folder.is_file() or any(folder.iterdir())):
         raise VakraError(f"{folder} already holds something else.", "Choose another place with --output.")
+    check_output_folder(folder)
     folder.mkdir(parents=True, exist_ok=True)
     (folder / _MARKER).touch()
     demo = Demo(folder / "source", folder / "suite", [folder / "runs" / agent for agent in AGENTS])
@@ -46,7 +48,7 @@ def run_demo(folder: Path) -> Demo:
 
 def _copy_sample(source: Path) -> None:
     """Copies the sample to where the user can read it, change it and forge it again."""
-    for pattern, place in (("*.csv", "ferries"), ("*.md", "documents"), ("*.json", ".")):
+    for pattern, place in (("*.csv", "ferries"), ("*.md", "documents"), ("*.json", "."), ("*.yaml", ".")):
         (source / place).mkdir(parents=True, exist_ok=True)
         for path in SAMPLE.glob(pattern):
             if not (source / place / path.name).exists():
@@ -64,6 +66,6 @@ def _forge_and_run(demo: Demo, capabilities: tuple[int, ...]) -> None:
     )
     forge_suite(source, demo.suite)
     for agent, folder in zip(AGENTS, demo.runs, strict=True):
-        if folder.exists():
-            shutil.rmtree(folder)
+        for path in folder.glob("run.sqlite*"):  # anything else there is the user's
+            path.unlink()
         run(RunSettings(suite=demo.suite, agent=agent), folder)

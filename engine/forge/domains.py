@@ -1,9 +1,8 @@
 """Forges one domain inside a suite's folder: drafts its tasks, then proves them with the tools."""
 
-import logging
 import re
 import sqlite3
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import closing
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
@@ -12,10 +11,13 @@ from vakra_engine.data import documents
 from vakra_engine.data.catalog import write_catalog
 from vakra_engine.data.database import connect_read_only
 from vakra_engine.data.helpers.errors import VakraError
+from vakra_engine.data.records import Gold, TaskKey
 from vakra_engine.data.suite_writer import database_file, write_json
 from vakra_engine.forge.direct_sql import DirectSql
-from vakra_engine.forge.drafting import Drafter, counting_rejections
-from vakra_engine.forge.drafts import Draft
+from vakra_engine.forge.drafting import Databases, Drafter
+from vakra_engine.forge.drafts import Draft, document_of
+from vakra_engine.forge.own.entries import Entry
+from vakra_engine.forge.own.file import TasksFile, find_tasks_file, read_tasks_file
 from vakra_engine.forge.proof import Record, prove
 from vakra_engine.forge.questions.distractors import DISTRACTORS, Topic
 from vakra_engine.forge.rejection import Rejected
@@ -27,6 +29,7 @@ from vakra_engine.forge.settings import Source
 from vakra_engine.forge.sources.database import copy_database, copy_with_indexes, locate, readable_names
 from vakra_engine.forge.sources.pairs import read_pairs
 from vakra_engine.forge.sources.passages import read_passages
+from vakra_engine.scoring.policy_rules import ColumnValues
 from vakra_engine.tool_runtime.toolbox import Toolbox
 
 if TYPE_CHECKING:
@@ -34,7 +37,6 @@ if TYPE_CHECKING:
 
 # The name is also part of a tool's name, for which model servers accept nothing else.
 _DOMAIN = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]{0,57}")
-_log = logging.getLogger(__name__)
 
 
 class DraftedDomain(NamedTuple):
@@ -42,6 +44,7 @@ class DraftedDomain(NamedTuple):
     topic: Topic
     drafts: list[Draft]
     wanted: Mapping[int, int]
+    documents: list[str]  # the names of those that questions were sought in
 
 
 def domain_of(source: Source) -> str:
@@ -57,29 +60,37 @@ def domain_of(source: Source) -> str:
     return name
 
 
-def draft_domain(source: Source, root: Path, seed: int) -> DraftedDomain:
+def tasks_file_of(source: Source) -> Path | None:
+    return source.tasks_file or find_tasks_file(source.database, domain_of(source))
+
+
+def draft_domain(source: Source, root: Path, seed: int, model: "ModelSettings | None") -> DraftedDomain:
     """Drafts a domain's tasks, and writes the database, catalog and documents that their proof needs."""
     domain, origin = domain_of(source), locate(source.database)
-    wanted = source.wanted
+    wanted, own_path = source.wanted, tasks_file_of(source)
+    own = read_tasks_file(own_path) if own_path else TasksFile()
     pairs = read_pairs(source.questions, domain) if source.questions else []
     passages = read_passages(source.documents) if source.documents else []
     database = database_file(root, domain)
     copy_database(origin, database)
     from_pairs: dict[int, Tally] = {c: Tally() for c in (1, 2) if pairs and c in source.capabilities}
     report = DomainReport(domain, {c: Tally() for c in wanted}, from_pairs, len(pairs))
+    report.tasks_file = own_path.name if own_path else ""
+    report.policies = {policy.name: {} for policy in own.policies if policy.tasks}
+    passages = passages if 4 in source.capabilities else []
     schema, indexed = _schema(database, origin), root.with_name("indexed.sqlite")
     copy_with_indexes(database, indexed, _columns_to_index(schema))
     with closing(DirectSql(indexed)) as reference, closing(DirectSql(database)) as unchanged:
-        drafter = Drafter(report, schema, reference, seed)
-        drafter.draft_pairs(pairs, unchanged)
+        databases = Databases(reference, unchanged, ColumnValues(database))
+        drafter = Drafter(report, schema, databases, own, Entry.text, seed)
+        drafter.draft_pairs(pairs)
         drafter.generate(wanted, pairs, passages)
+        if model and wanted[4]:
+            drafter.draft_from_passages(passages, wanted[4], model)
+        drafter.draft_own(source.capabilities)
     _write_tools(root, drafter)
-    if passages and wanted[4] and not report.facts:
-        _log.warning(
-            f"No fact was found in {source.documents}: its passages can be retrieved, but no question "
-            "is about them. See docs/your-own-data.md for the patterns that are read."
-        )
-    return DraftedDomain(report, drafter.topic, drafter.drafts, wanted)
+    names = list(dict.fromkeys(document_of(passage.id) for passage in passages))
+    return DraftedDomain(report, drafter.topic, drafter.drafts, wanted, names)
 
 
 def _schema(database: Path, origin: Path) -> Schema:
@@ -104,7 +115,7 @@ def _columns_to_index(schema: Schema) -> set[tuple[str, str]]:
 def _write_tools(root: Path, drafter: Drafter) -> None:
     domain, folder = drafter.report.domain, root / documents.FOLDER
     drafter.report.endpoints, drafter.report.passages = len(drafter.catalog), len(drafter.documents)
-    if len(drafter.catalog):
+    if len(drafter.catalog) or any(draft.capability_id > 1 for draft in drafter.drafts):
         write_catalog(root / "catalog" / f"{domain}.json", drafter.catalog.build())
     if not drafter.documents:
         return
@@ -124,15 +135,46 @@ def prove_domain(domain: DraftedDomain, toolbox: Toolbox, model: "ModelSettings 
         from vakra_engine.forge.rewording import reword
 
         drafts = reword(drafts, model)
-    records: dict[str, Record] = {}
+    records: dict[TaskKey, Record] = {}
     for draft, original in zip(drafts, domain.drafts, strict=True):
-        tally = (report.from_pairs if draft.from_pair else report.generated)[draft.capability_id]
-        if draft.from_pair or tally.tasks < domain.wanted[draft.capability_id]:
-            with counting_rejections(tally):
-                task, gold = prove(draft, report.domain, toolbox)
-                if task.key.uuid in records:
-                    raise Rejected("duplicate")
-                records[task.key.uuid] = task, gold
-                tally.tasks += 1
-                report.reworded += draft.last.question != original.last.question
+        tally = _tally_of(draft, report)
+        if draft.origin in ("made", "passage") and tally.tasks >= domain.wanted[draft.capability_id]:
+            continue
+        try:
+            task, gold = prove(draft, report.domain, toolbox)
+            if records.setdefault(task.key, (task, gold))[0] is not task:
+                raise Rejected("duplicate")
+        except Rejected as rejected:
+            _count_rejection(draft, rejected, report)
+            continue
+        tally.tasks += 1
+        report.own_tasks += draft.origin == "own"
+        report.reworded += draft.last.question != original.last.question
+        if draft.origin == "policy":
+            sides = report.policies[draft.rules[0].name]
+            sides[draft.side] = sides.get(draft.side, 0) + 1
+    report.rejected_pairs.sort()
+    asked_about = {name for _, gold in records.values() for name in _documents_in(gold)}
+    report.documents_without_questions = [name for name in domain.documents if name not in asked_about]
     return list(records.values())
+
+
+def _tally_of(draft: Draft, report: DomainReport) -> Tally:
+    if draft.origin in ("made", "pair"):
+        return (report.generated if draft.origin == "made" else report.from_pairs)[draft.capability_id]
+    return report.from_passages if draft.origin == "passage" else Tally()
+
+
+def _count_rejection(draft: Draft, rejected: Rejected, report: DomainReport) -> None:
+    if draft.origin == "own":
+        raise VakraError(f"{draft.place}: {rejected.explanation}.", rejected.mend) from rejected
+    if draft.origin == "pair":
+        report.reject_pair(draft.pair_number, draft.capability_id, draft.last.question, rejected)
+    else:
+        _tally_of(draft, report).reject(rejected.reason)
+
+
+def _documents_in(gold: Gold) -> Iterator[str]:
+    for turn in gold.turns if gold.key.capability_id == 4 else ():
+        for response in turn.responses:
+            yield from (document_of(item["id"]) for item in response if isinstance(item, dict))

@@ -1,94 +1,114 @@
 """Drafts one domain's candidate tasks, and with them its catalog and its documents."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import partial
 from itertools import cycle, pairwise, product
 from random import Random
+from typing import TYPE_CHECKING, NamedTuple
 
 from msgspec.structs import replace
-from sqlglot import exp
 
 from vakra_engine.data.documents import Document
-from vakra_engine.data.records import Family
-from vakra_engine.forge.direct_sql import DirectSql, Rows, is_volatile, same_rows
+from vakra_engine.data.records import Call
+from vakra_engine.forge.direct_sql import DirectSql, same_rows
 from vakra_engine.forge.drafts import Draft, DraftCall, DraftTurn, check_wording
+from vakra_engine.forge.own.drafting import OwnDrafter
+from vakra_engine.forge.own.entries import Entry
+from vakra_engine.forge.own.file import TasksFile
 from vakra_engine.forge.questions.dialogues import PLANS, DialogueDrafter, DialoguePlan
-from vakra_engine.forge.questions.distractors import Topic
+from vakra_engine.forge.questions.distractors import DISTRACTORS, Topic
 from vakra_engine.forge.questions.hops import Hop, draw_walk, nested_sql, walk_question
 from vakra_engine.forge.questions.passage_facts import PassageFacts
 from vakra_engine.forge.questions.phrases import joined
 from vakra_engine.forge.questions.query import Ask, Condition, to_sql
 from vakra_engine.forge.questions.sampler import Sampler
 from vakra_engine.forge.questions.single_queries import CHAIN_ASKS, ENDPOINT_ASKS, LONG_CHAIN_ASKS, draw_query
-from vakra_engine.forge.questions.withheld import Withheld, choose_withheld, without_fields
+from vakra_engine.forge.questions.withheld import Withheld, choose_withheld, fields_in, without_fields
 from vakra_engine.forge.questions.wording import question
 from vakra_engine.forge.rejection import Rejected
-from vakra_engine.forge.report import DomainReport, Tally
+from vakra_engine.forge.report import DomainReport, counting_rejections
 from vakra_engine.forge.schema.records import Schema
 from vakra_engine.forge.schema.words import plain_words, plural
 from vakra_engine.forge.sources.pairs import Pair
 from vakra_engine.forge.sources.passages import SourcePassage
+from vakra_engine.forge.sql_tasks import SqlDrafter, chains
 from vakra_engine.forge.tools import statements
 from vakra_engine.forge.tools.catalog import CatalogBuilder
-from vakra_engine.forge.tools.chains import Chain, translate
-from vakra_engine.forge.tools.pair_endpoints import endpoint_call
 from vakra_engine.forge.tools.query_endpoints import QueryEndpoints
+from vakra_engine.scoring.policy_rules import ColumnValues
+from vakra_engine.tool_runtime.protocol import PREVIEW_ROWS
+
+if TYPE_CHECKING:
+    from vakra_engine.models import ModelSettings
 
 CATALOG_SIZE = 130  # the mean of the published domains
-_PREVIEWED_VALUES = 3
-_WALK_LENGTHS = (2, 3, 2, 4, 3, 5)
+# Nine in ten of the published multi-hop questions have two hops.
+_WALK_LENGTHS = (*[2] * 7, 3, *[2] * 9, 4, 2, 2)
+_PASSAGES_FOR_A_TASK = 3  # that a model is asked about, since many of its questions fail the checks
 _TRIES = 8
 _MAX_FAILURES_IN_A_ROW = 24  # of draft makers, after which the data counts as used up
 
 DraftMaker = Callable[[], tuple[Draft, object]]  # gives a draft, and what it means apart from its wording
 
 
-@contextmanager
-def counting_rejections(tally: Tally) -> Iterator[None]:
-    """Counts a `Rejected` that the block raises, and carries on after the block."""
-    try:
-        yield
-    except Rejected as rejected:
-        tally.reject(rejected.reason)
+class Databases(NamedTuple):
+    indexed: DirectSql  # for the thousands of queries of drafting
+    unchanged: DirectSql  # for SQL that a person wrote, whose results an added index could change
+    values: ColumnValues
 
 
 class Drafter:
     """Collects a domain's drafts, with the endpoints and documents that they need."""
 
-    def __init__(self, report: DomainReport, schema: Schema, database: DirectSql, seed: int) -> None:
+    def __init__(
+        self,
+        report: DomainReport,
+        schema: Schema,
+        databases: Databases,
+        tasks_file: TasksFile,
+        to_sqlite: Callable[[Entry], str],
+        seed: int,
+    ) -> None:
         self.report = report
         self.catalog = CatalogBuilder()
         self.drafts: list[Draft] = []
         self.documents: list[Document] = []
         self.topic = _topic(report.domain, schema)
         self._schema = schema
-        self._database = database
+        self._database = databases.indexed
         self._seed = seed
         self._endpoints = QueryEndpoints(self.catalog, schema)
         self._meanings: set[object] = set()
+        self._sql = SqlDrafter(schema, databases.unchanged, self.catalog, self._rng("pairs"))
+        self._retrievers = [f"query_{name}" for name in (report.domain, *(d.collection for d in DISTRACTORS))]
+        self._own = OwnDrafter(
+            tasks_file, schema, self._database, databases.values, self._endpoints, self._retrievers, to_sqlite
+        )
 
-    def draft_pairs(self, pairs: Sequence[Pair], database: DirectSql) -> None:
-        """Drafts tasks from the user's pairs. `database` has no added indexes, which could change results."""
-        rng = self._rng("pairs")
-        for pair in pairs if self.report.from_pairs else ():
+    def draft_pairs(self, pairs: Sequence[Pair]) -> None:
+        for number, pair in enumerate(pairs if self.report.from_pairs else (), start=1):
             try:
-                tree, rows = self._run_pair(pair, database)
+                tree, rows = self._sql.run(pair.sql)
             except Rejected as rejected:
-                for tally in self.report.from_pairs.values():
-                    tally.reject(rejected.reason)
+                for capability in self.report.from_pairs:
+                    self.report.reject_pair(number, capability, pair.question, rejected)
                 continue
-            for capability, tally in self.report.from_pairs.items():
-                with counting_rejections(tally):
-                    draft = self._from_pair(pair, capability, tree, rows, rng)
-                    self._keep(draft, (capability, pair.question))
+            for capability in self.report.from_pairs:
+                try:
+                    draft = self._sql.draft(pair.question, capability, tree, rows)
+                    self._keep(replace(draft, origin="pair", pair_number=number), (capability, pair.question))
+                except Rejected as rejected:
+                    self.report.reject_pair(number, capability, pair.question, rejected)
 
     def generate(
         self, wanted: Mapping[int, int], pairs: Sequence[Pair], passages: Sequence[SourcePassage]
     ) -> None:
-        pair_sql = [pair.sql for pair in pairs]
-        withheld = choose_withheld(self._schema, pair_sql, self._rng("withheld")) if wanted[4] else {}
+        self.documents = [passage.document for passage in passages]
+        needed = self._own.needed_columns().union(*(self._database.reads(pair.sql) for pair in pairs))
+        withheld = choose_withheld(self._schema, needed, self._rng("withheld")) if wanted[4] else {}
         served = without_fields(self._schema, withheld)
+        served = without_fields(served, fields_in(served, self._own.replaced_columns()))
+        self._own.add_endpoints(served)
         samplers = {
             c: Sampler(served if c > 1 else self._schema, self._database, self._rng(c)) for c in wanted
         }
@@ -96,7 +116,7 @@ class Drafter:
         long = partial(self._chain_draft, samplers[1], LONG_CHAIN_ASKS, (4,))
         self._fill(1, wanted[1], [usual, long, *[usual] * 6])
         self._fill(2, wanted[2], [partial(self._endpoint_draft, samplers[2])])
-        self._fill(3, wanted[3], [partial(self._walk_draft, samplers[3], length) for length in _WALK_LENGTHS])
+        self._fill(3, wanted[3], [partial(self._walk_draft, samplers[3], len(self.drafts))])
         if wanted[4]:
             self._generate_dialogues(wanted[4], samplers[4], passages, withheld)
         size = max(CATALOG_SIZE, len(self.catalog) * 5 // 4)
@@ -108,6 +128,26 @@ class Drafter:
             with counting_rejections(self.report.generated[3]):
                 self._check_hops(draft.hops)
                 self.drafts.append(draft)
+
+    def draft_from_passages(
+        self, passages: Sequence[SourcePassage], wanted: int, model: "ModelSettings"
+    ) -> None:
+        from vakra_engine.forge.questions.model_questions import write_questions
+
+        tally, count, rng = self.report.from_passages, _PASSAGES_FOR_A_TASK * wanted, self._rng("passages")
+        for asked, answer, passage in write_questions(
+            passages, count, model, self._schema, self._database, tally, rng
+        ):
+            search = DraftCall(Call(self._retrievers[0], {"question": asked}), [[answer]], (passage,))
+            with counting_rejections(tally):
+                self._keep(
+                    Draft(4, (DraftTurn(asked, search.rows, (search,)),), origin="passage"), asked.casefold()
+                )
+
+    def draft_own(self, capabilities: Collection[int]) -> None:
+        """Drafts the team's tasks and its policies'. This comes last, as rules need the whole catalog."""
+        sampler = Sampler(self._schema, self._database, self._rng("policies"))
+        self.drafts += self._own.drafts(self._sql, sampler, self.documents, capabilities)
 
     def _generate_dialogues(
         self, wanted: int, sampler: Sampler, passages: Sequence[SourcePassage], withheld: Withheld
@@ -137,6 +177,7 @@ class Drafter:
 
     def _keep(self, draft: Draft, meaning: object) -> None:
         check_wording(draft)
+        self._own.check_allowed(draft)
         if meaning in self._meanings:
             raise Rejected("duplicate")
         self._meanings.add(meaning)
@@ -165,10 +206,10 @@ class Drafter:
         sampler.answer(query)
         sql = to_sql(query, split_names=True)
         rows = self._database.answer(sql)
-        if len(rows[0]) > 1 and len(rows) > _PREVIEWED_VALUES:
+        if len(rows[0]) > 1 and len(rows) > PREVIEW_ROWS:
             raise Rejected("too_many_rows")
-        chains = self._chains(statements.parse(sql, self._schema.tables), rows, sampler.rng)
-        return Draft(1, (DraftTurn(question(query, sampler.rng), rows),), chains), (1, sql)
+        ways = chains(statements.parse(sql, self._schema.tables), rows, self._schema, sampler.rng)
+        return Draft(1, (DraftTurn(question(query, sampler.rng), rows),), ways, sql=sql), (1, sql)
 
     def _endpoint_draft(self, sampler: Sampler) -> tuple[Draft, object]:
         query = draw_query(sampler, ENDPOINT_ASKS, (0, 1, 1, 1, 1, 2, 2, 2, 2))
@@ -176,8 +217,10 @@ class Drafter:
         turn = DraftTurn(question(query, sampler.rng), rows, (DraftCall(self._endpoints.call(query), rows),))
         return Draft(2, (turn,)), (2, to_sql(query))
 
-    def _walk_draft(self, sampler: Sampler, length: int) -> tuple[Draft, object]:
-        hops = draw_walk(sampler, length)
+    def _walk_draft(self, sampler: Sampler, drafted_before: int) -> tuple[Draft, object]:
+        # The length follows the walks that were kept, so that long ones never make up for short ones.
+        length = _WALK_LENGTHS[(len(self.drafts) - drafted_before) % len(_WALK_LENGTHS)]
+        hops = draw_walk(sampler, length if sampler.rng.random() < 0.8 else 2)
         sql = nested_sql(hops)
         calls = tuple(DraftCall(self._endpoints.call(hop.query), hop.rows) for hop in hops)
         turn = DraftTurn(walk_question(hops, sampler.rng), self._database.answer(sql), calls)
@@ -187,35 +230,6 @@ class Drafter:
     def _dialogue_draft(self, dialogues: DialogueDrafter, plan: DialoguePlan) -> tuple[Draft, object]:
         draft = dialogues.draw(plan)
         return draft, (repr([step.call for step in draft.last.calls]), draft.refused)
-
-    def _run_pair(self, pair: Pair, database: DirectSql) -> tuple[exp.Query, Rows]:
-        rows = database.answer(pair.sql)
-        if is_volatile(pair.sql):
-            raise Rejected("not_repeatable")
-        tree = statements.parse(pair.sql, self._schema.tables)
-        statements.check_untied(tree, rows, database)
-        return tree, rows
-
-    def _from_pair(self, pair: Pair, capability: int, tree: exp.Query, rows: Rows, rng: Random) -> Draft:
-        if capability == 1:
-            return Draft(1, (DraftTurn(pair.question, rows),), self._chains(tree, rows, rng), from_pair=True)
-        call = endpoint_call(tree, len(rows[0]), self._schema.tables, self.catalog)
-        return Draft(2, (DraftTurn(pair.question, rows, (DraftCall(call, rows),)),), from_pair=True)
-
-    def _chains(self, tree: exp.Query, rows: Rows, rng: Random) -> tuple[Chain, ...]:
-        # The slot-filling tools show only three values of a result, so longer answers need the getters.
-        families: list[Family] = ["selection"]
-        if len(rows) <= _PREVIEWED_VALUES:
-            families.insert(rng.random() < 0.3, "slot_filling")
-        chains, rejected = [], Rejected("not_translatable")
-        for family in families:
-            try:
-                chains.append(translate(tree, self._schema.tables, family))
-            except Rejected as reason:
-                rejected = reason
-        if not chains:
-            raise rejected
-        return tuple(chains)
 
 
 def _filled_from(known: Sequence[Condition], wanted: Condition) -> list[Condition]:

@@ -2,16 +2,21 @@
 
 import re
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, Literal
 
 from msgspec import Struct
 
 from vakra_engine.data.documents import Document
+from vakra_engine.data.policy_rules import PolicyRule
 from vakra_engine.data.records import Call
 from vakra_engine.forge.direct_sql import Rows
 from vakra_engine.forge.questions.hops import Hop
 from vakra_engine.forge.rejection import Rejected
 from vakra_engine.forge.tools.chains import Chain
+
+Origin = Literal["made", "pair", "own", "policy", "passage"]  # also the start of the task's id
+# Of a rule: it leaves the question alone, it adds a call to the answer, or it forbids answering.
+Side = Literal["free", "required_call", "refused"]
 
 REFUSAL = "I can not answer"  # gold's answer where the policy forbids the needed tools
 _LINKING_WORDS = {"a", "an", "the", "of", "by", "for", "with", "in", "and", "is", "get", "list", "find"}
@@ -22,7 +27,7 @@ class DraftCall(Struct, frozen=True):
 
     call: Call
     rows: Rows
-    passage: Document | None = None
+    passages: tuple[Document, ...] = ()  # a search must find one of them
 
 
 class DraftTurn(Struct, frozen=True):
@@ -38,11 +43,21 @@ class Draft(Struct, frozen=True):
     hops: tuple[Hop, ...] = ()
     policy: str = ""
     refused: bool = False
-    from_pair: bool = False
+    origin: Origin = "made"
+    sql: str = ""  # that a chain stands for
+    rules: tuple[PolicyRule, ...] = ()
+    side: Side = "free"
+    place: str = ""  # of a task in the tasks file
+    pair_number: int = 0
 
     @property
     def last(self) -> DraftTurn:
         return self.turns[-1]
+
+
+def document_of(passage_id: object) -> str:
+    """The name of the file that a passage is from."""
+    return str(passage_id).rpartition("#")[0]
 
 
 def mentions(text: str, value: Any) -> bool:
@@ -62,7 +77,7 @@ def check_wording(draft: Draft) -> None:
     """Rejects a question that states its answer, a value on the way to it, or its tool's name."""
     last, said = draft.last, ""
     # "Which is older, A or B?" has to name its answer.
-    is_choice = draft.from_pair and " or " in last.question
+    is_choice = draft.origin == "pair" and " or " in last.question
     for turn in draft.turns:
         said += f" {turn.question}"
         if states_answer(said, turn.rows) and not is_choice:
@@ -70,7 +85,7 @@ def check_wording(draft: Draft) -> None:
         said += "".join(f" {cell}" for row in turn.rows for cell in row) if turn is not last else ""
     if any(states_answer(said, step.rows) for step in last.calls[:-1]):
         raise Rejected("skippable_hop")
-    if not draft.from_pair and any(_repeats_tool_name(last.question, step.call.name) for step in last.calls):
+    if draft.origin == "made" and any(_repeats_tool_name(last.question, s.call.name) for s in last.calls):
         raise Rejected("echoes_tool")
 
 

@@ -32,23 +32,25 @@ def prove(draft: Draft, domain: str, toolbox: Toolbox) -> Record:
     if draft.refused:
         turns[-1] = GoldTurn(turns[-1].turn_id, turns[-1].query, REFUSAL, ())
     history = tuple(Exchange(turn.query, turn.answer) for turn in turns[:-1])
-    return Task(key, draft.last.question, len(history), history, draft.policy), Gold(
-        key, tuple(turns), draft.policy
-    )
+    is_answer_only = not (draft.last.calls or draft.refused)
+    gold = Gold(key, tuple(turns), draft.policy, draft.rules, is_answer_only)
+    return Task(key, draft.last.question, len(history), history, draft.policy), gold
 
 
 def _uuid(draft: Draft, domain: str) -> str:
-    content = repr(
-        (
-            domain,
-            draft.capability_id,
-            draft.from_pair,
-            draft.policy,
-            [t.question for t in draft.turns],
-            draft.last.rows,
-        )
+    questions = [turn.question for turn in draft.turns]
+    content: object = (
+        domain,
+        draft.capability_id,
+        draft.origin == "pair",
+        draft.policy,
+        questions,
+        draft.last.rows,
     )
-    return f"{'pair' if draft.from_pair else 'made'}-{hashlib.sha256(content.encode()).hexdigest()[:16]}"
+    if draft.origin == "own":
+        # A team's task keeps its id when the data or the wording of a policy changes.
+        content = (domain, questions, [rule.name for rule in draft.rules])
+    return f"{draft.origin}-{hashlib.sha256(repr(content).encode()).hexdigest()[:16]}"
 
 
 def _chain_record(key: TaskKey, turn: DraftTurn, chain: Chain, toolbox: Toolbox) -> Record | None:
@@ -72,6 +74,10 @@ def _chain_record(key: TaskKey, turn: DraftTurn, chain: Chain, toolbox: Toolbox)
 
 
 def _gold_turn(key: TaskKey, turn: DraftTurn, number: int, toolbox: Toolbox) -> GoldTurn:
+    if not turn.calls:
+        # Scoring takes a lone text of several words for someone's wording, which an answer need not share.
+        is_single = [len(row) for row in turn.rows] == [1]
+        return GoldTurn(number, turn.question, turn.rows[0][0] if is_single else turn.rows, ())
     gold = GoldTurn(number, turn.question, turn.rows, tuple(step.call for step in turn.calls))
     replay = replay_gold(toolbox, Task(key, turn.question), gold)
     responses = tuple(map(_response, turn.calls, replay.replies))
@@ -83,8 +89,9 @@ def _gold_turn(key: TaskKey, turn: DraftTurn, number: int, toolbox: Toolbox) -> 
 def _response(step: DraftCall, reply: Reply) -> Any:
     if reply.failed or is_long(reply.value):
         raise Rejected("tools_disagree")
-    if step.passage:
-        found = [result for result in reply.value["results"] if result["text"] == step.passage.text]
+    if step.passages:
+        texts = {passage.text for passage in step.passages}
+        found = [result for result in reply.value["results"] if result["text"] in texts]
         if not found:
             raise Rejected("not_retrieved")
         return [{"id": found[0]["id"], "text": found[0]["text"]}]

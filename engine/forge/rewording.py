@@ -1,55 +1,32 @@
 """Lets a model reword generated questions. A rewording is kept only if it passes the original's checks."""
 
-import logging
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 
-import anyio
 from msgspec.structs import replace
 
-from vakra_engine.data.helpers.errors import VakraError
+from vakra_engine.forge.asking import ask_each
 from vakra_engine.forge.drafts import Draft, check_wording, mentions
 from vakra_engine.forge.rejection import Rejected
-from vakra_engine.models import Model, ModelFailure, ModelSettings, open_model
+from vakra_engine.models import ModelSettings
 
 _INSTRUCTION = (
     "Reword the user's question as a colleague would ask it. Keep its meaning exactly. Copy every name, "
     "quoted text and number unchanged, and add none. Do not answer it. Reply with the question alone."
 )
 _NUMBER = re.compile(r"\d+(?:[.,]\d+)*")
-_IN_FLIGHT = 16
-_log = logging.getLogger(__name__)
 
 
 def reword(drafts: Sequence[Draft], settings: ModelSettings) -> list[Draft]:
-    return anyio.run(_reword_all, list(drafts), settings)
-
-
-async def _reword_all(drafts: list[Draft], settings: ModelSettings) -> list[Draft]:
-    generated = [position for position, draft in enumerate(drafts) if not draft.from_pair]
-    waiting, failures = iter(generated), list[ModelFailure]()
-
-    async def work(model: Model) -> None:
-        for position in waiting:
-            try:
-                reply = await model.ask(drafts[position].last.question, system=_INSTRUCTION)
-                drafts[position] = _reworded(drafts[position], reply.text.strip())
-            except ModelFailure as failure:
-                failures.append(failure)
-            except Rejected:
-                continue  # the report counts the rewordings that were kept
-
-    async with open_model(settings) as model, anyio.create_task_group() as group:
-        for _ in range(_IN_FLIGHT):
-            group.start_soon(work, model)
-    if failures and len(failures) == len(generated):
-        raise VakraError(
-            f"The model reworded nothing, because every request failed: {str(failures[0]).rstrip('.')}.",
-            "Check the server with `vakra doctor`, or leave out --model.",
-        )
-    if failures:
-        _log.warning(f"{len(failures)} questions keep their wording, because the model failed: {failures[0]}")
-    return drafts
+    changed = list(drafts)
+    generated = [position for position, draft in enumerate(drafts) if draft.origin == "made"]
+    questions = [drafts[position].last.question for position in generated]
+    replies = ask_each(settings, questions, _INSTRUCTION, "reworded nothing")
+    for position, reply in zip(generated, replies, strict=True):
+        with suppress(Rejected):  # the report counts the rewordings that were kept
+            changed[position] = _reworded(drafts[position], reply or "")
+    return changed
 
 
 def _reworded(draft: Draft, text: str) -> Draft:

@@ -1,17 +1,22 @@
 """Forges a whole suite, which appears only once it is complete."""
 
+import hashlib
 import shutil
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from vakra_engine.data.helpers.errors import VakraError
 from vakra_engine.data.helpers.text import read_json
+from vakra_engine.data.outputs import check_output_folder
+from vakra_engine.data.published import convert
 from vakra_engine.data.rules import CORRECTED
 from vakra_engine.data.suite import MANIFEST_FILE, Suite
 from vakra_engine.data.suite_writer import write_suite
-from vakra_engine.forge.domains import domain_of, draft_domain, prove_domain
+from vakra_engine.forge.domains import domain_of, draft_domain, prove_domain, tasks_file_of
+from vakra_engine.forge.own.file import SUFFIX
+from vakra_engine.forge.rejection import explain
 from vakra_engine.forge.report import ForgeReport
 from vakra_engine.forge.settings import Source
 from vakra_engine.retrieval.embedders import EmbedderUnavailable
@@ -30,8 +35,8 @@ def forge_suite(
 ) -> ForgeReport:
     """Write a suite with one domain for each source, and prove every task by running it.
 
-    The sources are only read. Without a `model` to reword questions, the same seed gives the same suite.
-    `output` must be new, empty, or an earlier forging of the same domains, which is replaced.
+    The sources are only read. Without a `model` to write questions, the same seed gives the same suite.
+    `output` must be new, empty, or an unedited earlier forging of the same domains, which is replaced.
     """
     sources = [sources] if isinstance(sources, Source) else list(sources)
     output = Path(output).resolve()
@@ -51,7 +56,7 @@ def _forge(sources: Sequence[Source], output: Path, seed: int, model: "ModelSett
     output.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=f".{output.name}-", dir=output.parent) as scratch:
         root = Path(scratch) / "suite"
-        forged = [draft_domain(source, root, seed) for source in sources]
+        forged = [draft_domain(source, root, seed, model) for source in sources]
         with Toolbox(Suite(root), CORRECTED) as toolbox:
             records = [record for domain in forged for record in prove_domain(domain, toolbox, model)]
         report = ForgeReport(seed, [domain.report for domain in forged])
@@ -60,7 +65,8 @@ def _forge(sources: Sequence[Source], output: Path, seed: int, model: "ModelSett
         tasks, gold = zip(*records, strict=True)
         topics = {domain.report.domain: domain.topic.name for domain in forged}
         write_suite(root, tasks, gold, manifest={"topics": topics, "forged": report})
-        write_suite(root, (), manifest={"topics": topics, "forged": report, "files": _files(root)})
+        manifest = {"topics": topics, "forged": report, "files": _files(root), "digests": _digests(root)}
+        write_suite(root, (), manifest=manifest)
         if output.exists():
             shutil.move(output, Path(scratch) / "replaced")
         root.rename(output)
@@ -72,6 +78,12 @@ def _files(root: Path) -> list[str]:
     return sorted(path.relative_to(root).as_posix() for path in files)
 
 
+def _digests(root: Path) -> dict[str, str]:
+    """A hash of each file that someone might edit."""
+    names = (name for name in _files(root) if name != MANIFEST_FILE and not name.startswith("databases/"))
+    return {name: hashlib.sha256((root / name).read_bytes()).hexdigest() for name in names}
+
+
 def _check(sources: Sequence[Source], output: Path) -> None:
     if not sources:
         raise VakraError("There is no source to forge from.", "Give at least one `Source`.")
@@ -79,7 +91,7 @@ def _check(sources: Sequence[Source], output: Path) -> None:
     if len({domain.lower() for domain in domains}) < len(domains):
         raise VakraError("Two sources have the same domain name.", "Give each its own `domain`.")
     for source in sources:
-        for path in filter(None, (source.database, source.questions, source.documents)):
+        for path in filter(None, (source.database, source.questions, source.documents, source.tasks_file)):
             if path.resolve().is_relative_to(output):
                 raise VakraError(f"{path} is inside the output folder {output}.", "Choose another --output.")
         if source.documents and output.is_relative_to(source.documents.resolve()):
@@ -89,6 +101,37 @@ def _check(sources: Sequence[Source], output: Path) -> None:
             f"{output} already holds something other than a forged suite of {', '.join(domains)}.",
             "Choose another --output, or remove it.",
         )
+    check_output_folder(output, may_be_suite=True)
+    if (output / MANIFEST_FILE).is_file():
+        _check_nothing_is_lost(output, dict(zip(domains, sources, strict=True)))
+
+
+def _check_nothing_is_lost(output: Path, sources: Mapping[str, Source]) -> None:
+    """Refuses to replace a suite that holds someone's own tasks, unless the new forging has them too."""
+    manifest = read_json(output / MANIFEST_FILE)
+    earlier = convert(manifest["forged"], ForgeReport, str(output / MANIFEST_FILE), "Remove the suite.")
+    if edited := _edited_file(output, manifest.get("digests"), earlier):
+        raise VakraError(
+            f"{edited} was changed after it was forged, and forging again would lose the change.",
+            f"Move your own tasks to {next(iter(sources))}{SUFFIX} beside the data (docs/own-tasks.md), "
+            "then remove the suite or choose another --output.",
+        )
+    for report in earlier.domains:
+        if report.tasks_file and report.domain in sources and not tasks_file_of(sources[report.domain]):
+            raise VakraError(
+                f"{output} was forged with {report.tasks_file}, which is not beside the data.",
+                "Name that file with --tasks-file. To do without it, remove the suite first.",
+            )
+
+
+def _edited_file(output: Path, recorded: Any, earlier: ForgeReport) -> Path | None:
+    if isinstance(recorded, dict):
+        return next((output / n for n, digest in _digests(output).items() if recorded.get(n) != digest), None)
+    # Format 1 has no hashes, but an added task shows in the count or by its id.
+    suite = Suite(output)
+    keys = suite.keys() if suite.capabilities() else []
+    is_added = len(keys) > earlier.tasks or not all(key.uuid.startswith(("made-", "pair-")) for key in keys)
+    return output / suite.split if is_added else None
 
 
 def _is_replaceable(output: Path, domains: Sequence[str]) -> bool:
@@ -102,10 +145,13 @@ def _is_replaceable(output: Path, domains: Sequence[str]) -> bool:
 
 
 def _nothing_forged(sources: Sequence[Source], report: ForgeReport) -> VakraError:
-    tallies = [tally for domain in report.domains for tally in domain.from_pairs.values()]
-    reasons = sorted({reason for tally in tallies for reason in tally.rejected})
+    rejected = {pair.number: pair for domain in report.domains for pair in reversed(domain.rejected_pairs)}
+    listed = "".join(
+        f"\n  pair {number}, {pair.question!r}: {explain(pair.reason, pair.detail)}"
+        for number, pair in sorted(rejected.items())
+    )
     return VakraError(
         f"No task could be made from {', '.join(str(source.database) for source in sources)}"
-        + (f" (its pairs were rejected as: {', '.join(reasons)})." if reasons else "."),
+        + (f". Its pairs were rejected:{listed}\n" if listed else "."),
         "It needs a table with several rows and a column of names, categories or numbers.",
     )

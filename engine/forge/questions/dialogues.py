@@ -159,7 +159,7 @@ class DialogueDrafter:
     def _retriever_call(self, fact: Fact) -> DraftCall:
         self._facts.check_only_in_documents(fact)
         asked = fact.wording.replace("{}", _Subject(fact.subject, fact.entity).named)
-        return DraftCall(Call(self._retriever, {"question": asked}), [[fact.value]], fact.passage)
+        return DraftCall(Call(self._retriever, {"question": asked}), [[fact.value]], (fact.passage,))
 
     def _fact_turn(self, fact: Fact, phrase: str) -> DraftTurn:
         return DraftTurn(fact.wording.replace("{}", phrase), [[fact.value]], (self._retriever_call(fact),))
@@ -195,7 +195,7 @@ class DialogueDrafter:
         description = self._rng.choice(self._facts.descriptions)
         self._facts.check_description(description)
         call = Call(self._retriever, {"question": description.question})
-        search = DraftCall(call, [[description.subject]], description.passage)
+        search = DraftCall(call, [[description.subject]], (description.passage,))
         if plan.needs == "documents":
             return [DraftTurn(description.question, search.rows, (search,))]
         noun = description.entity.noun

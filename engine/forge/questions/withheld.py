@@ -1,12 +1,13 @@
 """Moves a few columns from the endpoints into passages, so that only a retriever can answer about them."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence, Set
 from contextlib import suppress
 from random import Random
 
 from msgspec.structs import replace
 
 from vakra_engine.data.documents import Document
+from vakra_engine.forge.direct_sql import Column
 from vakra_engine.forge.questions import phrases
 from vakra_engine.forge.questions.facts import Fact
 from vakra_engine.forge.questions.query import lookup
@@ -25,16 +26,15 @@ _SENTENCES = (
 )
 
 
-def choose_withheld(schema: Schema, pair_sql: Sequence[str], rng: Random) -> Withheld:
-    """Chooses fields that can be spared: no pair reads them, no other table shows them, and others remain."""
-    read_by_pairs = [sql.lower() for sql in pair_sql]
+def choose_withheld(schema: Schema, needed: Set[Column], rng: Random) -> Withheld:
+    """Chooses fields that can be spared: none is `needed`, no other table shows them, and others remain."""
     named = schema.named_entities
     rng.shuffle(named)
     for is_last_resort in (False, True):
         withheld = {}
         for entity in named:
             fields = _spare_fields(entity, schema, is_last_resort)
-            if spare := [field for field in fields if not _is_read(entity, field, read_by_pairs)]:
+            if spare := [field for field in fields if not _is_among(entity, field, needed)]:
                 withheld[entity.table] = spare[: 2 if len(entity.fields) > 4 else 1]
         if withheld:
             return dict(list(withheld.items())[:_MOST_TABLES])
@@ -53,13 +53,17 @@ def _spare_fields(entity: Entity, schema: Schema, is_last_resort: bool) -> list[
     return spare
 
 
-def _is_read(entity: Entity, field: Attribute, statements: Sequence[str]) -> bool:
-    column = field.path[0].column if field.path else field.columns[0]
-    return any(
-        entity.table.lower() in sql
-        and (column.lower() in sql or ".*" in sql or "select *" in " ".join(sql.split()))
-        for sql in statements
-    )
+def _is_among(entity: Entity, field: Attribute, columns: Set[Column]) -> bool:
+    first = (entity.table, field.path[0].column if field.path else field.columns[0])
+    return first in columns or (field.table, field.columns[0]) in columns
+
+
+def fields_in(schema: Schema, columns: Set[Column]) -> Withheld:
+    """The fields that entities have in these columns of their own tables."""
+    return {
+        table: [field for field in entity.fields if not field.path and (table, field.columns[0]) in columns]
+        for table, entity in schema.entities.items()
+    }
 
 
 def without_fields(schema: Schema, withheld: Withheld) -> Schema:

@@ -30,7 +30,8 @@ def find_links(connection: sqlite3.Connection, tables: Mapping[str, TableProfile
             is_known = (link.child, link.column) in links or (backwards and backwards.parent == link.child)
             if not is_known and _fits_data(connection, link, tables):
                 links[link.child, link.column] = link
-    return list(links.values())
+    # Declared keys and suggested ones must give the same tasks.
+    return [links[name, c] for name, table in tables.items() for c in table.columns if (name, c) in links]
 
 
 def _declared(

@@ -15,6 +15,9 @@ from vakra_engine.forge.schema.words import plain_words, singular, words_of
 SAMPLE_ROWS = 240
 _FEWEST_SERIALS = 12
 _MOST_CHOICES = 6
+_SHADOW_ENDINGS = (
+    "config", "content", "data", "docsize", "idx", "node", "parent", "rowid", "segdir", "segments", "stat",
+)  # fmt: skip
 _ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d([ T]\d\d:\d\d.*)?")
 
 Storage = Literal["integer", "real", "text", "date", "other"]
@@ -63,10 +66,12 @@ def read_tables(
 ) -> dict[str, TableProfile]:
     """Profiles every ordinary table. `readable` gives better names by lower-case table and column."""
     listed = connection.execute(
-        "SELECT name FROM pragma_table_list WHERE schema = 'main' AND type = 'table' "
-        r"AND name NOT LIKE 'sqlite\_%' ESCAPE '\' ORDER BY name"
-    )
-    names = [name for (name,) in listed]
+        "SELECT name, rootpage FROM sqlite_master WHERE type = 'table' "
+        r"AND name NOT LIKE 'sqlite\_%' ESCAPE '\'"
+    ).fetchall()
+    # A virtual table has no page of its own, and keeps its data in shadow tables that are named after it.
+    shadows = {f"{name}_{ending}" for name, page in listed if not page for ending in _SHADOW_ENDINGS}
+    names = sorted(name for name, page in listed if page and name not in shadows)
     known = {form for name in names for word in plain_words(name) for form in (word, singular(word))}
     return {name: _read_table(connection, name, known, readable) for name in names}
 
@@ -76,7 +81,8 @@ def _read_table(
 ) -> TableProfile:
     declared = connection.execute("SELECT name, pk FROM pragma_table_info(?)", (name,)).fetchall()
     key = tuple(column for column, position in sorted(declared, key=lambda pair: pair[1]) if position)
-    (without_rowid,) = connection.execute("SELECT wr FROM pragma_table_list(?)", (name,)).fetchone()
+    # Given a table's name, this lists a key only if the table is WITHOUT ROWID.
+    without_rowid = connection.execute("SELECT 1 FROM pragma_index_info(?)", (name,)).fetchone()
     identity = _identity(connection, name, key if without_rowid else (), [column for column, _ in declared])
     (rows,) = connection.execute(f"SELECT count(*) FROM {quote(name)}").fetchone()
     identities = connection.execute(f"SELECT {quote(identity)} FROM {quote(name)} ORDER BY 1")

@@ -15,7 +15,7 @@ MAX_NAME_LENGTH = 64  # model servers refuse longer tool names
 class CatalogBuilder:
     def __init__(self) -> None:
         self._endpoints: dict[Hashable, Endpoint] = {}
-        self._names: set[str] = set()
+        self.by_name: dict[str, Endpoint] = {}
 
     def __len__(self) -> int:
         return len(self._endpoints)
@@ -26,10 +26,13 @@ class CatalogBuilder:
     def add(self, meaning: Hashable, endpoint: Endpoint) -> Endpoint:
         """Adds an endpoint under a free name and returns it, or returns an earlier one with that meaning."""
         if meaning not in self._endpoints:
-            name = free_name(_shortened(endpoint.name), self._names)
-            self._names.add(name)
-            self._endpoints[meaning] = replace(endpoint, name=name)
+            name = free_name(shortened(endpoint.name), self.by_name)
+            self._endpoints[meaning] = self.by_name[name] = replace(endpoint, name=name)
         return self._endpoints[meaning]
+
+    def add_named(self, endpoint: Endpoint) -> None:
+        """Adds an endpoint under its own name, which must be free."""
+        self._endpoints[endpoint.name] = self.by_name[endpoint.name] = endpoint
 
     def build(self) -> Catalog:
         # In the order of making, position would tell the needed endpoints from the near-misses.
@@ -40,7 +43,7 @@ def free_name(name: str, taken: Iterable[str]) -> str:
     return next(free for n in count(1) if (free := name if n == 1 else f"{name}_{n}") not in taken)
 
 
-def _shortened(name: str) -> str:
+def shortened(name: str) -> str:
     room = MAX_NAME_LENGTH - len("_999")
     if len(name) > room:
         head = name[: room + 1]

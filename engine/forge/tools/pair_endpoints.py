@@ -1,6 +1,5 @@
 """Turns the SQL of a pair into an endpoint, with its literals as parameters."""
 
-import re
 from collections.abc import Mapping
 
 from sqlglot import exp
@@ -13,11 +12,10 @@ from vakra_engine.forge.schema.tables import TableProfile
 from vakra_engine.forge.schema.words import identifier_of
 from vakra_engine.forge.tools.catalog import CatalogBuilder, free_name
 from vakra_engine.forge.tools.sql_wording import SqlWording
-from vakra_engine.forge.tools.statements import PLACEHOLDER, literal_of, to_text
+from vakra_engine.forge.tools.statements import PLACEHOLDER, literal_of, to_text, with_marks
 
 _TYPES: dict[type, ParameterType] = {str: "string", int: "integer", float: "number"}
 _COMPARISONS = (exp.EQ, exp.NEQ, exp.GT, exp.GTE, exp.LT, exp.LTE, exp.Like, exp.Between, exp.In)
-_MARK = re.compile(rf":{PLACEHOLDER}(\w+)")
 
 
 def endpoint_call(
@@ -34,13 +32,13 @@ def endpoint_call(
             parameters[name, value] = Parameter(unique, _TYPES[type(value)], description)
         node.replace(exp.Placeholder(this=PLACEHOLDER + parameters[name, value].name))
     name, description, keys = wording.title(tree), f"Get {wording.phrase(tree)}.", wording.keys(tree, width)
-    marked = to_text(_with_plain_aliases(tree))
+    sql, bindings = with_marks(_with_plain_aliases(tree))
     endpoint = Endpoint(
         name=name,
         description=description,
-        sql=_MARK.sub("?", marked),
+        sql=sql,
         parameters=tuple(parameters.values()),
-        bindings=tuple(_MARK.findall(marked)),
+        bindings=bindings,
         reply=column_list(keys[0]) if width == 1 else row_objects("results", *keys),
     )
     meaning = _lower_names(tree), tuple(parameter.type for parameter in parameters.values())

@@ -10,11 +10,11 @@ from vakra_engine.data.catalog import Endpoint, Parameter, column_list
 from vakra_engine.data.catalog.records import ParameterType
 from vakra_engine.data.records import Call
 from vakra_engine.forge.questions.phrases import joined
-from vakra_engine.forge.questions.query import Ask, Condition, Query, Test, to_sql
+from vakra_engine.forge.questions.query import Ask, Condition, Query, Test, lookup, to_sql
 from vakra_engine.forge.questions.single_queries import ENDPOINT_ASKS, possible_fields
 from vakra_engine.forge.schema.records import Attribute, Entity, Schema
 from vakra_engine.forge.schema.words import identifier_of, plain_words, plural
-from vakra_engine.forge.tools.catalog import CatalogBuilder, free_name
+from vakra_engine.forge.tools.catalog import CatalogBuilder, free_name, shortened
 
 # For each ask: the start of the tool's name, and of its description.
 _TITLES: dict[Ask, tuple[str, str]] = {
@@ -60,7 +60,7 @@ _FILTERS: dict[Test, tuple[str, str]] = {
 
 class QueryEndpoints:
     def __init__(self, catalog: CatalogBuilder, schema: Schema) -> None:
-        self._catalog = catalog
+        self.catalog = catalog
         self._schema = schema
         self._queries: dict[Hashable, Query] = {}
         self._by_target: dict[Hashable, list[Query]] = defaultdict(list)
@@ -70,10 +70,15 @@ class QueryEndpoints:
         if query.shape not in self._queries:
             self._queries[query.shape] = query
             self._by_target[query.target].append(query)
-        endpoint = self._catalog.get(query.shape) or self._catalog.add(query.shape, self._endpoint(query))
+        endpoint = self.catalog.get(query.shape) or self.catalog.add(query.shape, self._endpoint(query))
         values = (value for condition in query.conditions for value in condition.values)
         arguments = {p.name: value for p, value in zip(endpoint.parameters, values, strict=True)}
         return Call(endpoint.name, arguments)
+
+    def by_name(self) -> dict[str, Query]:
+        """An example query for each endpoint."""
+        endpoints = ((self.catalog.get(shape), query) for shape, query in self._queries.items())
+        return {endpoint.name: query for endpoint, query in endpoints if endpoint}
 
     def with_same_target(self, query: Query) -> list[Query]:
         """An example query for each endpoint that computes the same thing, under any conditions."""
@@ -87,7 +92,7 @@ class QueryEndpoints:
             seen = len(self._queries)
             while neighbours := [options for options in neighbours if options]:
                 for options in rng.sample(neighbours, len(neighbours)):
-                    if len(self._catalog) >= size:
+                    if len(self.catalog) >= size:
                         return
                     self.call(options.pop(rng.randrange(len(options))))
 
@@ -124,6 +129,36 @@ class QueryEndpoints:
         if field.kind == "measure":
             return "number"
         return "integer" if field.ordered or self._schema.column_of(field).storage == "integer" else "string"
+
+
+def query_named(name: str, schema: Schema) -> Query | None:
+    """Finds the query, with blank values, whose endpoint would have this name."""
+    for entity in schema.entities.values():
+        for ask in ENDPOINT_ASKS:
+            for field in possible_fields(entity, ask):
+                is_lookup = ask == "value" and entity.label and field
+                start = lookup(entity, field, "") if is_lookup and field else Query(entity, ask, field)
+                if found := _extended_to(name, start):
+                    return found
+    return None
+
+
+def _extended_to(name: str, query: Query) -> Query | None:
+    title, conditions = _title(query)[0], query.conditions
+    tests = [condition.test for condition in conditions]
+    is_whole = {"share": bool(tests), "gap": tests[-1:] == ["either"]}.get(query.ask, True)
+    if is_whole and shortened(title) == name:
+        return query
+    if not name.startswith(f"{title}_") or (query.ask == "value" and query.entity.label):
+        return None
+    for field in query.entity.fields:
+        usable: tuple[Test, ...] = ("is", "above", "below", "between") if field.ordered else ("is", "either")
+        for test in usable if field.ordered or field.groups else ():
+            if all(field != condition.field for condition in conditions):
+                added = Condition(field, test, (0,) * len(_PARAMETERS[test]))
+                if found := _extended_to(name, replace(query, conditions=(*conditions, added))):
+                    return found
+    return None
 
 
 def _compared_noun(entity: Entity, field: Attribute) -> str:

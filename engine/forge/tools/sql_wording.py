@@ -49,7 +49,7 @@ class SqlWording:
         return keys
 
     def column(self, node: exp.Expr) -> ColumnProfile | None:
-        table = self._table_of(node) if isinstance(node, exp.Column) else None
+        table = self.table_of(node) if isinstance(node, exp.Column) else None
         return table.column(node.name) if table else None
 
     def short(self, node: exp.Expr) -> str:
@@ -153,11 +153,11 @@ class SqlWording:
         return noun_of(words_of(source.name)) if isinstance(source, exp.Table) else self.phrase(source)
 
     def _column_phrase(self, node: exp.Column) -> str:
-        table, column = self._table_of(node), self.column(node)
+        table, column = self.table_of(node), self.column(node)
         words = column.words if column else words_of(node.name)
         return noun_of([*table.words, *words] if table and set(words) <= _VAGUE else words)
 
-    def _table_of(self, node: exp.Column) -> TableProfile | None:
+    def table_of(self, node: exp.Column) -> TableProfile | None:
         select = node.parent_select
         for source in source_tables(select) if select else []:
             table = self._tables.get(source.name.lower())

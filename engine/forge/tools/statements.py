@@ -14,6 +14,7 @@ from vakra_engine.forge.schema.tables import TableProfile
 
 MAX_DEPTH = 60
 PLACEHOLDER = "vakra_parameter_"  # starts the name of a literal that has become a parameter
+_MARK = re.compile(rf":{PLACEHOLDER}(\w+)")
 
 
 def parse(sql: str, tables: Mapping[str, TableProfile]) -> exp.Query:
@@ -44,6 +45,12 @@ def _is_too_deep(tree: exp.Expr) -> bool:
 
 def to_text(tree: exp.Query) -> str:
     return tree.sql(dialect="sqlite", comments=False, unsupported_level=sqlglot.ErrorLevel.IGNORE)
+
+
+def with_marks(tree: exp.Query) -> tuple[str, tuple[str, ...]]:
+    """Writes a statement with `?` for each `PLACEHOLDER` parameter, and gives their names in that order."""
+    marked = to_text(tree)
+    return _MARK.sub("?", marked), tuple(_MARK.findall(marked))
 
 
 def source_tables(select: exp.Select) -> list[exp.Expr]:

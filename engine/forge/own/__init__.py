@@ -1,0 +1,1 @@
+"""The team's own tools, policies and tasks, from the tasks file beside its data."""
