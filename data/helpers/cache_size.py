@@ -31,6 +31,7 @@ Kind = Literal[
     "routes",
     "wording",
     "digests",
+    "speeds",
     "replies",
 ]
 KINDS: tuple[Kind, ...] = get_args(Kind)

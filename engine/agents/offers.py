@@ -24,8 +24,8 @@ class Offer(Struct, frozen=True):
     names: tuple[str, ...]
 
 
-def can_share(top_k: int) -> bool:
-    """Whether the `shared` order suits a limit on tools, and so may be its default."""
+def can_share(top_k: int | None) -> bool:
+    """Whether the `shared` order suits a limit on tools, and so is its default. None is the usual limit."""
     return not top_k or top_k >= MIN_SHARED_LIMIT
 
 

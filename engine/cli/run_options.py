@@ -6,6 +6,7 @@ import os
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, redirect_stdout
+from datetime import timedelta
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
@@ -32,7 +33,7 @@ _STOPPED = "Stopped. Finished tasks are kept: repeat the same command to resume.
 _TIMEOUT_VARIABLE = "AGENT_TIMEOUT_SECONDS"
 _RENAMED = {"capability_id": "capabilities", "domain": "domains", "timeout": "timeout_s", "task": "tasks"}
 
-DryRun = Annotated[bool, typer.Option("--dry-run", help="Only estimate the tasks, tokens, context and cost.")]
+DryRun = Annotated[bool, typer.Option("--dry-run", help="Only estimate tokens, context, cost and time.")]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -168,7 +169,10 @@ def _estimate_lines(each: "Estimate") -> Iterator[str]:
         return
     yield f"  Requests about {each.requests:,}"
     yield f"  Tokens   about {each.input_tokens:,} in and {each.output_tokens:,} out"
+    yield f"           about {each.new_input_tokens:,} of those in are new to a server that caches prefixes"
     yield f"  Context  about {each.context_needed:,} tokens for the longest task"
+    if each.first_context_size:
+        yield f"           the model is loaded with {each.first_context_size:,}, and more if a task needs it"
     if each.tasks_over_context:
         yield (
             f"           {each.tasks_over_context:,} tasks need more than {each.context_size:,}: "
@@ -176,3 +180,7 @@ def _estimate_lines(each: "Estimate") -> Iterator[str]:
         )
     unknown = "unknown: give --input-price and --output-price"
     yield f"  Cost     {unknown if each.cost is None else f'about ${each.cost:,.2f}'}"
+    if each.seconds is None:
+        yield "  Time     unknown until this model has been run: try --sample 20"
+    else:
+        yield f"  Time     about {timedelta(seconds=round(each.seconds))}, at its speed in {each.measured_in}"

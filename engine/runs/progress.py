@@ -1,5 +1,6 @@
 """Counts a run's results, and decides when it should end early."""
 
+import time
 from collections import Counter
 from collections.abc import Mapping
 from itertools import takewhile
@@ -75,6 +76,7 @@ class RunProgress(TaskCounts):
         # Short rounds overlap, so quick domains must not go ahead of a run that has to be a fair sample.
         self.needs_planned_order = may_stop and self.has_short_rounds
         self._highest_cost = 0.0
+        self._began, self._model_s = time.monotonic(), 0.0
         self._interval = _Interval(plan, self._outcomes) if plan.options.until_ci else None
 
     def pending_trials(self, key: TaskKey) -> list[int]:
@@ -83,6 +85,7 @@ class RunProgress(TaskCounts):
     def add(self, result: TaskResult, cost: float) -> None:
         super().add(result, cost)
         self._highest_cost = max(self._highest_cost, cost)
+        self._model_s += sum(turn.latency_s for turn in result.trajectory.turns if not turn.cached)
         self._stored.add(trial := (result.trajectory.key, result.trajectory.trial))
         if self._interval:
             self._outcomes[trial] = result.verdict.outcome
@@ -92,6 +95,11 @@ class RunProgress(TaskCounts):
     def update_interval(self) -> None:
         if self._interval:
             self._interval.catch_up()
+
+    @property
+    def requests_at_once(self) -> float:
+        """How many requests the model has been answering, on average over this attempt."""
+        return self._model_s / (time.monotonic() - self._began)
 
     @property
     def fair_sample(self) -> int:

@@ -20,11 +20,14 @@ from vakra_engine.reports.wording import results
 from vakra_engine.runs import schedule
 from vakra_engine.runs.deferred_judge import deferring_judge, judge_awaiting
 from vakra_engine.runs.display import Display, open_display
+from vakra_engine.runs.estimate import fitted_model
+from vakra_engine.runs.model_work import remember_run
 from vakra_engine.runs.plan import Plan, describe, locate, make_plan
 from vakra_engine.runs.progress import RunProgress, Stop
+from vakra_engine.runs.rounds import rounds
 from vakra_engine.runs.settings import REACT, RunOptions, RunSettings
 from vakra_engine.runs.shared_models import SharedModels
-from vakra_engine.runs.task_loop import TaskLoop, database_check, large_bytes, open_executor
+from vakra_engine.runs.task_loop import TaskLoop, database_check, lanes_of, large_bytes, open_executor
 from vakra_engine.runs.task_runner import TOO_LARGE, Job, TaskResult
 from vakra_engine.store import queries
 from vakra_engine.store.reader import RunReader
@@ -111,7 +114,7 @@ async def execute_plan(
     keys, played = plan.order[part], 0
     async with _open_store(plan, folder, label) as writer:
         progress = RunProgress(plan, await writer.finished(), await writer.cost())
-        await writer.update_info(planned=progress.planned)
+        await writer.update_info(planned=progress.planned, fair_sample=progress.fair_sample)
         while True:
             if progress.stop is None and any(map(progress.pending_trials, keys)):
                 await models.prepare(plan.settings)
@@ -199,9 +202,8 @@ async def _run_pending(plan: Plan, writer: RunWriter, progress: RunProgress, dis
             warned.add(error)
             _log.warning("Task %s of %s: %s", key.uuid, key.domain, error)
 
-    blocks = schedule.blocks(plan.order, plan.round_size, settings.seed)
-    pending = [left for block in blocks if (left := list(filter(progress.pending_trials, block)))]
-    async with open_model(settings.model) if settings.model else nullcontext() as model:
+    fitted = await to_thread.run_sync(fitted_model, plan, abandon_on_cancel=True)
+    async with open_model(fitted) if fitted else nullcontext() as model:
         if model:
             await _record_server(model, writer)
         await _prepare_documents(plan, writer, display)
@@ -213,12 +215,19 @@ async def _run_pending(plan: Plan, writer: RunWriter, progress: RunProgress, dis
             try:
                 scored = any(map(plan.suite.has_gold, plan.order))
                 async with display.showing(writer.info.label, progress, scored=scored):
-                    await TaskLoop(executor, progress, read, keep).run(pending)
+                    loop = TaskLoop(executor, progress, read, keep, lanes_of(plan, model))
+                    for blocks in rounds(plan, progress):
+                        await loop.run(blocks)
+                        await writer.update_info(fair_sample=progress.fair_sample)
             finally:
                 with anyio.CancelScope(shield=True):
                     await writer.add_unfinished(executor.abandoned)
+                    with suppress(VakraError):  # the error that stopped the run is the one to report
+                        await writer.update_info(fair_sample=progress.fair_sample)
                     if model:  # its memory and context are known only once it has been loaded
                         await _record_server(model, writer)
+                    if model and progress.requests_at_once:
+                        remember_run(model.settings, writer.path.parent, progress.requests_at_once)
 
 
 def _has_unseen_cost(trajectory: Trajectory) -> bool:

@@ -65,13 +65,13 @@ def by_domain(keys: Sequence[TaskKey], most: int) -> Iterator[list[TaskKey]]:
 
 def by_shared_prefix(tasks: Sequence[Task]) -> list[Task]:
     """Within a block, bring together the tasks whose tools and instructions are the same."""
+    return sorted(tasks, key=prefix_key)
 
-    def prefix(task: Task) -> tuple[str, str, list[str]]:
-        if task.start is None:
-            return task.policy, "", []
-        return task.policy, task.start.family, [source.table for source in task.start.tables]
 
-    return sorted(tasks, key=prefix)
+def prefix_key(task: Task) -> tuple[str, str, list[str]]:
+    if task.start is None:
+        return task.policy, "", []
+    return task.policy, task.start.family, [source.table for source in task.start.tables]
 
 
 def _stratum(key: TaskKey) -> Stratum:

@@ -10,6 +10,7 @@ from msgspec import Struct
 from msgspec.structs import force_setattr, replace
 
 from vakra_engine.agents.episode_factory import EpisodeSettings
+from vakra_engine.agents.offers import can_share
 from vakra_engine.agents.protocol import Agent
 from vakra_engine.agents.user_agent import BASELINES
 from vakra_engine.data.helpers.errors import VakraError
@@ -247,7 +248,7 @@ def with_defaults(settings: RunSettings, number: int | None = None) -> RunSettin
         "top_k_tools": 0 if settings.is_baseline else defaults.top_k_tools,
         "max_iterations": defaults.max_iterations if has_model and not as_upstream else MAX_STEPS,
         "answers": defaults.answers if has_model else "prose",
-        "tool_order": defaults.tool_order,
+        "tool_order": defaults.tool_order if can_share(settings.top_k_tools) else "ranked",
     }
     unset: dict[str, Any] = {name: each for name, each in values.items() if getattr(settings, name) is None}
     if settings.model and defaults.upstream_model:
