@@ -13,14 +13,21 @@ from vakra_engine.cli.output import print_json, stdout
 
 @spread_flags(ModelFlags)
 def command(
-    database: Annotated[Path, Argument(metavar="DATABASE", help="A SQLite file, or a folder of CSV files.")],
+    database: Annotated[
+        str,
+        Argument(
+            metavar="DATABASE",
+            help="A SQLite, DuckDB, Parquet, workbook or CSV file, a folder of them, or a database URL.",
+        ),
+    ],
     output: Annotated[Path, Option("--output", metavar="SUITE", help="The folder to write the suite to.")],
     questions: Annotated[
         Path | None,
         Option("--questions", metavar="FILE", help="Question and SQL pairs, as in BIRD or Spider."),
     ] = None,
     documents: Annotated[
-        Path | None, Option("--documents", metavar="DIR", help="Text, Markdown or JSON Lines files.")
+        Path | None,
+        Option("--documents", metavar="DIR", help="PDF, Word, HTML, Markdown, text or JSON Lines."),
     ] = None,
     tasks_file: Annotated[
         Path | None,
@@ -29,6 +36,14 @@ def command(
             metavar="FILE",
             help="Your own tasks and policies. [default: DOMAIN.tasks.yaml beside the data]",
         ),
+    ] = None,
+    include: Annotated[
+        list[str] | None,
+        Option("--include", metavar="TABLE", help="Only this table or view. Repeat for more."),
+    ] = None,
+    exclude: Annotated[
+        list[str] | None,
+        Option("--exclude", metavar="NAME", help="Leave out a file, TABLE or TABLE.COLUMN. Repeat for more."),
     ] = None,
     seed: Annotated[int, Option("--seed", metavar="N", help="The same seed gives the same suite.")] = 0,
     tasks: Annotated[
@@ -52,6 +67,7 @@ def command(
     Example:
       vakra forge shop.sqlite --output shop-suite
       vakra forge csv-folder --documents notes --questions pairs.json --output my-suite
+      vakra forge postgresql://reader@localhost/shop --exclude customers.email --output shop-suite
     """
     from vakra_engine.forge.settings import Source
     from vakra_engine.forge.suites import forge_suite
@@ -65,6 +81,8 @@ def command(
         tasks=tasks,
         capabilities=capability_id or (1, 2, 3, 4),
         tasks_file=tasks_file,
+        include=include or (),
+        exclude=exclude or (),
     )
     report = forge_suite(source, output, seed=seed, model=flags.settings() if flags.chosen else None)
     if as_json:

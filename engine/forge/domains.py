@@ -4,6 +4,7 @@ import re
 import sqlite3
 from collections.abc import Iterator, Mapping
 from contextlib import closing
+from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -16,7 +17,6 @@ from vakra_engine.data.suite_writer import database_file, write_json
 from vakra_engine.forge.direct_sql import DirectSql
 from vakra_engine.forge.drafting import Databases, Drafter
 from vakra_engine.forge.drafts import Draft, document_of
-from vakra_engine.forge.own.entries import Entry
 from vakra_engine.forge.own.file import TasksFile, find_tasks_file, read_tasks_file
 from vakra_engine.forge.proof import Record, prove
 from vakra_engine.forge.questions.distractors import DISTRACTORS, Topic
@@ -26,7 +26,7 @@ from vakra_engine.forge.schema.entities import read_schema
 from vakra_engine.forge.schema.records import Schema
 from vakra_engine.forge.schema.words import identifier_of
 from vakra_engine.forge.settings import Source
-from vakra_engine.forge.sources.database import copy_database, copy_with_indexes, locate, readable_names
+from vakra_engine.forge.sources.database import copy_with_indexes, default_name, import_data, readable_names
 from vakra_engine.forge.sources.pairs import read_pairs
 from vakra_engine.forge.sources.passages import read_passages
 from vakra_engine.scoring.policy_rules import ColumnValues
@@ -49,8 +49,7 @@ class DraftedDomain(NamedTuple):
 
 def domain_of(source: Source) -> str:
     """The domain's name: the one given, or else one made from the database's."""
-    path = locate(source.database).resolve()
-    stem = path.name if path.is_dir() else path.stem
+    stem = default_name(source)
     name = source.domain or (stem if _DOMAIN.fullmatch(stem) else identifier_of(stem, "data")[:58])
     if not _DOMAIN.fullmatch(name) or name in (distractor.collection for distractor in DISTRACTORS):
         raise VakraError(
@@ -61,46 +60,45 @@ def domain_of(source: Source) -> str:
 
 
 def tasks_file_of(source: Source) -> Path | None:
-    return source.tasks_file or find_tasks_file(source.database, domain_of(source))
+    return source.tasks_file or find_tasks_file(source.path, domain_of(source))
 
 
 def draft_domain(source: Source, root: Path, seed: int, model: "ModelSettings | None") -> DraftedDomain:
     """Drafts a domain's tasks, and writes the database, catalog and documents that their proof needs."""
-    domain, origin = domain_of(source), locate(source.database)
-    wanted, own_path = source.wanted, tasks_file_of(source)
+    domain, wanted, own_path = domain_of(source), source.wanted, tasks_file_of(source)
     own = read_tasks_file(own_path) if own_path else TasksFile()
     pairs = read_pairs(source.questions, domain) if source.questions else []
     passages = read_passages(source.documents) if source.documents else []
-    database = database_file(root, domain)
-    copy_database(origin, database)
+    passages = passages if 4 in source.capabilities else []
     from_pairs: dict[int, Tally] = {c: Tally() for c in (1, 2) if pairs and c in source.capabilities}
     report = DomainReport(domain, {c: Tally() for c in wanted}, from_pairs, len(pairs))
     report.tasks_file = own_path.name if own_path else ""
     report.policies = {policy.name: {} for policy in own.policies if policy.tasks}
-    passages = passages if 4 in source.capabilities else []
-    schema, indexed = _schema(database, origin), root.with_name("indexed.sqlite")
-    copy_with_indexes(database, indexed, _columns_to_index(schema))
-    with closing(DirectSql(indexed)) as reference, closing(DirectSql(database)) as unchanged:
-        databases = Databases(reference, unchanged, ColumnValues(database))
-        drafter = Drafter(report, schema, databases, own, Entry.text, seed)
-        drafter.draft_pairs(pairs)
-        drafter.generate(wanted, pairs, passages)
-        if model and wanted[4]:
-            drafter.draft_from_passages(passages, wanted[4], model)
-        drafter.draft_own(source.capabilities)
+    database, indexed = database_file(root, domain), root.with_name("indexed.sqlite")
+    with import_data(source, database) as to_sqlite:
+        schema = _schema(database, source)
+        copy_with_indexes(database, indexed, _columns_to_index(schema))
+        with closing(DirectSql(indexed)) as reference, closing(DirectSql(database)) as unchanged:
+            databases = Databases(reference, unchanged, ColumnValues(database))
+            drafter = Drafter(report, schema, databases, own, cache(to_sqlite), seed)
+            drafter.draft_pairs(pairs)
+            drafter.generate(wanted, passages)
+            if model and wanted[4]:
+                drafter.draft_from_passages(passages, wanted[4], model)
+            drafter.draft_own(source.capabilities)
     _write_tools(root, drafter)
     names = list(dict.fromkeys(document_of(passage.id) for passage in passages))
     return DraftedDomain(report, drafter.topic, drafter.drafts, wanted, names)
 
 
-def _schema(database: Path, origin: Path) -> Schema:
+def _schema(database: Path, source: Source) -> Schema:
     with closing(connect_read_only(database)) as connection:
         connection.text_factory = lambda raw: raw.decode(errors="replace")
         try:
-            return read_schema(connection, readable_names(origin))
+            return read_schema(connection, readable_names(source))
         except sqlite3.Error as error:
             raise VakraError(
-                f"Cannot read {origin}: {error}.", "Check it with PRAGMA integrity_check."
+                f"Cannot read {source.database}: {error}.", "Check it with PRAGMA integrity_check."
             ) from error
 
 

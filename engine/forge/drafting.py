@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from vakra_engine.data.documents import Document
 from vakra_engine.data.records import Call
-from vakra_engine.forge.direct_sql import DirectSql, same_rows
+from vakra_engine.forge.direct_sql import Column, DirectSql, same_rows
 from vakra_engine.forge.drafts import Draft, DraftCall, DraftTurn, check_wording
 from vakra_engine.forge.own.drafting import OwnDrafter
 from vakra_engine.forge.own.entries import Entry
@@ -66,7 +66,7 @@ class Drafter:
         schema: Schema,
         databases: Databases,
         tasks_file: TasksFile,
-        to_sqlite: Callable[[Entry], str],
+        to_sqlite: Callable[[str], str],
         seed: int,
     ) -> None:
         self.report = report
@@ -79,6 +79,8 @@ class Drafter:
         self._seed = seed
         self._endpoints = QueryEndpoints(self.catalog, schema)
         self._meanings: set[object] = set()
+        self._to_sqlite = to_sqlite
+        self._read_by_pairs: set[Column] = set()
         self._sql = SqlDrafter(schema, databases.unchanged, self.catalog, self._rng("pairs"))
         self._retrievers = [f"query_{name}" for name in (report.domain, *(d.collection for d in DISTRACTORS))]
         self._own = OwnDrafter(
@@ -88,7 +90,9 @@ class Drafter:
     def draft_pairs(self, pairs: Sequence[Pair]) -> None:
         for number, pair in enumerate(pairs if self.report.from_pairs else (), start=1):
             try:
-                tree, rows = self._sql.run(pair.sql)
+                sql = self._to_sqlite(pair.sql)
+                self._read_by_pairs |= self._database.reads(sql)
+                tree, rows = self._sql.run(sql)
             except Rejected as rejected:
                 for capability in self.report.from_pairs:
                     self.report.reject_pair(number, capability, pair.question, rejected)
@@ -100,11 +104,9 @@ class Drafter:
                 except Rejected as rejected:
                     self.report.reject_pair(number, capability, pair.question, rejected)
 
-    def generate(
-        self, wanted: Mapping[int, int], pairs: Sequence[Pair], passages: Sequence[SourcePassage]
-    ) -> None:
+    def generate(self, wanted: Mapping[int, int], passages: Sequence[SourcePassage]) -> None:
         self.documents = [passage.document for passage in passages]
-        needed = self._own.needed_columns().union(*(self._database.reads(pair.sql) for pair in pairs))
+        needed = self._own.needed_columns() | self._read_by_pairs
         withheld = choose_withheld(self._schema, needed, self._rng("withheld")) if wanted[4] else {}
         served = without_fields(self._schema, withheld)
         served = without_fields(served, fields_in(served, self._own.replaced_columns()))

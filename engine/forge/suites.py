@@ -91,7 +91,7 @@ def _check(sources: Sequence[Source], output: Path) -> None:
     if len({domain.lower() for domain in domains}) < len(domains):
         raise VakraError("Two sources have the same domain name.", "Give each its own `domain`.")
     for source in sources:
-        for path in filter(None, (source.database, source.questions, source.documents, source.tasks_file)):
+        for path in filter(None, (source.path, source.questions, source.documents, source.tasks_file)):
             if path.resolve().is_relative_to(output):
                 raise VakraError(f"{path} is inside the output folder {output}.", "Choose another --output.")
         if source.documents and output.is_relative_to(source.documents.resolve()):

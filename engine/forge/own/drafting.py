@@ -44,7 +44,7 @@ class OwnDrafter:
         values: ColumnValues,
         endpoints: QueryEndpoints,
         retrievers: Sequence[str],
-        to_sqlite: Callable[[Entry], str],
+        to_sqlite: Callable[[str], str],
     ) -> None:
         self._file = file
         self._schema = schema
@@ -55,7 +55,7 @@ class OwnDrafter:
         self._holders: dict[tuple[RuleValue, ...], list[Column]] = {}
         self._tools = {tool.name: tool for tool in file.tools}
         for tool in file.tools:
-            endpoints.catalog.add_named(own_endpoint(tool, to_sqlite(tool.sql), schema.tables, database))
+            endpoints.catalog.add_named(own_endpoint(tool, tool.sql.text(), schema.tables, database))
         self._policies = Policies(
             file.policies, schema.tables, database, values, endpoints.catalog, retrievers
         )
@@ -70,8 +70,10 @@ class OwnDrafter:
     def needed_columns(self) -> set[Column]:
         """The columns that must stay with the endpoints, and out of the passages that the forge writes."""
         file, scopes = self._file, self._policies.scopes
-        statements = [self._to_sqlite(task.sql) for task in file.tasks if task.sql]
-        statements += map(to_sql, self._named_queries)
+        statements = list(map(to_sql, self._named_queries))
+        for sql in (task.sql for task in file.tasks if task.sql):
+            with suppress(Rejected):  # reported when the task is drafted
+                statements.append(self._to_sqlite(sql.text()))
         needed = {column for sql in statements for column in self._database.reads(sql)}
         needed.update(*(self._policies.tool(name).reads for name in self._tools))
         needed.update(*(self._columns_of(scope) for scope in scopes))

@@ -28,7 +28,7 @@ class OwnTasks:
         self,
         policies: Policies,
         sql: SqlDrafter,
-        to_sqlite: Callable[[Entry], str],
+        to_sqlite: Callable[[str], str],
         documents: Sequence[Document],
     ) -> None:
         self._policies = policies
@@ -41,7 +41,7 @@ class OwnTasks:
         draft = Draft(0, (DraftTurn(task.question, task.answer or []),))
         try:
             if task.sql:
-                tree, rows = self._sql.run(self._to_sqlite(task.sql))
+                tree, rows = self._sql.run(self._to_sqlite(task.sql.text()))
                 draft = self._sql.draft(task.question, task.capability or 0, tree, rows)
             elif task.calls:
                 draft = Draft(0, (self._turn(task),))

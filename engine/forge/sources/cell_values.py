@@ -40,7 +40,10 @@ def read_any_encoding(path: Path) -> str:
         if not (text := _read_legacy(path)):
             raise
     if text.startswith("PK\x03\x04"):
-        raise VakraError(f"{path} is a ZIP archive or a workbook, not text.", "Unpack it, or save it as CSV.")
+        raise VakraError(
+            f"{path} is a ZIP archive or a workbook, not text.",
+            "Unpack it, or end its name in .xlsx or .ods.",
+        )
     return without_invisible(text)
 
 

@@ -1,4 +1,4 @@
-"""Reads CSV files as spreadsheets save them."""
+"""Reads CSV files as spreadsheets save them: finds the delimiter, the header and each column's type."""
 
 import csv
 import io
@@ -17,10 +17,10 @@ from vakra_engine.forge.schema.words import plain_words
 from vakra_engine.forge.sources import cell_values
 from vakra_engine.forge.sources.cell_values import DecimalMark
 
-SUFFIXES = (".csv", ".tsv")
 MAX_COLUMNS = 2_000  # SQLite's limit
 _DELIMITERS = ",;\t|"
 _ROWS_TO_SNIFF = 200
+_SHARE_OF_EQUAL_ROWS = 0.75
 _TOTAL = re.compile(r"(grand )?totals?:?|sum:?|summe|gesamt", re.I)
 _UNIT = re.compile(r"\([^\d()]+\)|\[\D+\]|[-$€£¥%#]?")
 _log = logging.getLogger(__name__)
@@ -30,8 +30,11 @@ class Sheet(NamedTuple):
     names: list[str]
     columns: list[Sequence[Any]]
 
+    def rows(self, names: Sequence[str]) -> Iterator[tuple[Any, ...]]:
+        return zip(*(self.columns[self.names.index(name)] for name in names), strict=True)
 
-class _Row(NamedTuple):
+
+class SheetRow(NamedTuple):
     line: int
     cells: list[str]
     follows_gap: bool
@@ -51,27 +54,39 @@ def read_sheet(path: Path) -> Sheet:
         delimiter, text = hint[1], text[hint.end() - 1 :]
     else:
         delimiter = max(_DELIMITERS, key=lambda candidate: _delimiter_fit(text, candidate))
-    rows = list(_rows(text, delimiter, path))
+    return sheet_of(list(_rows(text, delimiter, path)), str(path), delimiter)
+
+
+def is_delimited(path: Path) -> bool:
+    """Whether a text file is a table and not prose: most of its lines have the same number of cells."""
+    text = cell_values.read_any_encoding(path)
+    share, _, width = max(_delimiter_fit(text, delimiter) for delimiter in _DELIMITERS)
+    return width > 1 and share >= _SHARE_OF_EQUAL_ROWS and len(re.findall(r"\S.*", text[:100_000])) > 2
+
+
+def sheet_of(rows: list[SheetRow], place: str, delimiter: str = ",", unit: str = "line") -> Sheet:
+    """Finds the table among rows that are not blank. `place` and `unit` word the messages."""
     if not rows:
         return Sheet([], [])
-    header, *body = _without_footer(rows[_header_position(rows) :], path)
+    header, *body = _without_footer(rows[_header_position(rows) :], f"{place}, {unit}")
     body = [row for row in body if row.cells != header.cells]
     if body and all(cell.lower() in UNITS or _UNIT.fullmatch(cell) for cell in body[0].cells):
-        _log.warning(f"{path}, line {body.pop(0).line}: left out as a row of units.")
+        _log.warning(f"{place}, {unit} {body.pop(0).line}: left out as a row of units.")
     width = len(header.cells)
     if long := next((row for row in body if any(row.cells[width:])), None):
         raise VakraError(
-            f"{path}, line {long.line}: {len(long.cells)} cells, but the header has {width}.",
+            f"{place}, {unit} {long.line}: {len(long.cells)} cells, but the header has {width}.",
             f"Put quotes round any value that contains {delimiter!r}.",
         )
     columns = [[_cell(row.cells, position) for row in body] for position in range(width)]
     kept = [position for position in range(width) if header.cells[position] or any(columns[position])]
     if all(cell_values.possible_marks([header.cells[position]]) for position in kept):
         raise VakraError(
-            f"{path}, line {header.line}: the first row holds numbers, not column names.", "Add a header row."
+            f"{place}, {unit} {header.line}: the first row holds numbers, not column names.",
+            "Add a header row.",
         )
     names = _names([header.cells[position] for position in kept])
-    return Sheet(names, _typed([columns[position] for position in kept], names, delimiter, path))
+    return Sheet(names, _typed([columns[position] for position in kept], names, delimiter, place))
 
 
 def _delimiter_fit(text: str, delimiter: str) -> tuple[float, bool, int]:
@@ -88,7 +103,7 @@ def _delimiter_fit(text: str, delimiter: str) -> tuple[float, bool, int]:
     return count / widths.total(), delimiter != ",", width
 
 
-def _rows(text: str, delimiter: str, path: Path) -> Iterator[_Row]:
+def _rows(text: str, delimiter: str, path: Path) -> Iterator[SheetRow]:
     lines = io.StringIO(re.sub(r'" +$', '"', text, flags=re.M))
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
     line, follows_gap = 1, False
@@ -101,7 +116,7 @@ def _rows(text: str, delimiter: str, path: Path) -> Iterator[_Row]:
                 )
             cells = [cell.strip() for cell in raw[:MAX_COLUMNS]]
             if any(cells):
-                yield _Row(line, cells, follows_gap)
+                yield SheetRow(line, cells, follows_gap)
             line, follows_gap = reader.line_num + 1, not any(cells)
     except csv.Error as error:
         hint = "Check that the quotes on that row are closed"
@@ -109,7 +124,7 @@ def _rows(text: str, delimiter: str, path: Path) -> Iterator[_Row]:
         raise VakraError(f"{path}, line {line}: {error}.", hint) from error
 
 
-def _header_position(rows: Sequence[_Row]) -> int:
+def _header_position(rows: Sequence[SheetRow]) -> int:
     """Finds the header row. Titles and notes above it fill only the first few columns."""
     opening = rows[:_ROWS_TO_SNIFF]
     usual = median_high(row.extent for row in opening)
@@ -120,7 +135,7 @@ def _header_position(rows: Sequence[_Row]) -> int:
     return 0
 
 
-def _without_footer(rows: list[_Row], path: Path) -> list[_Row]:
+def _without_footer(rows: list[SheetRow], place: str) -> list[SheetRow]:
     end = len(rows)
     for position in range(len(rows) - 1, 1, -1) if rows[0].filled > 1 else ():
         row = rows[position]
@@ -131,7 +146,7 @@ def _without_footer(rows: list[_Row], path: Path) -> list[_Row]:
         elif others:
             break
     for row in rows[end:]:
-        _log.warning(f"{path}, line {row.line}: left out as a total or a note, and not a row of data.")
+        _log.warning(f"{place} {row.line}: left out as a total or a note, and not a row of data.")
     return rows[:end]
 
 
@@ -151,13 +166,13 @@ def _names(header: Sequence[str]) -> list[str]:
 
 
 def _typed(
-    columns: list[list[str | None]], names: list[str], delimiter: str, path: Path
+    columns: list[list[str | None]], names: list[str], delimiter: str, sheet: str
 ) -> list[Sequence[Any]]:
     options = [cell_values.possible_marks(column) for column in columns]
     settled = {mark for marks in options if len(marks) == 1 for mark in marks}
     typed: list[Sequence[Any]] = []
     for name, column, marks in zip(names, columns, options, strict=True):
-        place = f"{path}, column {name!r}"
+        place = f"{sheet}, column {name!r}"
         if "date" in plain_words(name) and (dates := cell_values.serial_dates(column)):
             typed.append(dates)
         elif not marks:

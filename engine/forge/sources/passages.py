@@ -1,4 +1,4 @@
-"""Reads text, Markdown and JSON Lines documents, and cuts them into passages."""
+"""Reads documents, and cuts them into passages."""
 
 import logging
 import re
@@ -10,12 +10,14 @@ from vakra_engine.data.documents import Document
 from vakra_engine.data.helpers.errors import VakraError
 from vakra_engine.data.helpers.json_array import iter_spans
 from vakra_engine.forge.sources.cell_values import read_any_encoding, without_invisible
+from vakra_engine.forge.sources.formatted_documents import MARKDOWN_READERS
 
 MAX_PASSAGE_CHARACTERS = 900  # about what the default embedder reads
 MAX_PASSAGES = 200_000
 _LONGEST_HEADING = 200  # each is repeated in every passage below it
 _PROSE = (".txt", ".md", ".markdown")
 _RECORDS = (".jsonl", ".ndjson", ".json")
+_FORMATS = "PDF, Word (.docx), HTML, Markdown, text and JSON Lines"
 _TEXT_KEYS = ("text", "contents", "content", "body")
 _FRONT_MATTER = re.compile(r"\A---\n(.*?)\n---\n", re.S)
 _UNDERLINED = re.compile(r"^(\S.*)\n(?=(.))[=-]{3,} *$", re.M)
@@ -45,13 +47,14 @@ def read_passages(source: Path) -> list[SourcePassage]:
     passages: list[SourcePassage] = []
     for path in files:
         name, suffix = path.relative_to(root).as_posix(), path.suffix.lower()
-        if "/." in f"/{name}":
+        if re.search(r"(^|/)(\.|~\$)|\.tasks\.ya?ml$", name, re.I):
             continue
-        if suffix not in _PROSE + _RECORDS:
-            _log.warning(f"{path} was left out: only text, Markdown and JSON Lines are read.")
+        if suffix not in (*_PROSE, *_RECORDS, *MARKDOWN_READERS):
+            _log.warning(f"{path} was left out: only {_FORMATS} are read. Save it as one of those.")
             continue
-        sections = _prose_sections(path) if suffix in _PROSE else _record_sections(path)
+        sections = _record_sections(path) if suffix in _RECORDS else _prose_sections(path)
         pieces = ((headings, piece) for headings, body in sections for piece in _pieces(body))
+        number = 0
         for number, (headings, piece) in enumerate(pieces, start=1):
             shortened = tuple(heading[:_LONGEST_HEADING] for heading in headings)
             passages.append(SourcePassage(f"{name}#{number}", shortened, piece))
@@ -59,15 +62,17 @@ def read_passages(source: Path) -> list[SourcePassage]:
                 raise VakraError(
                     f"{source} makes more than {MAX_PASSAGES:,} passages.", "Give fewer documents."
                 )
+        if not number:
+            _log.warning(f"{path} holds no text, and was left out.")
     if not passages:
         raise VakraError(
-            f"{source} holds no text to read.", "Add .txt, .md or .jsonl files, or leave out --documents."
+            f"{source} holds no text to read.", f"Give {_FORMATS} files, or leave out --documents."
         )
     return passages
 
 
 def _prose_sections(path: Path) -> Iterator[tuple[tuple[str, ...], str]]:
-    text = read_any_encoding(path).strip()
+    text = without_invisible(MARKDOWN_READERS.get(path.suffix.lower(), read_any_encoding)(path)).strip()
     title = re.sub(r"[_-]+", " ", path.stem)
     if front := _FRONT_MATTER.match(text):
         stated = re.search(r"^title: *(.+)", front[1], re.M)
