@@ -53,7 +53,8 @@ def compare(title, settings, folder, target=""):
     figure(
         f"New characters a task, {len(oracle):,} {title}",
         f"upstream {upstream.unseen:,.0f}, ranked {ranked.unseen:,.0f}, shared {shared.unseen:,.0f} "
-        f"({shared.unseen / upstream.unseen:.3f} of upstream's, {shared.unseen / ranked.unseen:.3f} of ranked); "
+        f"({shared.unseen / upstream.unseen:.3f} of upstream's, "
+        f"{shared.unseen / ranked.unseen:.3f} of ranked); "
         f"gold's tools offered for {upstream.offered:.1%}, {ranked.offered:.1%} and {shared.offered:.1%}",
         target,
     )

@@ -60,6 +60,7 @@ class _Output(Struct):
     status: str = "success"
     error: str | None = None
     duration_s: float | None = None
+    ending: Any = None
 
 
 class _GoldOutput(_Output):
@@ -122,7 +123,10 @@ def parse_prediction(record: Any, key: TaskKey, place: str) -> Prediction:
     error, duration_s = parsed.error or "", parsed.duration_s or 0.0
     if not math.isfinite(duration_s):
         raise VakraError(f"{place}: `duration_s` is {duration_s}.", "Give it in seconds, or leave it out.")
-    return Prediction(key, last.turn_id, last.query, answer, last.calls, failed, error, duration_s)
+    ending = parsed.ending if isinstance(parsed.ending, str) else ""
+    return Prediction(
+        key, last.turn_id, last.query, answer, last.calls, failed, error, duration_s, ending=ending
+    )
 
 
 def without_long_values(value: Any, field: str = "output") -> Any:

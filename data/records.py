@@ -122,3 +122,4 @@ class Prediction(Struct, frozen=True):
     error: str = ""
     duration_s: float = 0.0
     too_large: bool = False  # it failed because its record is past a limit, not through its agent
+    ending: str = ""  # how it ended, where `vakra export` wrote it

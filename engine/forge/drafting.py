@@ -13,7 +13,6 @@ from vakra_engine.data.records import Call
 from vakra_engine.forge.direct_sql import Column, DirectSql, same_rows
 from vakra_engine.forge.drafts import Draft, DraftCall, DraftTurn, check_wording
 from vakra_engine.forge.own.drafting import OwnDrafter
-from vakra_engine.forge.own.entries import Entry
 from vakra_engine.forge.own.file import TasksFile
 from vakra_engine.forge.questions.dialogues import PLANS, DialogueDrafter, DialoguePlan
 from vakra_engine.forge.questions.distractors import DISTRACTORS, Topic

@@ -112,7 +112,8 @@ def _in_order_of_work(plan: Plan, measured: dict[TaskKey, _TaskTokens]) -> Itera
 
 async def _measure_all(plan: Plan) -> dict[TaskKey, _TaskTokens]:
     """Measure every task that can run."""
-    keys, measured = iter(sorted(plan.order)), {}
+    keys = iter(sorted(plan.order))
+    measured: dict[TaskKey, _TaskTokens] = {}
     one_large_task = anyio.Lock()
 
     async def measure_rest() -> None:

@@ -19,7 +19,7 @@ class SharedModels:
         self._trying = anyio.Lock()
 
     async def prepare(self, settings: RunSettings) -> None:
-        """Before a run spends anything, try its judge, unless another run has, and make room for its model."""
+        """Try a run's judge, unless another run has, and make room for its model."""
         if judge := settings.scoring.judge:
             from vakra_engine.scoring.judge.model import try_judge
 

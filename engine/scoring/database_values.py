@@ -1,4 +1,4 @@
-"""What the database says of the other values in a prose answer: which are rivals, and which are in gold's row."""
+"""Looks up the other values of a prose answer in the database: rivals of gold's, or cells of its row."""
 
 import re
 import threading
@@ -47,7 +47,7 @@ class _File(NamedTuple):
 
 
 def database_values(reference: Reference, toolbox: Toolbox, answer: str) -> DatabaseValues | None:
-    """Look up the answer's words. There is nothing to say unless gold's answer comes from SQL. This blocks."""
+    """Look up the answer's words. Gives None unless gold's answer comes from SQL. This blocks."""
     if not reference.replay_gives_answer or not (reference.replay.is_chain or reference.statements):
         return None
     try:
@@ -63,7 +63,8 @@ def database_values(reference: Reference, toolbox: Toolbox, answer: str) -> Data
         if _holds(index, gold):
             known |= dict.fromkeys(_named(index, words), "rival")
         elif _holds(index, reference.literals):
-            known = dict.fromkeys(_named(index, words), "substitute") | known
+            for value in _named(index, words):
+                known.setdefault(value, "substitute")
     names = " ".join(chain.from_iterable(_schema(file)))
     return DatabaseValues(
         {value: role for value, role in known.items() if value not in reference.expected.values},

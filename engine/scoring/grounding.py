@@ -57,7 +57,7 @@ class Grounds:
         return [Check("grounding", "fail", "No call gave the agent any data, so its answer is a guess.")]
 
     def _are_read_from_rows(self, values: list[Phrase]) -> bool:
-        """Whether the values are in a passage, or in rows with something to pick them by. A count is in no row."""
+        """Whether the values are in a passage, or in rows with something to pick them by."""
         if self._expected.is_worded and any(each.is_retrieval for each in self._sources):
             return all(map(self._keys.issuperset, values))
         is_lucky = len(self._expected.values) < _MIN_UNGUESSABLE and not self._question.sample_size

@@ -28,7 +28,7 @@ def find_matches(reference: Reference, sources: Sequence[TracedResult]) -> Match
 
 
 def previewed_gold(reference: Reference, sources: Sequence[TracedResult]) -> list[Field]:
-    """The columns of the agent's last table that holds all of gold's beside others, if it showed only its start."""
+    """The columns of the agent's last table with gold's among others, if it showed only its start."""
     needed = reference.needed_tables.values() if reference.replay.is_chain else ()
     golds = [Table(("",), (each,), table.is_sorted) for table in needed for each in table.columns]
     for source in reversed(sources if golds and len(golds[0]) > PREVIEW_ROWS else ()):

@@ -87,9 +87,9 @@ class Scorer:
         verdict = await case.compute(
             partial(conclude, checks=checks, usage=usage, ending_counts=ending_counts)
         )
-        if verdict.cause == "tool_selection" and verdict.evidence:
-            if found := await wrong_argument(self._toolbox, case, verdict.evidence):
-                verdict = structs.replace(verdict, cause=found.cause, evidence=found.evidence)
+        evidence = verdict.evidence if verdict.cause == "tool_selection" else None
+        if evidence and (found := await wrong_argument(self._toolbox, case, evidence)):
+            verdict = structs.replace(verdict, cause=found.cause, evidence=found.evidence)
         if judge_session and judge_session.is_waiting:
             return structs.replace(verdict, awaits_judge=True)
         return verdict

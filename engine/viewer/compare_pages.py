@@ -5,7 +5,7 @@ from functools import partial
 
 from vakra_engine.data.helpers.errors import VakraError
 from vakra_engine.data.records import TaskKey
-from vakra_engine.reports.compare import mismatches
+from vakra_engine.reports.ranking import mismatches
 from vakra_engine.reports.records import Change
 from vakra_engine.store import queries
 from vakra_engine.store.reader import RunReader

@@ -32,7 +32,7 @@ def shared_length(one, other):
 class CachingServer(ModelServer):
     """Counts the characters that it had not cached. It speaks OpenAI's protocol.
 
-    `script` is a `Script` with `by_question`. A request takes the idle slot that has most of it, or else waits
+    `script` is a `Script` with `by_question`. A request takes the idle slot that has most of it, or waits
     for the first to be free. With `timings`, replies say how long they took, as llama.cpp's do.
     """
 

@@ -13,7 +13,6 @@ from vakra_engine.data.documents import Document
 from vakra_engine.data.policy_rules import RuleValue
 from vakra_engine.forge.direct_sql import Column, DirectSql
 from vakra_engine.forge.drafts import Draft, DraftTurn
-from vakra_engine.forge.own.entries import Entry
 from vakra_engine.forge.own.file import OwnCall, OwnTool, TasksFile
 from vakra_engine.forge.own.policies import Policies, Scope
 from vakra_engine.forge.own.policy_tasks import MAX_VALUES_SOUGHT, PolicyTasks, holds_any
@@ -101,9 +100,7 @@ class OwnDrafter:
         given = {column for name in self._tools for column in self._policies.tool(name).gives.values()}
         for scope in self._policies.scopes:
             columns = self._columns_of(scope)
-            lookups = [
-                query for column in columns if column not in given and (query := _lookup_of(column, served))
-            ]
+            lookups = list(filter(None, (_lookup_of(each, served) for each in columns if each not in given)))
             tables = {table for table, _ in columns} | {query.entity.table for query in lookups}
             tables |= {
                 t

@@ -76,8 +76,9 @@ class Entry:
             raise self.error(f"{self.name} is not a single value", "Put quotes round it if it is text.")
         if self.is_blank or not (text := str(self._node.value).strip()):
             raise self.error(f"{self.name} is empty", "Give it a value, or remove it.")
-        mark = self._node.end_mark
-        if self._is_plain and re.match(r" +#[^\s#]", str(mark.buffer)[mark.pointer : mark.pointer + 9]):
+        end = self._node.end_mark.pointer or 0
+        following = str(self._node.end_mark.buffer)[end : end + 9]
+        if self._is_plain and re.match(r" +#[^\s#]", following):
             raise self.error(f"the # in {self.name} starts a comment", "Put quotes round the whole text.")
         if re.search("[\0\ud800-\udfff]", text):
             raise self.error(f"{self.name} has an escape that is no character", "Remove it.")
@@ -108,7 +109,7 @@ class Entry:
 class _Loader(yaml.BaseLoader):
     def compose_node(self, parent: Any, index: Any) -> Any:
         # A few aliases can spell billions of values, and an unquoted `*salary*` is the likelier meaning.
-        if self.check_event(yaml.AliasEvent):  # type: ignore[no-untyped-call]
+        if self.check_event(yaml.AliasEvent):
             mark = self.peek_event().start_mark  # type: ignore[no-untyped-call]
             raise yaml.MarkedYAMLError(problem="aliases are not read", problem_mark=mark)
         return super().compose_node(parent, index)

@@ -238,7 +238,9 @@ class Policies:
         for name, fields in rule.when.fields.items():
             tool = self.tool(name)
             columns = [(tool.takes if is_argument else tool.gives).get(each) for each in fields]
-            kinds = [self._tables[table].columns[column].storage for table, column in filter(None, columns)]
+            kinds: list[str] = [
+                self._tables[table].columns[column].storage for table, column in filter(None, columns)
+            ]
             kinds += [p.type for p in tool.endpoint.parameters if is_argument and p.name in fields]
             _check_comparable(policy.when, kinds)
 

@@ -12,7 +12,6 @@ from vakra_engine.data.policy_rules import PolicyRule
 from vakra_engine.data.records import Call
 from vakra_engine.forge.direct_sql import Rows, check_answer, same_rows
 from vakra_engine.forge.drafts import Draft, DraftCall, DraftTurn, states_answer
-from vakra_engine.forge.own.entries import Entry
 from vakra_engine.forge.own.file import OwnCall, OwnTask
 from vakra_engine.forge.own.policies import Policies
 from vakra_engine.forge.own.tools import typed_argument

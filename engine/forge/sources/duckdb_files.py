@@ -81,7 +81,7 @@ def _table(name: str, place: str, relation: "DuckDBPyRelation") -> InputTable:
 
     def read(columns: Sequence[str]) -> Iterator[tuple[Any, ...]]:
         try:
-            chosen = relation.project(", ".join(casts[column].format(quote(column)) for column in columns))
+            chosen = relation.select(", ".join(casts[column].format(quote(column)) for column in columns))
             while rows := chosen.fetchmany(BATCH_ROWS):
                 yield from rows
         except duckdb.Error as error:

@@ -61,7 +61,7 @@ class DatabaseUrl:
         try:
             url = sqlalchemy.make_url(self._whole)
             if url.get_backend_name() in _DRIVERS:
-                url = url.update_query_dict({"connect_timeout": str(CONNECT_TIMEOUT_S), **url.query})  # type: ignore[dict-item]
+                url = url.update_query_dict({"connect_timeout": str(CONNECT_TIMEOUT_S), **url.query})
             return sqlalchemy.create_engine(url, poolclass=sqlalchemy.NullPool).connect()
         except (ImportError, sqlalchemy.exc.NoSuchModuleError) as error:
             hint = (

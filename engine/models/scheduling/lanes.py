@@ -32,6 +32,11 @@ class SlotCount:
     high. It is final once requests have had to wait for a slot.
     """
 
+    _began: float
+    _replies: int
+    _work_s: float
+    _waited_s: float
+
     def __init__(self) -> None:
         self.value = 1
         self.is_final = False

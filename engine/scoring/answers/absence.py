@@ -29,9 +29,9 @@ def excuses(reading: Reading, missing: Collection[Phrase]) -> Iterator[str]:
         yield "Gold is prose, and the answer has other words."
     if reading.is_foreign:
         yield "The answer's wording cannot be read."
-    if expected.row_count > 1 and figures & expected.counts and not reading.has("rival"):
-        if reading.question.asks_how_many or stated:
-            yield "The answer gives a count where gold lists."
+    has_count = expected.row_count > 1 and figures & expected.counts and not reading.has("rival")
+    if has_count and (reading.question.asks_how_many or stated):
+        yield "The answer gives a count where gold lists."
     if len(expected.columns) > 1 and any(_is_whole(column, stated) for column in expected.columns):
         yield "The answer gives some of gold's columns and leaves out others."
     compared = missing if len(missing) <= _MAX_COMPARED else [] if stated else list(islice(missing, 1))

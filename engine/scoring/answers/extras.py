@@ -103,7 +103,7 @@ class Extras:
             return False
         if token.text.islower() and word.isalpha():
             return reading.expected.has_text and self._is_listed(at, at + 1)
-        # Any word has a capital at the start of a sentence, where it is a name only if it could be gold's rival.
+        # A sentence's first word has a capital anyway, so it is a name only if it could be gold's rival.
         if token.starts_sentence and token.text.istitle() and word.isalpha():
             is_subject = following != " " or reading.key_at(at + 1) in _COPULAS or reading.is_gold(at + 1)
             is_adverbial = word.endswith(("ly", "ing", "ed")) and not self._is_listed(at, at + 1)
@@ -150,7 +150,7 @@ class Extras:
         return bool(expected.numbers) and not self._is_working(at)
 
     def _is_working(self, at: int) -> bool:
-        """Whether a number cannot be taken for the answer: "5 out of 750", "10 - 3 = 7", or a count beside a share."""
+        """Whether a number cannot be the answer: "5 out of 750", "10 - 3 = 7", a count beside a share."""
         reading, token = self._reading, self._reading.tokens[at]
         before = at - 1 - (reading.key_at(at - 1) in ("the", "all"))
         if reading.key_at(before) in ("of", "among", "from", "across") and not reading.is_gold(at - 1):

@@ -16,7 +16,7 @@ def states(token: Token, value: float) -> bool:
 
 
 def resembles(token: Token, value: float, *, approximate: bool) -> bool:
-    """Whether it may be the value with another sign, roughly rounded, or in hundredths, thousands or the like."""
+    """Whether it may be the value with another sign, roughly rounded, or in another power of ten."""
     stated, wanted, step = abs(token.value), abs(value), token.step
     if wanted == 0:
         return False

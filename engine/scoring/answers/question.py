@@ -14,7 +14,8 @@ _SHARE = re.compile(r"\b(?:proportion|fraction|share|ratio|probability)\b")
 _WHETHER = re.compile(r"\W*(?:is|are|was|were|do|does|did|has|have|can)\b(?!.*\bor\b)")
 _ORDER = re.compile(
     r"\b(?:alphabetical|ascending|descending|chronological|sort(?:ed)?\b(?! of)|(?:ranked|ordered) by|arrange"
-    r"|(?:in|reverse|increasing|decreasing) order\b(?! to| id| no| number| #?\d)|order them|\w+est to \w+(?:est|st)\b)"
+    r"|(?:in|reverse|increasing|decreasing) order\b(?! to| id| no| number| #?\d)"
+    r"|order them|\w+est to \w+(?:est|st)\b)"
     r"|(?:^|\. |and )(?:rank|order) "
 )
 _SAMPLE = re.compile(

@@ -20,34 +20,32 @@ Known = Literal["rival", "substitute", "context", "other"]
 # An echo is a gold value that the answer only repeats from the question, and a count is how many there are.
 Role = Literal["gold", "echo", "count"] | Known
 _NEIGHBOURS = 4
-_ENGLISH_ONLY = FUNCTION_WORDS - set(
-    [
-        "a",
-        "am",
-        "an",
-        "as",
-        "at",
-        "be",
-        "d",
-        "do",
-        "her",
-        "i",
-        "in",
-        "is",
-        "ll",
-        "m",
-        "me",
-        "on",
-        "or",
-        "per",
-        "plus",
-        "re",
-        "s",
-        "so",
-        "was",
-        "we",
-    ]
-)
+_ENGLISH_ONLY = FUNCTION_WORDS - {
+    "a",
+    "am",
+    "an",
+    "as",
+    "at",
+    "be",
+    "d",
+    "do",
+    "her",
+    "i",
+    "in",
+    "is",
+    "ll",
+    "m",
+    "me",
+    "on",
+    "or",
+    "per",
+    "plus",
+    "re",
+    "s",
+    "so",
+    "was",
+    "we",
+}
 _LAST_LATIN = "\u024f"
 
 

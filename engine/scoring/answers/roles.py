@@ -49,7 +49,7 @@ def role_objections(reading: Reading) -> Iterator[Objection]:
 
 
 def _claim(reading: Reading) -> list[int]:
-    """The other words of the sentences that give gold's values. A list's heading belongs to its first item."""
+    """The other words of the sentences that give gold's values. A heading goes with its first item."""
     found: list[int] = []
     starts = [
         at
@@ -129,10 +129,8 @@ def _beside_number(reading: Reading, mention: Mention) -> str | None:
     following = reading.key_at(mention.end) if reading.gap_before(mention.end).strip("*") == " " else ""
     is_lone = len(reading.expected.values) == 1
     is_share = question.asks_a_share or "%" in question.text or reading.expected.is_percentage
-    if (
-        token.percent
-        and (question.asks_how_many if is_lone else False)
-        or (token.percent and not is_share and token.value <= 1)
+    if (token.percent and (question.asks_how_many if is_lone else False)) or (
+        token.percent and not is_share and token.value <= 1
     ):
         return "The answer gives gold's number as a percentage."
     if is_lone and question.asks_a_percentage and not token.percent and following in question.telling:

@@ -139,7 +139,7 @@ def _shorter_forms(
 
 
 class _Gold:
-    """One form of gold's rows. A row's cells are joined, so a name may be split over columns on either side."""
+    """One form of gold's rows. A row's cells are joined, so either side may split a name."""
 
     def __init__(
         self, cells: list[list[Phrase]], ranking: Ranking | None, expected: Expected, question: Question

@@ -12,8 +12,8 @@ Written = tuple[str | tuple[int | float, float], ...]
 """Words, and numbers as `(value, what the last digit is worth)`."""
 
 _NUMERAL = re.compile(
-    r"[-−+]?(?:[A-Z]{0,2}[$€£¥] ?)?[-−]?(?:(?:[1-9][\d,\u202f]{0,40}|0)(?:\.\d{1,30})?|\.\d{1,30})(?:e[-+]?\d\d?)?"
-    r"(?: (?:thousand|million|billion|trillion))?(?: ?%| per ?cent)?"
+    r"[-−+]?(?:[A-Z]{0,2}[$€£¥] ?)?[-−]?(?:(?:[1-9][\d,\u202f]{0,40}|0)(?:\.\d{1,30})?|\.\d{1,30})"
+    r"(?:e[-+]?\d\d?)?(?: (?:thousand|million|billion|trillion))?(?: ?%| per ?cent)?"
 )
 _WORD = re.compile(r"[<>≤≥≠]|(?<!\w)-(?=\d)|(?:[^\W_]|[\u0900-\u0e7f])++(?:[+#]++|-\Z)?|&")
 _NULLS = frozenset(["", "null", "none", "nan"])
@@ -62,7 +62,7 @@ _short_text = lru_cache(maxsize=16_384)(_text)
 
 
 def _word(word: str) -> str | tuple[int, float]:
-    """A number within a text, as in "84 Troy Court", may also be a cell of its own. It is never a rounding."""
+    """A number within a text, as in "84 Troy Court", may be a cell of its own. It is never rounded."""
     is_whole = word.isdecimal() and (word[0] != "0" or word == "0") and len(word) <= _MAX_WHOLE_DIGITS
     return (int(word), 1e-12) if is_whole else "and" if word == "&" else word
 

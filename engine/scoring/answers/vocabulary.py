@@ -56,7 +56,8 @@ ABSENCES = (
 )
 # Words that take back or hedge what an answer says.
 QUALIFIERS = _words("""
-    actually although apologies apologize but correction discarded disregard error excluded fake false formerly
+    actually although apologies apologize but correction discarded disregard error excluded fake false
+    formerly
     however ignore ignored inaccurate incorrect instead invalid mistake mistaken omitted oops originally
     outdated previously rather skipped sorry though unavailable unfortunately unknown unreliable wait wrong
     allegedly alternatively assume assumed assuming believe candidate candidates claim claims could

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from itertools import combinations, islice, permutations
-from typing import Any
 
 from vakra_engine._core.matching import same_result
 from vakra_engine._core.replay import Replay
@@ -17,7 +16,7 @@ from vakra_engine.scoring.reference import Reference
 from vakra_engine.scoring.results import bounded, cells_of, count_rows, table_of
 from vakra_engine.scoring.traced_results import TracedResult
 from vakra_engine.store.records import Evidence
-from vakra_engine.tool_runtime.protocol import PREVIEW_ROWS
+from vakra_engine.tool_runtime.protocol import PREVIEW_ROWS, Reply
 from vakra_engine.tool_runtime.threads import in_thread_if_heavy
 from vakra_engine.tool_runtime.toolbox import Toolbox
 
@@ -126,7 +125,8 @@ async def _gives_gold_result(toolbox: Toolbox, reference: Reference, index: int,
     replay, gold = reference.replay, reference.replay.replies[index]
     opened = await toolbox.aopen_task(reference.task)
     calls = [*(replay.calls[:index] if replay.is_chain else ()), call]
-    reply = (await Replay(calls, opened.tools).arun(opened.session.acall)).replies[-1]
+    replayed: Replay[Reply] = Replay(calls, opened.tools)
+    reply = (await replayed.arun(opened.session.acall)).replies[-1]
 
     def compare() -> bool:
         if reply.handle:

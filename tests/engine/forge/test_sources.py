@@ -86,7 +86,8 @@ def write_company(folder, postgres):
             table.write_parquet(str(folder / "parquet" / f"{path.stem}.parquet"))
             frames[path.stem] = pandas.DataFrame(table.fetchall(), columns=table.columns)
             types = (str(kind).replace("DOUBLE", "NUMERIC(9, 2)") for kind in table.types)
-            script += f"CREATE TABLE {path.stem} ({', '.join(map(' '.join, zip(table.columns, types, strict=True)))});"
+            columns = ", ".join(map(" ".join, zip(table.columns, types, strict=True)))
+            script += f"CREATE TABLE {path.stem} ({columns});"
     url = postgres.create("company", script)
     with postgres.connect("company") as connection:
         for name in frames:

@@ -4,7 +4,7 @@ import pytest
 
 from tests.support.fleet import fleet_script, write_fleet
 from tests.support.model_server import ModelServer
-from tests.support.prefix_cache import CachingServer, SECONDS_FOR_A_CHARACTER
+from tests.support.prefix_cache import SECONDS_FOR_A_CHARACTER, CachingServer
 from vakra_engine import RunOptions, RunSettings, run
 from vakra_engine.models import ModelSettings
 from vakra_engine.runs.estimate import estimate
@@ -42,7 +42,9 @@ def test_time_comes_from_an_earlier_run_of_the_same_model(suite, tmp_path, monke
         guess, before = estimate(settings), len(server.unseen)
         whole = run(settings).folder
     unseen = server.unseen[before:]
-    assert guess.seconds == pytest.approx(len(unseen) * 0.002 + sum(unseen) * SECONDS_FOR_A_CHARACTER, rel=0.1)
+    assert guess.seconds == pytest.approx(
+        len(unseen) * 0.002 + sum(unseen) * SECONDS_FOR_A_CHARACTER, rel=0.1
+    )
     assert guess.measured_in == str(tmp_path / "elsewhere" / "sample")
     assert estimate(RunSettings(suite=suite, model=server.settings(model="another"))).seconds is None
     monkeypatch.setenv("VAKRA_CACHE", str(tmp_path / "emptied"))

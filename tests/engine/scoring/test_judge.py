@@ -219,7 +219,8 @@ from utils import JudgeInput, JudgeOutput
 class PolicyAdherenceJudge:
     def judge(self, inp: JudgeInput):
         names = [call["name"] for call in inp.pred_tool_calls]
-        seen = (inp.capability, inp.domain, inp.additional_instructions, inp.gt_answer, inp.pred_tool_responses)
+        seen = (inp.capability, inp.domain, inp.additional_instructions, inp.gt_answer,
+                inp.pred_tool_responses)
         return JudgeOutput(score=float(len(names) < 2), explanation=repr(seen))
 """
 
