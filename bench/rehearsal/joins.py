@@ -23,7 +23,9 @@ class Join:
             if {alias for alias, _ in sides} - joined:
                 self._conditions.append(sides)
                 joined.update(alias for alias, _ in sides)
-        self._largest = max(sources, key=lambda source: self._table(source.alias).rows).alias
+        # Of two equal tables, the one with a compound key goes first: half of that key finds no row quickly.
+        tables = {source.alias: self._table(source.alias) for source in sources}
+        self._largest = max(tables, key=lambda alias: (tables[alias].rows, len(tables[alias].primary_key)))
 
     @property
     def links(self) -> list[Link]:
