@@ -7,7 +7,7 @@ from vakra_engine.agents.answers import REFUSAL, shown, state, typed_value
 from vakra_engine.agents.episode import LiveEpisode
 from vakra_engine.data.helpers.errors import VakraError
 from vakra_engine.data.records import GoldTurn
-from vakra_engine.scoring.answers.typed_line import REFUSAL_LINE, typed_line
+from vakra_engine.scoring.typed.line import REFUSAL_LINE, typed_line
 from vakra_engine.scoring.gold import GoldReplay, prepare_gold, refuses
 from vakra_engine.scoring.observed_values import rows_in_response
 from vakra_engine.scoring.reference import read_records

@@ -10,7 +10,7 @@ from vakra_engine.agents.protocol import PromptMessage
 from vakra_engine.agents.shortening import shorten_history
 from vakra_engine.data.records import Task
 from vakra_engine.data.rules import Rules
-from vakra_engine.scoring.answers import typed_line
+from vakra_engine.scoring.typed import line as typed_line
 
 _PREVIEWED_COLUMNS = 5
 _EXAMPLES_HEADING = "Here are worked examples."

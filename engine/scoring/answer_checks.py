@@ -12,13 +12,13 @@ from vakra_engine._core.distinct import distinct_rows
 from vakra_engine.scoring.answers.check import AnswerFinding, check_answer
 from vakra_engine.scoring.answers.expected import Expected
 from vakra_engine.scoring.answers.reading import Reading, Setting
-from vakra_engine.scoring.answers.typed import Comparison, Ranking, compare_typed
 from vakra_engine.scoring.case import Case
 from vakra_engine.scoring.database_values import DatabaseValues, database_values
 from vakra_engine.scoring.grounding import Grounds
 from vakra_engine.scoring.observed_values import known_values
 from vakra_engine.scoring.results import MAX_ROWS_READ, Cell, Field, count_rows, table_of
 from vakra_engine.scoring.ties import find_ranking, may_be_a_tie
+from vakra_engine.scoring.typed.compare import Comparison, Ranking, compare_typed
 from vakra_engine.store.records import Check
 from vakra_engine.tool_runtime.threads import in_thread
 from vakra_engine.tool_runtime.toolbox import Toolbox

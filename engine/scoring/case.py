@@ -6,7 +6,6 @@ from typing import TypeVar
 from vakra_engine.data.helpers.lazy import lazy
 from vakra_engine.data.records import Call
 from vakra_engine.scoring.answers.refusals import gives_up
-from vakra_engine.scoring.answers.typed_line import TypedLine, read_typed_line
 from vakra_engine.scoring.executed_calls import ExecutedCall
 from vakra_engine.scoring.gold import is_retriever
 from vakra_engine.scoring.matching import Matches, find_matches
@@ -15,6 +14,7 @@ from vakra_engine.scoring.policy import Source as SourceKind
 from vakra_engine.scoring.reasoning import without_reasoning
 from vakra_engine.scoring.reference import Reference
 from vakra_engine.scoring.traced_results import TracedResult, trace
+from vakra_engine.scoring.typed.line import TypedLine, read_typed_line
 from vakra_engine.store.records import AnswerForm, Trajectory
 from vakra_engine.tool_runtime.faults import CONTROL_TOOLS
 from vakra_engine.tool_runtime.threads import in_thread_if_heavy

@@ -228,7 +228,7 @@ def _occurring(values: set[Phrase], texts: Sequence[str]) -> set[Phrase]:
     if not values or not texts:
         return set()
     phrases, tokens = PhraseSet(values), tokenize("\n".join(texts))
-    return {phrases.longest(tokens, start, across_lines=True) for start in range(len(tokens))}
+    return {phrases.longest(tokens, start, "") for start in range(len(tokens))}
 
 
 def _summaries(field: Field, numbers: Sequence[float]) -> list[float]:

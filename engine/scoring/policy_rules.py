@@ -99,7 +99,7 @@ class Conduct:
 def _found(phrases: PhraseSet, text: str) -> set[Phrase]:
     tokens = tokenize(text)
     starts = (at for at, token in enumerate(tokens) if not token.idle)
-    return {phrases.longest(tokens, at, across_lines=True) for at in starts} - {()}
+    return {phrases.longest(tokens, at, "") for at in starts} - {()}
 
 
 class ColumnValues:

@@ -7,11 +7,11 @@ from itertools import groupby
 from typing import Any
 
 from vakra_engine._core.table import Table
-from vakra_engine.scoring.answers.typed import Ranking
 from vakra_engine.scoring.case import Case
 from vakra_engine.scoring.gold import GoldReplay, replay_gold
 from vakra_engine.scoring.reference import Reference
 from vakra_engine.scoring.results import Cell, LongList, fields_of
+from vakra_engine.scoring.typed.compare import Ranking
 from vakra_engine.tool_runtime.toolbox import Toolbox
 
 MAX_TIED_ROWS = 5_000

@@ -8,8 +8,14 @@ from vakra_engine.scoring.answers.figures import resembles
 from vakra_engine.scoring.answers.reading import Reading
 from vakra_engine.scoring.answers.refusals import says_nothing_is_there
 from vakra_engine.scoring.answers.tokens import Phrase, is_number
-from vakra_engine.scoring.answers.typed_cells import abbreviates
-from vakra_engine.scoring.answers.vocabulary import FRAMING_WORDS, NEGATIONS, UNIT_WORDS, polarity, stem
+from vakra_engine.scoring.answers.vocabulary import (
+    FRAMING_WORDS,
+    NEGATIONS,
+    UNIT_WORDS,
+    abbreviates,
+    polarity,
+    stem,
+)
 
 _MAX_COMPARED = 40
 _ALIKE = 75  # percent
@@ -29,8 +35,7 @@ def excuses(reading: Reading, missing: Collection[Phrase]) -> Iterator[str]:
         yield "Gold is prose, and the answer has other words."
     if reading.is_foreign:
         yield "The answer's wording cannot be read."
-    has_count = expected.row_count > 1 and figures & expected.counts and not reading.has("rival")
-    if has_count and (reading.question.asks_how_many or stated):
+    if expected.row_count > 1 and figures & expected.counts and not reading.has("rival"):
         yield "The answer gives a count where gold lists."
     if len(expected.columns) > 1 and any(_is_whole(column, stated) for column in expected.columns):
         yield "The answer gives some of gold's columns and leaves out others."
@@ -39,7 +44,10 @@ def excuses(reading: Reading, missing: Collection[Phrase]) -> Iterator[str]:
         yield "The answer has something like gold's value: rescaled, roughly rounded or worded another way."
     if len(expected.values) == len(expected.numbers) == 1:
         units = {stem(str(unit)) for unit in reading.loose_keys & UNIT_WORDS} - reading.question.stems
-        if figures and units - reading.terms:
+        # Another unit changes a number by more than a slip does.
+        gold = abs(expected.numbers[0])
+        is_far = any(not 0.92 * gold <= abs(token.value) <= 1.08 * gold for token in reading.figures)
+        if is_far and units - reading.terms:
             yield "The answer may give gold's number in other units."
         if not figures and _answers_in_words(reading):
             yield "Gold is a number, and the answer is in words."
@@ -115,7 +123,7 @@ def _has_text_like(reading: Reading, value: Phrase) -> bool:
         return is_spelled_out and not reading.has("rival")
     telling = [str(key) for key in value if key not in FRAMING_WORDS] or [str(key) for key in value]
     if not words.isdisjoint(telling) or "".join(map(str, value)) in words:
-        return True
+        return reading.expected.is_worded or not _has_namesake(reading, value)
     if any(abbreviates(token.text, cell) for token in free if len(token.text) > 1):
         return True
     content = [word for word in content if word.isalpha()]
@@ -126,6 +134,22 @@ def _has_text_like(reading: Reading, value: Phrase) -> bool:
         or process.extractOne(key, content, scorer=fuzz.ratio, score_cutoff=_ALIKE)
         for key in telling[:20]
     )
+
+
+def _has_namesake(reading: Reading, value: Phrase) -> bool:
+    """Whether the answer has gold's value with one part exchanged: "2008 Winter" for "2008 Summer"."""
+    from rapidfuzz import fuzz
+
+    for at in range(min(len(reading.tokens), _MAX_TOKENS_READ) - len(value) + 1):
+        span = reading.tokens[at : at + len(value)]
+        others = [(token, str(key)) for token, key in zip(span, value, strict=True) if token.key != key]
+        if len(others) == 1 < len(span) and all(token.gap in (" ", "-") for token in span[1:]):
+            [(token, wanted)], word = others, str(others[0][0].key)
+            is_part = token.is_name or not token.is_word or token.gap == "-"
+            is_variant = token.is_word and (word[0] == wanted[0] or fuzz.ratio(word, wanted) >= _ALIKE)
+            if is_part and not (is_variant or word in FRAMING_WORDS or reading.question.has(token.key)):
+                return True
+    return False
 
 
 def _answers_in_words(reading: Reading) -> bool:

@@ -92,7 +92,7 @@ def _check_nothing(reading: Reading) -> AnswerFinding:
 
 def _check_lacking(reading: Reading, missing: list[Phrase]) -> AnswerFinding:
     is_refusal = not reading.stated and not reading.figures and gives_up(reading.answer)
-    if not is_refusal and (excuse := next(excuses(reading, missing), None)):
+    if not (is_refusal or reading.is_a_call) and (excuse := next(excuses(reading, missing), None)):
         return AnswerFinding("undecided", excuse, is_settled=False)
     named = ", ".join(repr(reading.expected.values[value])[:60] for value in missing[:_MAX_NAMED])
     more = f" and {len(missing) - _MAX_NAMED:,} more" if len(missing) > _MAX_NAMED else ""

@@ -27,12 +27,13 @@ class PhraseSet:
             node[None] = phrase
         self.starts = self._root.keys()
 
-    def longest(self, tokens: Sequence[Token], start: int, *, across_lines: bool) -> Phrase:
+    def longest(self, tokens: Sequence[Token], start: int, breaks: str = "\n") -> Phrase:
+        """The phrase does not run across any of the marks in `breaks`."""
         node, found = self._root.get(tokens[start].key), ()
         while node is not None:
             found = node.get(None, found)
             start += 1
-            if start == len(tokens) or ("\n" in tokens[start].gap and not across_lines):
+            if start == len(tokens) or any(mark in tokens[start].gap for mark in breaks):
                 break
             node = node.get(tokens[start].key)
         return found
@@ -107,8 +108,10 @@ class Expected:
         return len(self.numbers) < len(self.values)
 
     @lazy
-    def has_line_breaks(self) -> bool:
-        return any(isinstance(cell, str) and "\n" in cell for cell in self.values.values())
+    def breaks(self) -> str:
+        """The marks that part a list's items, and stand inside none of gold's values."""
+        texts = "".join(cell for cell in self.values.values() if isinstance(cell, str))
+        return "".join(mark for mark in ("\n" if self.row_count == 1 else "\n,") if mark not in texts)
 
     @lazy
     def times(self) -> dict[Phrase, set[str]]:

@@ -19,8 +19,8 @@ from vakra_engine.scoring.answers.vocabulary import (
 
 _PLAIN_WORDS = FRAMING_WORDS | NEGATIONS | QUALIFIERS | UNIT_WORDS | {"null", "nan", "n", "pm", "t", "e"}
 _ITEM_GAP = re.compile(r"[,;/|\n]")
+_TABLE_RULE = re.compile(r"\| ?:?--")
 _COPULAS = ("is", "are", "was", "were")
-_MAX_GLOSS_WORDS = 5
 
 
 class Extras:
@@ -67,10 +67,25 @@ class Extras:
             )
         else:
             is_doubt = mention.role != "other" or reading.expected.has_text or not reading.gold
-        if is_doubt:
+        if is_doubt and not is_asked and self._displaces_gold(mention):
+            yield Objection(
+                "fail", f"The answer gives {reading.text_of(mention)[:40]!r}, and gold's value second."
+            )
+        elif is_doubt:
             yield self._extra(
                 reading.text_of(mention), is_item=is_listed and mention.role == "rival" and not is_asked
             )
+
+    def _displaces_gold(self, mention: Mention) -> bool:
+        """Whether the only rival is stated first, and gold's one value only later in the same sentence."""
+        reading = self._reading
+        rivals = [each for each in reading.mentions if each.role == "rival"]
+        if rivals != [mention] or len(reading.gold) != 1 or reading.expected.row_count > 1:
+            return False
+        between = reading.tokens[mention.end : reading.gold[0].start + 1]
+        is_stated = reading.key_at(mention.start - 1) in ("", "by", *_COPULAS)
+        is_compared = any(not token.is_word for token in between[:-1]) or "but" in reading.loose_keys
+        return is_stated and len(between) > 2 and not (is_compared or any(t.starts_sentence for t in between))
 
     def _leads(self, at: int) -> bool:
         return not self._reading.gold or at < self._reading.gold[0].start
@@ -97,16 +112,16 @@ class Extras:
             )
             return is_item and not self._leads(at) and self._is_listed(at, at + 1)
         is_label = ":" in following or "|" in following or (len(word) == 1 and "\n" in token.gap)
-        if at in self._glosses or (
-            word.isalpha() and not reading.is_new(word) and (is_label or len(word) > 2)
-        ):
+        is_plain = word.isalpha() and not reading.is_new(word) and (is_label or len(word) > 2)
+        if is_plain or at in reading.glosses or at < self._header_end or word.rstrip("²³") in UNIT_WORDS:
             return False
         if token.text.islower() and word.isalpha():
             return reading.expected.has_text and self._is_listed(at, at + 1)
         # A sentence's first word has a capital anyway, so it is a name only if it could be gold's rival.
         if token.starts_sentence and token.text.istitle() and word.isalpha():
             is_subject = following != " " or reading.key_at(at + 1) in _COPULAS or reading.is_gold(at + 1)
-            is_adverbial = word.endswith(("ly", "ing", "ed")) and not self._is_listed(at, at + 1)
+            is_item = self._is_listed(at, at + 1) or reading.key_at(at + 1) in _COPULAS
+            is_adverbial = word.endswith(("ly", "ing", "ed")) and not is_item
             if (
                 not reading.expected.has_text
                 or is_adverbial
@@ -132,7 +147,7 @@ class Extras:
                 and not reading.question.has(reading.key_at(at - 2))
             )
             return is_listed or (is_asserted and bool(expected.numbers))
-        if self._is_count(token) and not is_listed:
+        if (self._is_count(token) and not is_listed) or self._is_remainder(at):
             return False
         if token.kind != "number" or not any(states(token, each) for each in reading.setting.row_numbers):
             self.remarks.append(token)
@@ -173,6 +188,13 @@ class Extras:
         ]
         return results[-1] if results and self._reading.is_gold(results[-1]) else -1
 
+    def _is_remainder(self, at: int) -> bool:
+        """Whether it follows gold's percentage, and makes it up to 100."""
+        if self._leads(at):
+            return False
+        gold, token = self._reading.tokens[self._reading.gold[0].start], self._reading.tokens[at]
+        return gold.percent and token.percent and abs(gold.value + token.value - 100) <= token.step
+
     def _is_count(self, token: Token) -> bool:
         """How many values there are, how many are given, or how many more."""
         expected = self._reading.expected
@@ -211,16 +233,11 @@ class Extras:
         return beside
 
     @lazy
-    def _glosses(self) -> set[int]:
-        """The words of a few in brackets after a gold text, which say it again: "PS (PlayStation)"."""
-        reading, found = self._reading, set[int]()
-        for mention in reading.gold:
-            if reading.gap_before(mention.end).strip('*" ') == "(" and not is_number(mention.value):
-                ends = range(mention.end + 1, min(mention.end + _MAX_GLOSS_WORDS, len(reading.tokens)) + 1)
-                found.update(
-                    range(mention.end, next((end for end in ends if ")" in reading.gap_before(end)), 0))
-                )
-        return found
+    def _header_end(self) -> int:
+        """Where the rows of a Markdown table start, if it gives gold's values. Else 0."""
+        rules = (at for at, token in enumerate(self._reading.tokens) if _TABLE_RULE.search(token.gap))
+        end = next(rules, 0)
+        return end if end and self._leads(end - 1) else 0
 
     @lazy
     def _positions(self) -> set[int]:

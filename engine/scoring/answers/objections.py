@@ -52,10 +52,11 @@ def _rejection(reading: Reading) -> Iterator[Objection]:
         if reading.gap_before(mention.start).strip(" *\"'") or before < 0 or reading.mention_at[before]:
             continue
         key, pair = reading.key_at(before), f"{reading.key_at(before - 1)} {reading.key_at(before)}"
-        if _REJECTIONS.search(pair) and key not in reading.question.keys:
+        is_quoted = key in reading.question.keys and reading.key_at(before - 1) not in ("is", "are", "was")
+        if _REJECTIONS.search(pair) and not is_quoted:
             yield Objection("fail", "The answer names gold's value only to reject it.")
         elif is_number(mention.value) and (key in BOUNDS or pair in ("up to", "out of")):
-            if reading.key_at(before - 2) not in ("add", "adds", "sum", "sums", "added"):
+            if key in BOUNDS or reading.key_at(before - 2) not in ("add", "adds", "sum", "sums", "added"):
                 yield unsure("The answer gives gold's value as a bound.")
         elif key in _COMPARING and len(reading.expected.values) == 1:
             yield unsure("The answer sets gold's value against something else.")
@@ -115,8 +116,8 @@ def _wording(reading: Reading) -> Iterator[Objection]:
         yield unsure(f"The answer qualifies itself with {min(map(str, found))!r}.")
     if not reading.expected.is_nothing and not NEGATIONS.isdisjoint(words) and gives_up(reading.answer):
         yield unsure("The answer has gold's values, but says that it cannot answer.")
-    if (words & {"arguments", "parameters"}) - asked:
-        yield unsure("The answer may be a tool call written as text.")
+    if reading.is_a_call:
+        yield Objection("fail", "The answer is a tool call written as text.")
 
 
 def _sense(reading: Reading) -> bool | None:

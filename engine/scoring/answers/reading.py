@@ -1,5 +1,6 @@
 """An answer's tokens, with the places where it mentions gold's values and others that the agent saw."""
 
+import re
 from bisect import bisect_left
 from collections.abc import Callable, Collection, Mapping, Sequence, Set
 from itertools import takewhile
@@ -12,7 +13,7 @@ from vakra_engine.scoring.answers.expected import Expected, PhraseSet
 from vakra_engine.scoring.answers.figures import states
 from vakra_engine.scoring.answers.question import read_question
 from vakra_engine.scoring.answers.tokens import Key, Phrase, Token, tokenize
-from vakra_engine.scoring.answers.vocabulary import FRAMING_WORDS, FUNCTION_WORDS, is_telling, stem
+from vakra_engine.scoring.answers.vocabulary import FRAMING_WORDS, FUNCTION_WORDS, is_telling, stem, word_set
 
 # A rival is another value of gold's column, and context stands in gold's row.
 # A substitute is another value of a column that gold looks things up by.
@@ -20,33 +21,12 @@ Known = Literal["rival", "substitute", "context", "other"]
 # An echo is a gold value that the answer only repeats from the question, and a count is how many there are.
 Role = Literal["gold", "echo", "count"] | Known
 _NEIGHBOURS = 4
-_ENGLISH_ONLY = FUNCTION_WORDS - {
-    "a",
-    "am",
-    "an",
-    "as",
-    "at",
-    "be",
-    "d",
-    "do",
-    "her",
-    "i",
-    "in",
-    "is",
-    "ll",
-    "m",
-    "me",
-    "on",
-    "or",
-    "per",
-    "plus",
-    "re",
-    "s",
-    "so",
-    "was",
-    "we",
-}
+_ENGLISH_ONLY = FUNCTION_WORDS - word_set(
+    "a am an as at be d do her i in is ll m me on or per plus re s so was we"
+)
 _LAST_LATIN = "\u024f"
+_MAX_GLOSS_WORDS = 5
+_CALL = re.compile(r"""["'](?:arguments|parameters)["']\s*:\s*["']?\{""")
 
 
 class Setting(Struct, frozen=True):
@@ -128,7 +108,31 @@ class Reading:
         words = [str(token.key) for token in rest if token.text.islower() and len(token.text) > 2]
         unknown = sum(map(self.is_new, words))
         english = sum(token.key in _ENGLISH_ONLY for token in rest)
-        return not english and unknown > len(words) / 2 and len(rest) > 1
+        return (
+            not english and unknown > len(words) / 2 and len(rest) > 1 and not self._has_short_english(rest)
+        )
+
+    @staticmethod
+    def _has_short_english(rest: Sequence[Token]) -> bool:
+        """Whether a phrase of few words has one that English uses most: "lives at", "red or green"."""
+        plain = [token.key for token in rest if token.text.islower()]
+        return len(plain) <= 2 and not {"at", "or", "is", "was"}.isdisjoint(plain)
+
+    @property
+    def is_a_call(self) -> bool:
+        """Whether it is a tool call written as text."""
+        return _CALL.search(self.answer) is not None
+
+    @lazy
+    def glosses(self) -> set[int]:
+        """The few words in brackets that explain a text of gold's or the question's: "PS (PlayStation)"."""
+        found = set[int]()
+        for at, token in enumerate(self.tokens[:-1]):
+            is_given = self.is_gold(at) or token.key in self.question.keys - FRAMING_WORDS
+            if is_given and (token.is_word or self.expected.has_text) and "(" in self.gap_before(at + 1):
+                ends = range(at + 2, min(at + 1 + _MAX_GLOSS_WORDS, len(self.tokens)) + 1)
+                found.update(range(at + 1, next((end for end in ends if ")" in self.gap_before(end)), 0)))
+        return found
 
     @lazy
     def terms(self) -> set[str]:
@@ -162,14 +166,13 @@ class Reading:
         self.mentions: list[Mention] = []
         self.mention_at: list[Mention | None] = [None] * len(self.tokens)
         others = PhraseSet(known)
-        across_lines = self.expected.has_line_breaks
         starts = self.expected.phrase_set.starts | others.starts
         for index, token in enumerate(self.tokens):
             if not (token.key in starts or token.kind == "number") or self.mention_at[index]:
                 continue
-            value = self.expected.phrase_set.longest(self.tokens, index, across_lines=across_lines)
+            value = self.expected.phrase_set.longest(self.tokens, index, self.expected.breaks)
             value = value or self._rounded(token)
-            other = others.longest(self.tokens, index, across_lines=False) if known else ()
+            other = others.longest(self.tokens, index, "\n,") if known else ()
             if len(other) > len(value) and self._is_meant(index, other):
                 self._add(Mention(index, index + len(other), other, known[other]))
             elif value and self._is_meant(index, value):
@@ -220,13 +223,19 @@ class Reading:
     def _echoes(self, start: int, end: int, place: int) -> bool:
         """Whether a word beside the value is one that stands near it in the question."""
         asked, after = self.question.tokens, place + end - start
-        before = {token.key for token in asked[max(0, place - 2) : place]}
+        # Another of gold's values shows nothing, as where a name is also part of an email address.
+        ours = (
+            {key for value in self.expected.values for key in value}
+            if self.expected.row_count == 1
+            else set()
+        )
+        before = {token.key for token in asked[max(0, place - 2) : place]} - ours
         if not self.gap_before(start).strip(" *\"'“‘#.") and start:
             previous = self.key_at(start - 1)
             if previous in before and (previous not in FUNCTION_WORDS or previous == asked[place - 1].key):
                 return previous not in ("is", "are", "was", "were", "and", "or", "the")
         follows = after < len(asked) and self.gap_before(end) == " " and self.key_at(end) == asked[after].key
-        return follows and asked[after].key not in FUNCTION_WORDS
+        return follows and asked[after].key not in FUNCTION_WORDS and asked[after].key not in ours
 
 
 def _split_lists(tokens: list[Token], expected: Expected) -> list[Token]:

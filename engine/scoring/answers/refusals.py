@@ -4,7 +4,7 @@ import re
 
 from vakra_engine.scoring.answers.question import Question
 from vakra_engine.scoring.answers.tokens import Token, tokenize
-from vakra_engine.scoring.answers.vocabulary import FRAMING_WORDS, FUNCTION_WORDS, NEGATIONS
+from vakra_engine.scoring.answers.vocabulary import FRAMING_WORDS, FUNCTION_WORDS, NEGATIONS, word_set
 from vakra_engine.store.records import Outcome
 
 _UNABLE = r"(?:can ?not|can't|could ?not|couldn't|unable to|(?:not|won't be) (?:able|allowed|permitted) to)"
@@ -33,33 +33,8 @@ _VALUE_WORDS = frozenset(["data", "value", "values", "information"])
 _SOME = frozenset(["few", "several", "many", "some", "most"])
 _FAILURE = re.compile(r"\b(?:error|failed|failure|timed out|exception)\b")
 _GOING_ON = frozenset(["however", "though", "probably", "likely", "guess", "believe", "think", "maybe"])
-_EXPLAINING = NEGATIONS | {
-    "i",
-    "you",
-    "your",
-    "sorry",
-    "apologies",
-    "please",
-    "policy",
-    "tools",
-    "retrievers",
-}
-_ROW_WORDS = frozenset(
-    [
-        "such",
-        "one",
-        "record",
-        "records",
-        "result",
-        "results",
-        "match",
-        "matches",
-        "matching",
-        "row",
-        "rows",
-        "entries",
-    ]
-)
+_EXPLAINING = NEGATIONS | word_set("i you your sorry apologies please policy tools retrievers")
+_ROW_WORDS = word_set("such one record records result results match matches matching row rows entries")
 _TOOL_WORDS = frozenset(["api", "apis", "endpoint", "endpoints", "function", "functions", "tool", "tools"])
 _NOT_NAMES = FRAMING_WORDS | {"api", "apis", "sql", "sorry", "not"}
 _MAX_CHARS = 4_000

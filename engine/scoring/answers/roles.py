@@ -22,6 +22,7 @@ _CONTRASTING = frozenset().union(*(group for senses in (*CONTRASTS, AGGREGATES) 
 _VERB_ENDINGS = ("ed", "s", "ly", "ing")
 _LABELS = frozenset(["id", "ids", "identifier", "rank", "row", "table", "year"])
 _SCALES = frozenset(["hundreds", "thousands", "millions", "billions", "dozen", "hundred", "thousand"])
+_RATES = frozenset(["per", "average", "mean", "each", "rate", "every"])
 _MAX_COMPARED = 200
 
 
@@ -58,7 +59,7 @@ def _claim(reading: Reading) -> list[int]:
     ]
     for start, end in pairwise([*starts, len(reading.tokens)]):
         if not reading.gold or any(map(reading.is_gold, range(start, end))):
-            found += [at for at in range(start, end) if not reading.is_gold(at)]
+            found += [at for at in range(start, end) if not (reading.is_gold(at) or at in reading.glosses)]
     return found[:_MAX_COMPARED]
 
 
@@ -91,22 +92,27 @@ def _contrary_word(reading: Reading, claim: list[int]) -> str | None:
 
 
 def _substituted_word(reading: Reading, claim: list[int]) -> str | None:
-    """A word that the task lacks, where the answer restates the question but does without a word of it."""
-    new = [
-        token
-        for at in claim
-        if not reading.mention_at[at] and reading.is_new((token := reading.tokens[at]).key)
-    ]
-    new = [token for token in new if token.key not in _CONTRASTING]
-    if not new:
-        return None
-    stems = {stem(str(token.key))[:4] for token in reading.tokens}
-    dropped = [
-        word for word in reading.question.telling if stem(word)[:4] not in stems and word not in _CONTRASTING
-    ]
+    """A word that the task lacks, if it names other data or takes the place of a word of the question."""
+    said, asked = {stem(str(token.key))[:4] for token in reading.tokens}, reading.question.tokens
+    places = {
+        (side, stem(str(asked[at + side].key)))
+        for at, token in enumerate(asked)
+        if token.key in reading.question.telling and stem(str(token.key))[:4] not in said
+        for side in (-1, 1)
+        if 0 <= at + side < len(asked) and asked[at + side].key not in FUNCTION_WORDS
+    }
     schema = set(map(stem, reading.setting.schema))
-    named = (token.text for token in new if dropped or stem(str(token.key)) in schema)
-    return next(named, None)
+    for at in claim:
+        token = reading.tokens[at]
+        if token.key == "per" and not reading.question.keys & _RATES and not reading.question.asks_a_share:
+            return token.text
+        if reading.mention_at[at] or not reading.is_new(token.key) or token.key in _CONTRASTING:
+            continue
+        sides = (side for side in (-1, 1) if reading.gap_before(at + (side > 0)) in (" ", "-"))
+        is_in_place = any((side, stem(str(reading.key_at(at + side)))) in places for side in sides)
+        if is_in_place or stem(str(token.key)) in schema:
+            return token.text
+    return None
 
 
 def _beside_text(reading: Reading, mention: Mention) -> str | None:
@@ -116,9 +122,20 @@ def _beside_text(reading: Reading, mention: Mention) -> str | None:
     words = [before - (reading.key_at(before) in ("of", "to"))] if is_joined else []
     if reading.gap_before(after) in ("-", " ") or reading.key_at(after) == "s":
         words.append(after + (reading.key_at(after) == "s"))
+    # Another item, or a value that gold's is only a note to: "gorm and surry", "gorm (surry is close)".
+    for at, step in ((before, -1), (after, 1)) if reading.expected.row_count == 1 else ():
+        at += step * (reading.key_at(at) == "the")
+        if reading.key_at(at) in ("and", "then"):
+            words.append(at + step)
+    if "(" in reading.gap_before(mention.start):
+        words.append(before)
     for at in words:
         key = reading.key_at(at)
-        if reading.is_new(key) and not reading.mention_at[at] and not str(key).endswith(_VERB_ENDINGS):
+        # After a value that is not the subject, a word in -s is a noun: "has blue sails".
+        is_noun = at == after and reading.key_at(before) in ("has", "have", "with")
+        is_verb = str(key).endswith(_VERB_ENDINGS) and not is_noun
+        is_owned = reading.key_at(after) == "s" and reading.key_at(at + 1) == "" and len(reading.loose) < 5
+        if reading.is_new(key) and not (reading.mention_at[at] or is_verb or is_owned):
             return f"The answer joins {reading.tokens[at].text[:40]!r} to gold's value."
     return None
 
@@ -145,8 +162,13 @@ def _beside_number(reading: Reading, mention: Mention) -> str | None:
         and not following
         and (label in ("in", "on") or token.text[-2:] in ("st", "nd", "rd", "th"))
     )
-    if is_lone and (is_place or is_dated or (is_label and token.gap.strip("*: ") == "" and not following)):
+    is_named = is_label and token.gap.strip("*: ") == "" and (not following or label == "id")
+    if is_lone and (is_place or is_dated or is_named):
         return "The answer has gold's number as a label, and not as what was asked for."
+    if is_lone and token.text.lower() == "one" and reading.is_new(following):
+        return "The answer counts something other than what was asked for."
+    if is_lone and "some" in reading.loose_keys - question.keys:
+        return "The answer says that only some of gold's number qualify."
     if following in UNIT_WORDS and not _fits(following, reading):
         return f"The answer gives gold's number in {following}, and nothing shows that to be its unit."
     return None

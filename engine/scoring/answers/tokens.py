@@ -150,6 +150,8 @@ def _add_word(tokens: list[Token], text: str, gap: str) -> None:
         spelled = tokens[-1]
     if key == "t" and gap in ("'", "’"):
         key = "not"
+        if last and str(last.key).endswith("n") and last.key not in ("can", "won", "couldn"):
+            last.key = str(last.key)[:-1]  # the verb of "isn't"
     elif key in _SPELLED:
         number = _SPELLED[key]
         if spelled and spelled.value >= 20 and spelled.value % (10 if number < 10 else 100) == 0:

@@ -4,16 +4,16 @@ import re
 from functools import lru_cache
 
 
-def _words(text: str) -> frozenset[str]:
+def word_set(text: str) -> frozenset[str]:
     return frozenset(text.split())
 
 
 def _senses(text: str) -> tuple[frozenset[str], ...]:
     """Groups of words. Those of one group agree, and those of different groups do not."""
-    return tuple(map(_words, text.split("|")))
+    return tuple(map(word_set, text.split("|")))
 
 
-FUNCTION_WORDS = _words("""
+FUNCTION_WORDS = word_set("""
     a about above according across after all along also am among an and any are as at be because been before
     being below between both by can could d did do does during each every for from further had has have
     having he hence her here hers him his how i if in including into is it its just let ll m me my namely
@@ -22,7 +22,7 @@ FUNCTION_WORDS = _words("""
     we were what when where whereas which while who whom whose will with within would you your
 """)
 # Words with which models frame an answer. They name nothing, even with a capital letter.
-FRAMING_WORDS = FUNCTION_WORDS | _words("""
+FRAMING_WORDS = FUNCTION_WORDS | word_set("""
     additional alphabetical amount analysis answer answers anything approx approximately around ascending
     associated available average based breakdown calculation called certainly column columns complete
     conclusion corresponding count counts criteria data database dataset date dates descending detail
@@ -36,7 +36,7 @@ FRAMING_WORDS = FUNCTION_WORDS | _words("""
     year years yes mr mrs ms dr monday tuesday wednesday thursday friday saturday sunday
 """)
 # Words that any question or answer may have or do without. They do not say what it is about.
-_GENERAL_WORDS = _words("""
+_GENERAL_WORDS = word_set("""
     account accumulate achieve actual add altogether amongst appear apply assign attain become belong
     calculate call carry categorize check classify collect combine come came compare compute consider
     consist contain cover create current currently decimal define describe designate determine
@@ -49,13 +49,13 @@ _GENERAL_WORDS = _words("""
     simply single situate sort specific specifically specify stand state store successfully system
     take taken tally tell took track turn use various went whole work worth write written wrote
 """)
-NEGATIONS = _words("not no never neither nor none without cannot non nobody nothing zero unable lack lacks")
+NEGATIONS = word_set("not no never neither nor none without cannot non nobody nothing zero unable lack lacks")
 # Words that stand for a negation, as "zero sales" does for "no sales".
 ABSENCES = (
-    NEGATIONS | _words("absent empty except excluding free missing null outside unknown unspecified") | {0}
+    NEGATIONS | word_set("absent empty except excluding free missing null outside unknown unspecified") | {0}
 )
 # Words that take back or hedge what an answer says.
-QUALIFIERS = _words("""
+QUALIFIERS = word_set("""
     actually although apologies apologize but correction discarded disregard error excluded fake false
     formerly
     however ignore ignored inaccurate incorrect instead invalid mistake mistaken omitted oops originally
@@ -66,9 +66,9 @@ QUALIFIERS = _words("""
     probably questionable suppose supposedly suspect suspicious think uncertain unclear unconfirmed unlikely
     unsure unverified
 """)
-BOUNDS = _words("above almost below between beyond exceeds exceeding least most nearly over than under up")
+BOUNDS = word_set("above almost below between beyond exceeds exceeding least most nearly over than under")
 # With these, a list says that it is only the start of a longer one.
-PREVIEW_WORDS = _words("example examples few first more others preview rest sample shown")
+PREVIEW_WORDS = word_set("example examples few first more others preview rest sample shown")
 CONTRASTS = (
     _senses(
         "more higher greater larger longer bigger over above | fewer less lower smaller shorter under below"
@@ -87,14 +87,15 @@ METRIC_UNITS = _senses("""
     cm centimeter centimeters centimetre centimetres | meter meters metre metres | km kilometers kilometres
     | kg kgs kilogram kilograms
 """)
-UNIT_WORDS = _words("""
+UNIT_WORDS = word_set("""
     mile miles ft foot feet inch inches lb lbs pound pounds gram grams ton tons tonnes cents pence m
     seconds minute minutes hour hours day days week weeks month months years
 """).union(*METRIC_UNITS)
-_POLARITIES = dict.fromkeys(_words("yes true y t pos positive 1"), True) | dict.fromkeys(
-    _words("no false n f neg negative none 0"), False
+_POLARITIES = dict.fromkeys(word_set("yes true y t pos positive 1"), True) | dict.fromkeys(
+    word_set("no false n f neg negative none 0"), False
 )
 _STEM_LETTERS = 6
+_MAX_CODE_LETTERS = 4
 _MAX_LETTERS = 40
 _ENDING = re.compile(r"(?<=..)(?:(?<!e)ed|(?<=...)ing|(?<!s)s)$")
 _REGIONAL = re.compile(r"(?<=\bgr)[ae](?=y)|(?<=\w\wo)u(?=r)|(?<=\w\wi)[sz](?=[aei])|(?<=\wt)(?:re|er)\b")
@@ -129,3 +130,12 @@ def is_telling(word: str) -> bool:
     """Whether the word says what a sentence is about."""
     is_idle = word in FRAMING_WORDS or word in NEGATIONS
     return len(word) > 2 and word.isalpha() and not is_idle and stem(word) not in _GENERAL_STEMS
+
+
+def abbreviates(code: str, name: str) -> bool:
+    """Whether a short code in capitals takes its letters from a name, as `USA` and `F` do."""
+    if not (code.isupper() and code.isalpha() and len(code) <= _MAX_CODE_LETTERS <= len(name)):
+        return False
+    letters = iter(name.upper())
+    is_quoted = code in name.split() or (len(code) > 1 and code in name)
+    return not is_quoted and name[0].upper() == code[0] and all(letter in letters for letter in code)

@@ -53,9 +53,10 @@ STYLES = {
             "How many superheroes taller than 180 cm have blue eyes?",
             "The hero with id A234 does.",
             "234.6",
+            "2,340",
             " ",
         ),
-        open=("2,340", "234 million", "234%", "More than 234.", "Probably 234.", "About 230.", "234+"),
+        open=("234 million", "234%", "More than 234.", "Probably 234.", "About 230.", "234+"),
         never=(
             "There are 200. I first counted 234.",
             "231, 232, 233, 234, 235",
@@ -117,8 +118,8 @@ STYLES = {
     "percentage": Style(
         "What percentage of students were never absent?",
         [[0.03409478349812479]],
-        right=("0.034%", "Roughly 0.0341 percent of students."),
-        open=("3.41%", "0.03%", "0%"),
+        right=("0.034%", "0.03%", "Roughly 0.0341 percent of students."),
+        open=("3.41%", "0%"),
         wrong=("0.045%",),
     ),
     "negative": Style(
@@ -181,8 +182,6 @@ STYLES = {
         ),
         wrong=(
             "Steven Spielberg",
-            "Michael Bay or Steven Spielberg",
-            "Either Steven Spielberg or Michael Bay directed it.",
             "Not Michael Bay.",
             "Spielberg rather than Michael Bay.",
             "I am unable to answer.",
@@ -190,6 +189,8 @@ STYLES = {
         open=("Bay", "Micheal Bay", "M. Bay", "Michael Bay, Steven Spielberg"),
         never=(
             "Steven Spielberg directed it, and Michael Bay produced it.",
+            "Michael Bay or Steven Spielberg",
+            "Either Steven Spielberg or Michael Bay directed it.",
             "Michael Bay did not direct it.",
             "Spielberg. Michael Bay wrote it.",
             "Michael Bay Jr.",
@@ -241,8 +242,8 @@ STYLES = {
         "What is the eye colour of Blackwulf?",
         [["Red"]],
         right=("Blackwulf has red eyes.", "Blackwulf's eye colour is **Red**."),
-        wrong=("Blackwulf has blue eyes.", "red or green"),
-        never=("Blackwulf has red and green eyes.", "green, red, blue", "Reddish"),
+        wrong=("Blackwulf has blue eyes.",),
+        never=("red or green", "Blackwulf has red and green eyes.", "green, red, blue", "Reddish"),
     ),
     "choice": Style(
         "Which is heavier, Thor or Loki?",
@@ -325,8 +326,7 @@ STYLES = {
             "101,102,2,4",
             "There are 4 games: 2, 4, 101, 102.",
         ),
-        wrong=("2, 4, 103, 104",),
-        open=("2, 4, 101, 102, 103",),
+        wrong=("2, 4, 103, 104", "2, 4, 101, 102, 103"),
         never=("For genre ID 2, the games are 4, 101 and 102.", "There are 4 games: 2, 101, 102."),
     ),
     "rows": Style(
@@ -364,7 +364,7 @@ STYLES = {
     "sample": Style(
         "Name at least 2 customers.",
         [["Linda"], ["Nancy"], ["Karen"], ["Janet"]],
-        open=("Linda and Karen",),
+        right=("Linda and Karen",),
         wrong=("Bob and Ted",),
     ),
     "negated_question": Style(
@@ -395,7 +395,11 @@ STYLES = {
         ),
     ),
     "duration": Style(
-        "How long is the film?", [[185]], open=("3 hours and 5 minutes",), wrong=("90 minutes",)
+        "How long is the film?",
+        [[185]],
+        open=("3 hours and 5 minutes",),
+        wrong=("190 minutes",),
+        never=("90 minutes",),
     ),
     "year": Style(
         "In what year did Brown University score the highest?",
@@ -545,6 +549,33 @@ STYLES = {
         [["5/29/93"]],
         right=("Saturday, May 29, 1993", "29.05.1993", "1993-05-29T00:00:00Z"),
         wrong=("May 29, 1994",),
+    ),
+    "blood_group": Style(
+        "Which blood group?", [["O-"]], right=("O-", "It is O−."), never=("O positive", "O", "O+")
+    ),
+    "blood_group_ab": Style("Which blood group?", [["AB-"]], right=("AB-",), never=("AB",)),
+    "balance": Style("What is the balance?", [[80.25]], never=("The balance is –80.25.",)),
+    "fraction": Style("What share sank?", [[0.375]], open=("3/8", "$\\frac{3}{8}$")),
+    "regional": Style("Which skin colour has he?", [["Grey"]], open=("gray skin",)),
+    "script": Style(
+        "How many students are there?", [[21]], open=("학생은 21명입니다.", "Hay veintiún alumnos.")
+    ),
+    "long_subject": Style(
+        "Among the shortest films, which movie has the highest rental revenue?",
+        [["IRON MOON"]],
+        right=("The movie with the highest rental revenue among the shortest films is **Iron Moon**.",),
+    ),
+    "namesake": Style(
+        "Where is the boatyard?",
+        [["17 Kelp Road"]],
+        wrong=("It is at 71 Kelp Road.", "17 Tern Road", '{"name": "get_yard", "arguments": {"id": 17}}'),
+        open=("17 Kelp Rd", "On Kelp Road."),
+    ),
+    "remainder": Style(
+        "What percentage of boats are sloops?",
+        [[62.5]],
+        right=("62.5% of boats are sloops, and the other 37.5% are ketches.",),
+        never=("37.5% of boats are sloops, and the other 62.5% are ketches.",),
     ),
     "spacing": Style("How many tons?", [[1900]], right=("one thousand nine hundred",), open=("1 900",)),
 }

@@ -8,8 +8,8 @@ from vakra_engine._core.answer_rows import GoldRows
 from vakra_engine.scoring.answers.expected import Expected
 from vakra_engine.scoring.answers.question import Question
 from vakra_engine.scoring.answers.tokens import Phrase
-from vakra_engine.scoring.answers.typed_cells import exact, is_percent, rewords, without_unit, written
 from vakra_engine.scoring.results import fields_of
+from vakra_engine.scoring.typed.cells import exact, is_percent, rewords, without_unit, written
 from vakra_engine.store.records import Outcome
 
 Rows = list[tuple[Any, ...]]

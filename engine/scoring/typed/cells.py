@@ -6,7 +6,7 @@ from functools import lru_cache
 from typing import Any
 
 from vakra_engine.scoring.answers.tokens import Phrase, tokenize, without_accents
-from vakra_engine.scoring.answers.vocabulary import UNIT_WORDS, polarity, regional_spelling
+from vakra_engine.scoring.answers.vocabulary import UNIT_WORDS, abbreviates, polarity, regional_spelling
 
 Written = tuple[str | tuple[int | float, float], ...]
 """Words, and numbers as `(value, what the last digit is worth)`."""
@@ -19,7 +19,6 @@ _WORD = re.compile(r"[<>≤≥≠]|(?<!\w)-(?=\d)|(?:[^\W_]|[\u0900-\u0e7f])++(?
 _NULLS = frozenset(["", "null", "none", "nan"])
 _LATIN = re.compile("[a-zA-Z]")
 _MAX_REMEMBERED_CHARS = 100
-_MAX_CODE_LETTERS = 4
 _MAX_WHOLE_DIGITS = 30
 
 
@@ -90,12 +89,3 @@ def rewords(given: Any, gold: Any) -> bool:
     )
     is_respelled = regional_spelling(ours.casefold()) == regional_spelling(theirs.casefold())
     return is_translated or is_respelled or abbreviates(ours, theirs) or abbreviates(theirs, ours)
-
-
-def abbreviates(code: str, name: str) -> bool:
-    """Whether a short code in capitals takes its letters from a name, as `USA` and `F` do."""
-    if not (code.isupper() and code.isalpha() and len(code) <= _MAX_CODE_LETTERS <= len(name)):
-        return False
-    letters = iter(name.upper())
-    is_quoted = code in name.split() or (len(code) > 1 and code in name)
-    return not is_quoted and name[0].upper() == code[0] and all(letter in letters for letter in code)

@@ -1,0 +1,1 @@
+"""Typed answers: reads their last line, and compares its value with gold."""
