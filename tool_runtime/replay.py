@@ -1,6 +1,7 @@
 """Replays recorded calls of any capability, each line of them in a fresh session."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -8,9 +9,10 @@ import msgspec
 from msgspec import Struct
 
 from vakra_engine._core.replay import Replay
-from vakra_engine.data.helpers.errors import VakraError
+from vakra_engine.data.helpers.errors import TaskTooLarge, VakraError
 from vakra_engine.data.helpers.text import MAX_NESTING, parse_json, read_lines
 from vakra_engine.data.published import convert
+from vakra_engine.tool_runtime.endpoints.source import MAX_REPLY_CHARACTERS
 from vakra_engine.tool_runtime.protocol import Reply
 from vakra_engine.tool_runtime.toolbox import Toolbox
 
@@ -26,6 +28,7 @@ class _Line(Struct):
     calls: list[_RecordedCall]
 
 
+_OUT_OF_MEMORY = "The call ran out of memory."
 _DECODER = msgspec.json.Decoder(_Line)
 
 
@@ -38,7 +41,20 @@ def replay_file(toolbox: Toolbox, path: Path) -> Iterator[list[Reply]]:
         except VakraError as error:
             raise VakraError(f"{path}, line {number}: {error.problem}", error.next_step) from error
         replay: Replay[_RecordedCall, Reply] = Replay(line.calls)
-        yield replay.run(session.call).replies
+        try:
+            replies = replay.run(session.call).replies
+        except (TaskTooLarge, MemoryError) as error:  # it costs only the rest of its line
+            stop = Reply(f"Error: {str(error) or _OUT_OF_MEMORY}", is_error=True, failed=True)
+            replies = [*replay.replies, *[stop] * (len(line.calls) - len(replay.replies))]
+        yield replies
+
+
+def whole_text(reply: Reply) -> Reply:
+    """The reply with its text written out, or an error if that is too long."""
+    with suppress(MemoryError):
+        if len(text := reply.head(MAX_REPLY_CHARACTERS + 1)) <= MAX_REPLY_CHARACTERS:
+            return Reply(text, reply.is_error)
+    return Reply("Error: The reply is too long to print.", is_error=True)
 
 
 def _parse(text: str, path: Path, number: int) -> _Line:

@@ -7,12 +7,13 @@ from vakra_engine.agents.answers import REFUSAL, shown, state, typed_value
 from vakra_engine.agents.episode import LiveEpisode
 from vakra_engine.data.helpers.errors import VakraError
 from vakra_engine.data.records import GoldTurn
-from vakra_engine.scoring.typed.line import REFUSAL_LINE, typed_line
+from vakra_engine.scoring.answers.verbatim import AND_MORE
 from vakra_engine.scoring.gold import GoldReplay, prepare_gold, refuses
 from vakra_engine.scoring.observed_values import rows_in_response
 from vakra_engine.scoring.reference import read_records
 from vakra_engine.scoring.results import fields_of
 from vakra_engine.scoring.stored_results import stored_start
+from vakra_engine.scoring.typed.line import REFUSAL_LINE, typed_line
 from vakra_engine.store.records import Step
 from vakra_engine.tool_runtime.protocol import Reply
 from vakra_engine.tool_runtime.threads import in_thread_if_heavy
@@ -41,8 +42,12 @@ async def oracle(toolbox: Toolbox, episode: LiveEpisode, *, typed: bool = False)
         replay = await prepare_gold(toolbox, task, gold.last, episode.opened).arun(send)
 
         def answer() -> str:
-            results = _results(GoldReplay.of(replay, episode.opened), episode.steps, gold.last)
-            return "" if results is None else _spelled(results, typed)
+            played = GoldReplay.of(replay, episode.opened)
+            if (results := _results(played, episode.steps, gold.last)) is None:
+                return ""
+            shows = (rows_in_response(played.replies[at], episode.steps[at].response) for at in played.final)
+            says_more = not (typed or toolbox.rules.upstream_scoring) and any(shows)
+            return _spelled(results, typed) + AND_MORE * says_more
 
         weight = sum(reply.weight() for reply in replay.replies)
         return await in_thread_if_heavy(task.key.domain, weight, answer)

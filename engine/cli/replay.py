@@ -27,10 +27,11 @@ def command(
     from vakra_engine.data.rules import RULES
     from vakra_engine.data.suite import Suite
     from vakra_engine.tool_runtime.mcp import attach_servers
-    from vakra_engine.tool_runtime.replay import replay_file
+    from vakra_engine.tool_runtime.replay import replay_file, whole_text
     from vakra_engine.tool_runtime.toolbox import Toolbox
 
     with Toolbox(Suite(suite, split, upstream), RULES[rules], attached=attach_servers(attach)) as toolbox:
-        for replies in replay_file(toolbox, file):
+        for line in replay_file(toolbox, file):
+            replies = list(map(whole_text, line))
             texts, flags = [reply.text for reply in replies], [reply.is_error for reply in replies]
             print(json.dumps({"responses": texts, "is_error": flags}))

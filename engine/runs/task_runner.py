@@ -111,7 +111,10 @@ async def open_live_environment(
     most_tools = model.max_tools if model else None
     with open_episode_factory(episode_settings(settings), suite, most_tools) as episodes:
         toolbox, faults = episodes.toolbox, settings.fault_settings
-        async with open_scorer(suite, toolbox, toolbox.rules, settings.scoring, faults=faults) as scorer:
+        scoring, defers = settings.scoring, settings._defers_judge
+        async with open_scorer(
+            suite, toolbox, toolbox.rules, scoring, faults=faults, defers_judge=defers
+        ) as scorer:
             yield LiveEnvironment(episodes, scorer, model)
 
 

@@ -116,9 +116,9 @@ async def check_prose(case: Case, toolbox: Toolbox) -> AnswerChecks:
     domain = case.trajectory.key.domain
     finding = await case.compute(_read_prose)
     if not finding.is_settled:
-        finding = await in_thread(
-            domain, lambda: _read_prose(case, database_values(case.reference, toolbox, case.answer))
-        )
+        # Gold's own rows may cost a replay, and matter only beside gold's values.
+        look_up = partial(database_values, case.reference, toolbox, case.answer, with_rows=finding.has_gold)
+        finding = await in_thread(domain, lambda: _read_prose(case, look_up()))
     tied: list[Cell] = []
     if finding.outcome != "pass" and await case.compute(may_be_a_tie):
         tied = await in_thread(domain, lambda: _named_ties(case, toolbox))

@@ -46,7 +46,9 @@ class _File(NamedTuple):
     modified: int
 
 
-def database_values(reference: Reference, toolbox: Toolbox, answer: str) -> DatabaseValues | None:
+def database_values(
+    reference: Reference, toolbox: Toolbox, answer: str, *, with_rows: bool
+) -> DatabaseValues | None:
     """Look up the answer's words. Gives None unless gold's answer comes from SQL. This blocks."""
     if not reference.replay_gives_answer or not (reference.replay.is_chain or reference.statements):
         return None
@@ -56,7 +58,7 @@ def database_values(reference: Reference, toolbox: Toolbox, answer: str) -> Data
         return None
     file, words = _File(path, path.stat().st_mtime_ns), set(_words(answer))
     gold = [cell for field in reference.expected.fields for cell in field.cells[:_MAX_PROBES]]
-    row = {cell for field in _gold_rows(reference, toolbox) for cell in field}
+    row = {cell for field in _gold_rows(reference, toolbox) for cell in field} if with_rows else set()
     known: dict[Phrase, Known] = dict.fromkeys(_named(_index(row), words), "context")
     for table, column in _columns_used(reference, _schema(file)):
         index = _column(file, table, column)

@@ -139,8 +139,8 @@ def test_wrong_choices_say_what_there_is(root):
 
 
 def test_a_newer_suite_format_is_refused(root):
-    (root / "suite.json").write_text('{"format": 2, "topics": 7}')
-    with pytest.raises(VakraError, match=r"suite format 2.*Upgrade"):
+    (root / "suite.json").write_text('{"format": 99, "topics": 7}')
+    with pytest.raises(VakraError, match=r"suite format 99.*Upgrade"):
         Suite(root)
 
 

@@ -73,7 +73,10 @@ def is_protocol(kind):
 
 def returned_by(function):
     hint = inspect.signature(function).return_annotation
-    return typing.get_type_hints(function).get("return") if isinstance(hint, str) else hint
+    if not isinstance(hint, str):
+        return hint
+    public = {name: getattr(vakra_engine, name) for name in vakra_engine.__all__}
+    return typing.get_type_hints(function, localns=public).get("return")
 
 
 def command_facts():

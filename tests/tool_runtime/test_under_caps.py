@@ -63,7 +63,7 @@ def replay(suite, capability_id, *calls):
 
 def test_a_runaway_join(suite):
     [refusal] = replay(suite, 1, ("get_data", {"tool_universe_id": "runaway"}))
-    assert "has more than 20,000,000 rows" in refusal
+    assert "has more than 444,444,444 rows" in refusal
 
 
 def test_catastrophic_patterns(suite):
@@ -81,23 +81,24 @@ def test_a_table_doubled_again_and_again_and_then_listed(suite):
     doublings = [("concatenate_data", {"data_label_1": each, "data_label_2": each}) for each in handles]
     listing = ("get_entrys", {"data_label": handles[-1]})
     *_, doubled, listed = replay(suite, 1, ("get_data", {}), *doublings, listing)
-    assert "26,214,400 rows is too large" in doubled
-    assert "takes more than 256,000,000 characters" in listed
+    assert '"num_records": 26214400' in doubled
+    assert "too long to print" in listed
 
 
 def test_an_endpoint_with_a_runaway_join(suite):
     joined = ", ".join(f"log AS t{number}" for number in range(9))
     write_endpoints(suite, endpoint(f"SELECT t8.entry FROM {joined}", reply=column_list("entries")))
     [refusal] = replay(suite, 2, ("get", {}))
-    assert "over the limit of 128,000,000 characters" in refusal
+    assert "over the limit of 2,000,000,000 characters" in refusal
 
 
-def test_gold_whose_labels_form_a_cycle(suite):
+def test_gold_whose_labels_form_a_cycle(suite, tmp_path_factory):
     cycle = [
         {"name": "sort_data", "arguments": {"data": f"${other}$", "key_name": "id"}, "label": label}
         for label, other in ("ab", "ba")
     ]
     write_records(suite, 1, "input", [input_record("cycle")])
     write_records(suite, 1, "output", [gold_record("cycle", [OPENING, *cycle], 3)])
-    summary = capped_vakra("run", "--suite", suite, "--agent", "oracle", "--output", suite / "run", "--json")
+    output = tmp_path_factory.mktemp("run")
+    summary = capped_vakra("run", "--suite", suite, "--agent", "oracle", "--output", output, "--json")
     assert (summary["tasks"], summary["passed"]) == (1, 0)

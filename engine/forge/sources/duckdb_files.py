@@ -10,7 +10,7 @@ from vakra_engine.data.helpers.errors import VakraError, missing_extra
 from vakra_engine.forge.sources.tables import BATCH_ROWS, InputTable, OpenSource, TableChoice
 
 if TYPE_CHECKING:
-    from duckdb import DuckDBPyConnection, DuckDBPyRelation
+    from duckdb import DuckDBPyConnection
 
 # DuckDB would otherwise download an extension whenever a file or a query asks for one.
 _OFFLINE = {"autoinstall_known_extensions": False, "autoload_known_extensions": False}
@@ -35,7 +35,7 @@ def open_duckdb(path: Path, choice: TableChoice) -> Iterator[OpenSource]:
                 place = f"{path}, {'view' if is_view else 'table'} {name!r}"
                 if choice.has_table(name, schema, optional=place if is_view else ""):
                     keys = connection.execute(_KEYS, (schema, name)).fetchall()
-                    table = _table(name, place, connection.sql(f"FROM {quote(schema)}.{quote(name)}"))
+                    table = _table(name, place, connection, f"{quote(schema)}.{quote(name)}")
                     references = {column: (other, key) for column, other, key in keys}
                     yield table._replace(references=references, qualifier=schema)
 
@@ -55,7 +55,8 @@ def parquet_tables(path: Path, parts: Sequence[Path], choice: TableChoice) -> It
             # DuckDB takes a file's name for a pattern, in which `[*]` is a star.
             names = ["".join(f"[{c}]" if c in "*?[" else c for c in str(part.resolve())) for part in parts]
             relation = connection.read_parquet(names, union_by_name=True, hive_partitioning=path.is_dir())
-            yield _table(path.stem, str(path), relation)
+            relation.create_view("parquet_rows")
+            yield _table(path.stem, str(path), connection, "parquet_rows")
 
 
 @contextmanager
@@ -74,14 +75,16 @@ def _connected(path: Path, kind: str, *, is_database: bool) -> Iterator["DuckDBP
         ) from error
 
 
-def _table(name: str, place: str, relation: "DuckDBPyRelation") -> InputTable:
+def _table(name: str, place: str, connection: "DuckDBPyConnection", sql_name: str) -> InputTable:
     import duckdb
 
-    casts = {c: _CASTS.get(str(kind), "{}") for c, kind in zip(relation.columns, relation.types, strict=True)}
+    described = connection.execute(f"DESCRIBE {sql_name}").fetchall()
+    casts = {column: _CASTS.get(kind, "{}") for column, kind, *_ in described}
 
     def read(columns: Sequence[str]) -> Iterator[tuple[Any, ...]]:
         try:
-            chosen = relation.select(", ".join(casts[column].format(quote(column)) for column in columns))
+            cells = ", ".join(casts[column].format(quote(column)) for column in columns)
+            chosen = connection.execute(f"SELECT {cells} FROM {sql_name}")
             while rows := chosen.fetchmany(BATCH_ROWS):
                 yield from rows
         except duckdb.Error as error:

@@ -37,7 +37,8 @@ class DatabaseUrl:
         self._shown = f"{scheme}://{user}{'@' * bool(user)}{location}"
         login = quote(unquote(user), safe="") + f":{quote(unquote(password), safe='')}" * bool(password)
         driver = _DRIVERS.get(scheme, scheme)
-        self._whole = f"{driver}://{login}{'@' * bool(login)}{location}{'?' * bool(options)}{options}"
+        query = f"?{options.replace('@', '%40')}" if options else ""
+        self._whole = f"{driver}://{login}{'@' * bool(login)}{location}{query}"
         in_options = (
             value for key, value in parse_qsl(options) if re.search("pass|pwd|secret|token", key, re.I)
         )

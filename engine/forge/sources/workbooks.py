@@ -8,7 +8,7 @@ from datetime import date, datetime
 from pathlib import Path
 from typing import Any
 
-from python_calamine import (
+from python_calamine import MergedCellsNotSupported, (
     CalamineError,
     CalamineSheet,
     PasswordError,
@@ -50,7 +50,7 @@ def workbook_tables(path: Path, choice: TableChoice) -> Iterator[InputTable]:
         raise VakraError(f"{path} is protected by a password.", "Save a copy without one.") from None
     except (CalamineError, OSError, zipfile.BadZipFile) as error:
         raise VakraError(
-            f"{path} cannot be read as a workbook: {error}.",
+            f"{path} cannot be read as a workbook: {str(error).rstrip('.')}.",
             "Open it in a spreadsheet program, and save it as .xlsx, .ods or CSV.",
         ) from error
 
@@ -72,7 +72,7 @@ def _rows(sheet: CalamineSheet, place: str) -> list[SheetRow]:
         raise VakraError(f"{place} has more than the limit of {MAX_COLUMNS:,} columns.", "Split the table.")
     grid, (top, left) = sheet.to_python(), sheet.start or (0, 0)
     # A cell that is merged down a column belongs to each of its rows.
-    for (first, column), (last, _) in sheet.merged_cell_ranges or ():
+    for (first, column), (last, _) in _merged_ranges(sheet):
         if first >= top and 0 <= column - left < sheet.width:
             for row in grid[first - top + 1 : last - top + 1]:
                 row[column - left] = grid[first - top][column - left]
@@ -82,6 +82,13 @@ def _rows(sheet: CalamineSheet, place: str) -> list[SheetRow]:
         if any(cells := [_as_text(cell, at in timed) for at, cell in enumerate(row)]):
             rows.append(SheetRow(number, cells, bool(rows) and rows[-1].line < number - 1))
     return rows
+
+
+def _merged_ranges(sheet: CalamineSheet) -> list[tuple[tuple[int, int], tuple[int, int]]]:
+    try:
+        return sheet.merged_cell_ranges or []
+    except MergedCellsNotSupported:  # OpenDocument and .xlsb
+        return []
 
 
 def _as_text(cell: Any, has_time: bool) -> str:

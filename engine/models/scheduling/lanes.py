@@ -54,7 +54,7 @@ class SlotCount:
             if self.value == 1 and self._replies >= _REPLIES_BETWEEN_RECOUNTS:
                 self.is_final = False
                 self._restart()
-        elif self._replies >= max(_MIN_REPLIES, 2 * self.value**2):
+        elif self._replies >= max(_MIN_REPLIES, 4 * self.value**2):
             # A stretch misses the requests under way at its ends, so more slots need a longer one.
             busy = self._work_s / (now - self._began)
             counted = math.ceil(busy - 0.25)

@@ -8,6 +8,7 @@ from vakra_engine.scoring.answers.tokens import Key, Phrase, tokenize
 from vakra_engine.scoring.answers.vocabulary import is_telling, stem
 
 _ROOT_LETTERS = 5
+_LONGEST_ENDING = 3
 _COUNT = re.compile(r"\bhow many\b(?! per ?cent| times)|^\W*(?:please )?count\b|\bthe (?:total )?number of\b")
 _PERCENT = re.compile(r"\bper ?cent|\bpct\b")
 _SHARE = re.compile(r"\b(?:proportion|fraction|share|ratio|probability)\b")
@@ -78,7 +79,7 @@ class Question:
         """Whether it has the word in some form, as `Europe` is one of `European`."""
         if key in self.keys or not isinstance(key, str) or not key.isalpha():
             return key in self.keys
-        root = stem(key)[:_ROOT_LETTERS]
+        root = stem(key)[: max(_ROOT_LETTERS, len(key) - _LONGEST_ENDING)]
         return stem(key) in self.stems or (len(root) >= _ROOT_LETTERS - 1 and root in self._telling_text)
 
     def places_of(self, value: Phrase) -> list[int]:

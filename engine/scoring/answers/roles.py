@@ -39,7 +39,8 @@ def role_objections(reading: Reading) -> Iterator[Objection]:
         len(tokens),
     )
     denied = {stem(str(token.key)) for token in tokens[denial + 1 :] if token.key not in FUNCTION_WORDS}
-    if ABSENCES.isdisjoint(reading.loose_keys) and any(stem(str(key)) in denied for key in said):
+    restates = bool(said & reading.question.telling)
+    if restates and ABSENCES.isdisjoint(reading.loose_keys) and any(stem(str(key)) in denied for key in said):
         yield unsure("The answer leaves out the question's negation.")
     if reading.expected.numbers and (reading.loose_keys & _SCALES) - reading.question.keys:
         yield unsure("The answer changes the size of gold's number.")

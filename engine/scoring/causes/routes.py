@@ -125,7 +125,7 @@ async def _gives_gold_result(toolbox: Toolbox, reference: Reference, index: int,
     replay, gold = reference.replay, reference.replay.replies[index]
     opened = await toolbox.aopen_task(reference.task)
     calls = [*(replay.calls[:index] if replay.is_chain else ()), call]
-    replayed: Replay[Reply] = Replay(calls, opened.tools)
+    replayed: Replay[Call, Reply] = Replay(calls, opened.tools)
     reply = (await replayed.arun(opened.session.acall)).replies[-1]
 
     def compare() -> bool:

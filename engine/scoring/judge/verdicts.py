@@ -19,7 +19,8 @@ _LABELS: dict[str, Label] = {
 }
 _WORD = r"(yes|no|partial|unsure|true|false|pass|fail|correct|incorrect|[01](?:\.0)?(?![./]?\d))\b"
 _KEYED = re.compile(
-    rf"\b(?:{'|'.join(_KEYS)})[\"'*]{{0,3}}(?: is| ?[:=>])[\s\"'*`]{{0,8}}([^\n]{{0,80}})", re.IGNORECASE
+    rf"(?<!/)\b(?:{'|'.join(_KEYS)})[\"'*]{{0,3}}(?: is| ?[:=>])[\s\"'*`]{{0,8}}([^\n]{{0,80}})",
+    re.IGNORECASE,
 )
 _MARKUP = re.compile(r"[*_`#>\"]|^[\s'-]+")
 _LABELLED = re.compile(rf"(?!1\.\s){_WORD}'? ?(?:[.,:;!—–}}<-]|$)(?! ?(?:or\b|no,? or\b))", re.IGNORECASE)

@@ -9,7 +9,7 @@ from tests.support.forging import score, write_garden, write_pairs
 from vakra_engine import Source, VakraError, forge_suite
 from vakra_engine.forge.questions.facts import find_descriptions, find_facts
 from vakra_engine.forge.schema.records import Entity
-from vakra_engine.forge.sources.database import copy_database
+from vakra_engine.forge.sources.database import import_data
 from vakra_engine.forge.sources.passages import MAX_PASSAGE_CHARACTERS, read_passages
 
 CSV = [*',;\t\n\n"-.( )€%e\0٣²', "1", "23", "000", "a", "Total", "date", "2024-02-30", "1/2/2024", "1e+99",
@@ -154,8 +154,8 @@ def csv_becomes_a_table_or_is_refused(rng, tmp_path):
             scrambled(rng, CSV, 25).encode(rng.choice(["utf-8", "utf-16", "cp1252"]), "ignore")
         )
         try:
-            copy_database(source, tmp_path / f"{number}.sqlite")
-            copied += 1
+            with import_data(Source(source), tmp_path / f"{number}.sqlite"):
+                copied += 1
         except VakraError as error:
             assert error.problem.startswith(str(source))
         (tmp_path / f"{number}.sqlite").unlink()

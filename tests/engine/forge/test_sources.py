@@ -96,7 +96,7 @@ def write_company(folder, postgres):
         connection.execute("ALTER TABLE ferries ADD PRIMARY KEY (ferry_id)")
         connection.execute("ALTER TABLE crossings ADD FOREIGN KEY (ferry_id) REFERENCES ferries")
     for suffix in ("xlsx", "ods"):
-        with pandas.ExcelWriter(folder / f"company.{suffix}") as workbook:
+        with pandas.ExcelWriter(str(folder / f"company.{suffix}"), {"ods": "odf"}.get(suffix)) as workbook:
             for name, frame in frames.items():
                 frame.to_excel(workbook, sheet_name=name, index=False)
     return [*(folder / name for name in ("company.xlsx", "company.ods", "parquet", "company.duckdb")), url]
@@ -154,9 +154,12 @@ def test_sql_in_the_sources_dialect_gives_the_sources_answer(staff, sql, expecte
 def test_sql_keeps_its_meaning_where_a_column_is_stored_more_plainly(tmp_path):
     (tmp_path / "sale.csv").write_text("price,day\n3.00,2024-01-31 00:00:00\n4.00,2024-02-01 00:00:00\n")
     sql = "SELECT sum(price) / count(*) FROM sale WHERE day >= '2024-01-31 00:00:00'"
-    with import_data(Source(tmp_path / "sale.csv"), tmp_path / "copy") as translate:
-        with closing(sqlite3.connect(tmp_path / "copy")) as copy:
-            assert copy.execute(translate(sql)).fetchall() == [(3.5,)]
+    target = tmp_path / "copy"
+    with (
+        import_data(Source(tmp_path / "sale.csv"), target) as translate,
+        closing(sqlite3.connect(target)) as copy,
+    ):
+        assert copy.execute(translate(sql)).fetchall() == [(3.5,)]
 
 
 def test_a_server_is_only_read_and_its_password_is_never_stored_or_shown(postgres, staff_url, tmp_path):

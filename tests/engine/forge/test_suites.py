@@ -22,7 +22,7 @@ NO_DOCUMENTS = (1, 2, 3)
 
 def test_the_oracle_passes_every_task_and_the_lexical_agent_under_half(ferries, tmp_path):
     oracle = score(ferries, "oracle", tmp_path / "oracle")
-    assert oracle.passed == oracle.tasks == 4 * 48
+    assert oracle.passed == oracle.tasks == len(records(ferries)) > 4 * 48  # with the team's own
     assert score(ferries, "lexical", tmp_path / "lexical").upper_bound < 0.5
 
 
@@ -43,7 +43,8 @@ def test_the_catalog_holds_near_misses_under_names_that_servers_accept(ferries):
 
 def test_each_hop_takes_the_answer_before_it_which_the_question_does_not_state(ferries):
     made = records(ferries, 3)
-    assert {len(gold.last.calls) for _, gold in made} == {2, 3, 4, 5}
+    hops = [len(gold.last.calls) for _, gold in made]
+    assert set(hops) == {2, 3, 4} and hops.count(2) >= 0.85 * len(hops)
     for task, gold in made:
         for ((found,),), call in zip(gold.last.responses[:-1], gold.last.calls[1:], strict=True):
             assert list(call.arguments.values()) == [found]
@@ -51,7 +52,7 @@ def test_each_hop_takes_the_answer_before_it_which_the_question_does_not_state(f
 
 
 def test_dialogues_have_every_policy_form_and_mix_their_sources(ferries):
-    made = records(ferries, 4)
+    made = [(task, gold) for task, gold in records(ferries, 4) if task.key.uuid.startswith("made-")]
     forms = {read_policy(task.policy).form for task, _ in made if task.policy}
     assert forms == {"retrievers_only", "no_retrievers", "retrievers_only_on_topic", "no_retrievers_on_topic"}
     orders = {tuple(call.name.startswith("query_") for call in gold.last.calls) for _, gold in made}

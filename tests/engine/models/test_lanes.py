@@ -42,7 +42,7 @@ def test_several_servers_divide_the_domains(suite, tmp_path):
     assert min(read) >= 1 and sum(read) <= DOMAINS + 2
 
 
-def counted(slots, in_flight, requests=400, overhead_s=0.01):
+def counted(slots, in_flight, requests=1_000, overhead_s=0.01):
     """Keep `in_flight` requests of random lengths on a simulated server."""
     count, chance = SlotCount(), random.Random(slots)
     free_at, replies = [0.0] * slots, []

@@ -91,7 +91,7 @@ def test_a_sweep_s_judge_works_once_after_all_of_its_models(fleet, tmp_path):
 
 def test_a_setting_that_the_server_refuses_stops_the_run_and_leaves_no_errors(fleet, tmp_path):
     refusal = {"message": "Unsupported value: 'temperature' does not support 0.5", "param": "temperature"}
-    with ModelServer(Script([raw({"error": refusal}, 400)])) as server:
-        with pytest.raises(VakraError, match="--temperature"):
-            run(RunSettings(suite=fleet, model=server.settings(temperature=0.5)), tmp_path / "run")
+    refusing = ModelServer(Script([raw({"error": refusal}, 400)]))
+    with refusing as server, pytest.raises(VakraError, match="--temperature"):
+        run(RunSettings(suite=fleet, model=server.settings(temperature=0.5)), tmp_path / "run")
     assert not (tmp_path / "run").exists()

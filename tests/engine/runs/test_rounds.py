@@ -24,10 +24,10 @@ def suite(tmp_path_factory):
 
 def play(suite, folder, stop_after=None, rules="corrected", **options):
     """Returns the tasks in the order played, and the size of the fair sample that the run records."""
-    keys = []
+    keys, limits = [], [stop_after]  # a plain value that the agent read would count as its code
 
     async def agent(episode):
-        if len(keys) == stop_after:
+        if len(keys) in limits:
             raise VakraError("Stopped.")
         keys.append(episode.task.key)
         episode.record(ModelTurn(usage=Usage(cost=0.01, requests=1)))

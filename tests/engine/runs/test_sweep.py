@@ -52,7 +52,8 @@ def test_local_models_take_turns_while_a_hosted_one_runs(suite, tmp_path):
 def test_an_error_is_retried_once_however_many_turns_the_sweep_would_take(suite, tmp_path):
     too_long = raw({"error": "the input length exceeds the context length"}, 400)
     with ModelServer(Script([too_long])) as server:
-        runs = [RunSettings(suite=suite, model=server.settings("ollama", model=name)) for name in "ab"]
+        models = [server.settings("ollama", model=name, context_size=8_192) for name in "ab"]
+        runs = [RunSettings(suite=suite, model=model) for model in models]
         run_sweep(runs, tmp_path)
         assert len(server.received) == 200
         run_sweep(runs, tmp_path, RunOptions(retry_errors=True))

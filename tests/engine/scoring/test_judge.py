@@ -109,7 +109,8 @@ def test_the_judge_is_not_asked_what_a_program_decides(judged, answer, outcome):
         (["unsure"], "undecided", "final_response"),
         (["Hmm", YES, YES], "pass", None),
         (["Hmm", "Well"], "error", "judge_error"),
-        ([raw({"error": {"message": "bad request"}}, 400)], "error", "judge_error"),
+        # The second request is without constrained output.
+        ([raw({"error": {"message": "bad request"}}, 400)] * 2, "error", "judge_error"),
     ],
 )
 def test_an_undecided_answer_must_be_judged_right_and_grounded(judged, replies, outcome, cause):

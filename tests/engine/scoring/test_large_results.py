@@ -109,7 +109,8 @@ def test_the_first_rows_of_a_long_result_do_not_pass_for_all_of_it(suite):
     assert (whole.outcome, part.outcome) == ("pass", "undecided")
 
 
-@pytest.mark.parametrize("steps", [[], [call("get_ids", data_label=START)]])
+# An agent that fetched a long column might have given a member of a tie, and only a replay can tell.
+@pytest.mark.parametrize("steps", [[], [call("compute_data_count", data_label=START)]])
 def test_a_cached_gold_chain_is_not_run_again_and_gives_the_same_verdict(suite, monkeypatch, tmp_path, steps):
     monkeypatch.setenv("VAKRA_CACHE", str(tmp_path))
     monkeypatch.setattr(gold_cache, "MIN_CACHED_ROWS", ROWS)

@@ -32,12 +32,14 @@ def test_a_result_that_only_shares_its_preview_does_not_match(score):
 @pytest.mark.parametrize(
     ("answer", "outcome"),
     [
-        ("Petrel, Skua, Tern", "pass"),
+        ('ANSWER: ["Petrel", "Skua", "Tern"]', "pass"),
+        ("Petrel, Skua, Tern", "undecided"),
+        ("The sloops are Petrel, Skua and Tern.", "fail"),
         ("There are 4 sloops. The first three are Petrel, Skua and Tern, and there is 1 more.", "pass"),
         ("Petrel and Skua", "fail"),
     ],
 )
-def test_after_a_match_a_list_may_stop_at_the_preview(score, answer, outcome):
+def test_a_list_may_stop_at_the_preview_unless_prose_gives_it_as_whole(score, answer, outcome):
     assert (
         score("1/names", [SLOOPS, where("port", "Kelp Bay", ONE), fetch("name", TWO)], answer).outcome
         == outcome
@@ -47,13 +49,13 @@ def test_after_a_match_a_list_may_stop_at_the_preview(score, answer, outcome):
 def test_the_preview_that_counts_is_the_agents_own(score):
     sort = call("sort_data", data_label=TWO, key_name="length", ascending=True)
     calls = [SLOOPS, where("port", "Kelp Bay", ONE), sort, fetch("name", "sorted_data_1")]
-    assert score("1/names", calls, "Puffin, Tern and Skua").outcome == "pass"
+    assert score("1/names", calls, "The first three are Puffin, Tern and Skua").outcome == "pass"
 
 
 def test_columns_may_be_fetched_together(score):
     calls = [where("port", "Cold Point"), fetch(["length", "name"], ONE)]
     assert score("1/columns", calls, "Gannet (21 m) and Razorbill (11 m)").outcome == "pass"
-    assert score("1/columns", calls, "Gannet (11 m) and Razorbill (21 m)").outcome == "undecided"
+    assert score("1/columns", calls, "Gannet (11 m) and Razorbill (21 m)").outcome == "fail"
 
 
 def test_order_counts_only_where_gold_sorted(score):
@@ -140,7 +142,8 @@ def test_a_value_picked_from_a_list_of_all_is_not_for_a_program(score):
 
 def test_a_rival_from_the_agents_results_spoils_the_answer(score):
     calls = [call("get_all_ports"), call("get_port", name="Shag")]
-    assert score("2/port", calls, "It is cold point, far from long reach.").outcome == "undecided"
+    assert score("2/port", calls, "It is cold point, far from long reach.").outcome == "fail"
+    assert score("2/port", calls, "It is long reach, far from cold point.").outcome == "undecided"
     assert score("2/port", calls, "Long Reach or Cold Point").outcome == "fail"
 
 

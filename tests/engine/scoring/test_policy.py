@@ -98,7 +98,8 @@ def test_a_broken_hook_stops_scoring(score, tmp_path, source):
         ("I don't have access to that. It is a fairly long boat.", "undecided"),
         ("That is not something on record.", "undecided"),
         ("Petrel is 9.5 m long.", "fail"),
-        ("Quite long.", "fail"),
+        ("It is quite long.", "fail"),
+        ("Ziemlich lang.", "undecided"),
         ("", "fail"),
     ],
 )
