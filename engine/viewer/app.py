@@ -13,7 +13,7 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from vakra_engine.data.helpers.errors import VakraError
-from vakra_engine.viewer import compare_pages, explorer, run_pages, trajectory_pages
+from vakra_engine.viewer import chains, compare_pages, explorer, result_pages, run_pages, trajectory_pages
 from vakra_engine.viewer.query import NotFound, UrlQuery, url
 from vakra_engine.viewer.rendering import STATIC, compile_templates, render
 from vakra_engine.viewer.site import Site
@@ -57,6 +57,8 @@ ROUTES: dict[str, tuple[Page, Wrap]] = {
     "/trajectory": (trajectory_pages.trajectory, _html),
     "/trajectory/response": (trajectory_pages.whole_response, _download),
     "/trajectory/explore": (explorer.open_trajectory, _redirect),
+    "/result": (result_pages.result, _html),
+    "/result/download": (result_pages.download, _download),
     "/compare": (compare_pages.compare, _html),
     "/compare/task": (compare_pages.flip, _html),
     "/explorer": (explorer.explorer, _html),
@@ -78,7 +80,7 @@ def create_app(site: Site) -> web.Application:
 
 async def serve(site: Site, port: int | None, ready: Callable[[str], None]) -> None:
     """Serve on loopback until interrupted. Without a port, the usual one is used if it is free."""
-    limit = 2 * explorer.MAX_ADDRESS
+    limit = 2 * chains.MAX_ADDRESS
     runner = web.AppRunner(
         create_app(site), access_log=None, shutdown_timeout=1, max_line_size=limit, max_field_size=limit
     )
@@ -120,7 +122,8 @@ async def _send_file(file: Path, _request: web.Request) -> web.FileResponse:
 
 async def _compare_selected(request: web.Request) -> web.Response:
     selected = request.query.getall("run", [])
-    return _redirect(url("/compare", dict(zip(("baseline", "run"), selected, strict=False))))
+    among = "\n".join(selected[1:]) if len(selected) > 2 else None
+    return _redirect(url("/compare", dict(zip(("baseline", "run"), selected, strict=False)), among=among))
 
 
 @web.middleware
@@ -146,12 +149,18 @@ async def _explain_errors(request: web.Request, handler: Handler) -> web.StreamR
 
 @web.middleware
 async def _refuse_foreign(request: web.Request, handler: Handler) -> web.StreamResponse:
-    if _is_foreign(request):
+    headers = request.headers
+    opens_a_page = (headers.get("Sec-Fetch-Mode"), headers.get("Sec-Fetch-Dest")) == ("navigate", "document")
+    is_from_elsewhere = headers.get("Sec-Fetch-Site", "none") not in ("none", "same-origin")
+    if _is_foreign(request) or (is_from_elsewhere and not opens_a_page):
         return web.Response(
             status=403,
             text="This request came from, or was addressed to, another site. "
             "Type the address that `vakra view` printed into the address bar.\n",
         )
+    # A person may click a shared link, but another site's script may not set the viewer to work.
+    if is_from_elsewhere and headers.get("Sec-Fetch-User") != "?1":
+        return _html(render("link_from_elsewhere", address="/" + request.raw_path.lstrip("/\\")))
     return await handler(request)
 
 
@@ -163,8 +172,6 @@ def _is_foreign(request: web.Request) -> bool:
     # Any port is allowed, for SSH forwarding. It is the name that gives DNS rebinding away.
     host = request.headers.get("Host", "").lower()
     name, _, port = host.rpartition(":")
-    return (
-        (name if port.isdecimal() else host) not in LOOPBACK_NAMES
-        or request.headers.get("Origin", f"http://{host}").lower() != f"http://{host}"
-        or request.headers.get("Sec-Fetch-Site", "none") not in ("none", "same-origin")
-    )
+    return (name if port.isdecimal() else host) not in LOOPBACK_NAMES or request.headers.get(
+        "Origin", f"http://{host}"
+    ).lower() != f"http://{host}"

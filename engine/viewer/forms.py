@@ -27,9 +27,16 @@ class FormField(NamedTuple):
 
 
 def form_fields(
-    schema: Mapping[str, Any], arguments: Mapping[str, Any], handles: Sequence[str], columns: Sequence[str]
+    schema: Mapping[str, Any],
+    arguments: Mapping[str, Any],
+    handles: Sequence[str],
+    columns: Sequence[str],
+    lists: Sequence[str] = (),
 ) -> list[FormField]:
-    """Makes a field for each of a tool's parameters, and for each of `arguments` that the tool lacks."""
+    """Makes a field for each of a tool's parameters, and for each of `arguments` that the tool lacks.
+
+    `lists` are the references to earlier calls that gave a list.
+    """
     fields = []
     parameters = _parameters(schema)
     for name in dict.fromkeys([*parameters, *arguments]):
@@ -41,6 +48,9 @@ def form_fields(
         if name in HANDLE_ARGUMENTS and handles and not value:
             value = handles[-1]
         suggestions = handles if name in HANDLE_ARGUMENTS else columns if name == "key_name" else ()
+        if "array" in types and name != "key_name":
+            suggestions = lists
+            value = value or (lists[-1] if lists and name in schema.get("required", ()) else "")
         field = FormField(
             name=name,
             types=types,

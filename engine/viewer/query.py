@@ -3,7 +3,7 @@
 import math
 from collections.abc import Collection, Mapping
 from typing import Any, NamedTuple
-from urllib.parse import urlencode
+from urllib.parse import parse_qsl, urlencode
 
 from vakra_engine.data.helpers.errors import VakraError
 from vakra_engine.data.records import TaskKey
@@ -37,6 +37,15 @@ def url(path: str, *states: Mapping[str, Any], **changes: Any) -> str:
         {name: value for name, value in merged.items() if value not in (None, "")}, errors="replace"
     )
     return f"{path}?{query}" if query else path
+
+
+def packed(query: UrlQuery, *left_out: str) -> str:
+    """A page's state as one value, which a link carries along so that a breadcrumb can lead back."""
+    return url("", query, dict.fromkeys(left_out)).removeprefix("?")
+
+
+def unpacked(query: UrlQuery) -> dict[str, str]:
+    return dict(parse_qsl(query.get("from", "")))
 
 
 def number(query: UrlQuery, name: str, default: int = 0) -> int:

@@ -30,7 +30,8 @@ _templates = jinja2.Environment(
 _FILTERS = (
     wording.percent, wording.out_of_100, wording.points, wording.interval, wording.dollars, wording.seconds,
     wording.p_value, wording.counted, wording.spaced, wording.title_of, wording.title_parts, wording.rules_of,
-    wording.suite_name, results.shortened, results.as_text, results.one_line,
+    wording.suite_name, wording.results, wording.size_of, wording.state_of, wording.why_no_accuracy,
+    wording.answers_sentence, results.shortened, results.as_text, results.one_line,
 )  # fmt: skip
 _templates.filters |= {function.__name__: function for function in _FILTERS} | {
     "capability": wording.capability_label,
@@ -49,7 +50,9 @@ _templates.globals |= {
     "task_state": query.task_state,
     "tables": tables,
     "show_result": results.show_result,
-    "compared_arguments": alignment.compared_arguments,
+    "shown_arguments": alignment.shown_arguments,
+    "packed": query.packed,
+    "unpacked": query.unpacked,
 }
 
 

@@ -32,9 +32,9 @@ def faults(run: Run, among: tuple[Run, ...]) -> FaultReport | None:
 
 
 @lru_cache(maxsize=4)
-def comparison(baseline: Run, other: Run) -> Comparison:
+def comparison(baseline: Run, others: tuple[Run, ...]) -> Comparison:
     with ThreadPoolExecutor() as threads:  # SQLite scans without the GIL
-        return compare_with_first(list(threads.map(_side, (baseline, other))), allow_mixed=True)
+        return compare_with_first(list(threads.map(_side, (baseline, *others))), allow_mixed=True)
 
 
 def _side(run: Run) -> ComparedRun:

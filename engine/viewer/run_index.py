@@ -9,7 +9,7 @@ from typing import TypeVar
 from vakra_engine.data.helpers.cache import content_key
 from vakra_engine.data.helpers.errors import VakraError
 from vakra_engine.store.info import RunInfo
-from vakra_engine.store.reader import RunReader
+from vakra_engine.store.reader import RunReader, is_live
 from vakra_engine.store.schema import STORE_FILE
 from vakra_engine.viewer.query import NotFound
 
@@ -81,7 +81,9 @@ def _open(name: str, folder: Path) -> Run:
     with RunReader(folder) as reader:
         # A commit reaches the files a moment before readers can see it, so the stamps alone could go stale.
         [last_id] = reader.connection.execute("SELECT max(id) FROM results").fetchone()
-        return Run(name, folder, content_key(repr((stamps, last_id, reader.info))), reader.info)
+        return Run(
+            name, folder, content_key(repr((stamps, last_id, reader.info, is_live(folder)))), reader.info
+        )
 
 
 def _time_and_size(path: Path) -> tuple[int, int] | None:

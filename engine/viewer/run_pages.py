@@ -1,6 +1,5 @@
 """The pages that show the leaderboard, a run's charts and its list of tasks."""
 
-from collections import defaultdict
 from collections.abc import Mapping
 from statistics import fmean
 from typing import Any, NamedTuple
@@ -11,6 +10,8 @@ from vakra_engine.data.helpers.cache import content_key
 from vakra_engine.data.helpers.errors import VakraError
 from vakra_engine.data.records import CAPABILITIES
 from vakra_engine.reports.faults import is_fault_free_version
+from vakra_engine.reports.plot import trade_offs
+from vakra_engine.reports.ranking import boards
 from vakra_engine.store import queries
 from vakra_engine.store.reader import RunReader
 from vakra_engine.viewer import run_cache
@@ -32,10 +33,7 @@ class PublishedScore(NamedTuple):
 
 def leaderboard(site: Site, query: UrlQuery) -> str:
     entries, problems = site.runs.each(lambda run: (run, run_cache.standing(run)))
-    # Only runs of one suite, split and set of rules are ranked together.
-    boards = defaultdict(list)
-    for found, standing in sorted(entries, key=lambda entry: -entry[1].overall.accuracy):
-        boards[standing.suite, standing.split, standing.rules].append((found, standing))
+    runs = {standing.run: found for found, standing in entries}
     published = []
     if query.get("published"):
         try:
@@ -47,7 +45,8 @@ def leaderboard(site: Site, query: UrlQuery) -> str:
         query=query,
         revision=content_key(repr((problems, entries))),
         roots=site.runs.roots,
-        boards=sorted(boards.items(), key=lambda board: (-len(board[1]), board[0])),
+        runs=runs,
+        boards=[(board, trade_offs(board.runs)) for board in boards(standing for _, standing in entries)],
         problems=problems,
         published=published,
     )
@@ -81,6 +80,7 @@ def tasks(site: Site, query: UrlQuery) -> str:
         run=chosen,
         query=query,
         filters=filters,
+        is_scored=run_cache.standing(chosen).scored,
         text=text,
         order=order,
         orders=queries.ORDERS,

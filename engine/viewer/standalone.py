@@ -7,9 +7,9 @@ from vakra_engine.data.helpers.files import replace_atomically
 from vakra_engine.reports.records import CauseCount, Report
 from vakra_engine.store import queries
 from vakra_engine.store.reader import RunReader
-from vakra_engine.viewer.alignment import AlignedCalls
+from vakra_engine.viewer.alignment import AlignedCalls, Alignment
 from vakra_engine.viewer.rendering import STATIC, STYLE_SHEETS, render
-from vakra_engine.viewer.trajectory_pages import TrajectoryView
+from vakra_engine.viewer.trajectory_pages import TrajectoryView, view_of
 
 MAX_FAILURES = 300  # shared evenly among the causes, to keep the file small enough to send
 MAX_CALLS = 12
@@ -17,6 +17,7 @@ MAX_CALLS = 12
 
 class FailureExample(NamedTuple):
     view: TrajectoryView
+    aligned: Alignment
     pairs: list[AlignedCalls]
     rows_left_out: int
 
@@ -45,11 +46,11 @@ def _failures(reader: RunReader, cause: CauseCount, limit: int) -> list[FailureE
     # Work is done in a shuffled order, so this draws on every domain, as the order of tasks would not.
     rows = queries.list_results(reader, {"cause": cause.cause}, order="newest", size=limit).rows
     failures = []
-    for record in filter(None, (reader.record(row.key, row.trial) for row in sorted(rows))):
-        view = TrajectoryView(*record)
-        pairs = view.beside_gold()
+    for view in filter(None, (view_of(reader, row.key, row.trial, is_scored=True) for row in sorted(rows))):
+        aligned = view.beside_gold()
+        pairs = aligned.rows
         first = max(0, min(view.row_of_failure(pairs) - MAX_CALLS // 2, len(pairs) - MAX_CALLS))
         failures.append(
-            FailureExample(view, pairs[first : first + MAX_CALLS], max(0, len(pairs) - MAX_CALLS))
+            FailureExample(view, aligned, pairs[first : first + MAX_CALLS], max(0, len(pairs) - MAX_CALLS))
         )
     return failures

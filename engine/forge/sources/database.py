@@ -67,7 +67,9 @@ def import_data(source: Source, target: Path) -> Iterator[Callable[[str], str]]:
                 _write_tables(copy, opened.tables, choice, changes)
                 choice.check_all_matched(source.database)
                 if not copy.execute("SELECT 1 FROM sqlite_master").fetchone():
-                    raise VakraError(f"{source.database} gives no table.", "Give data with a header and rows.")
+                    raise VakraError(
+                        f"{source.database} gives no table.", "Give data with a header and rows."
+                    )
                 warn_of_personal_data(copy)
         except sqlite3.Error as error:
             raise VakraError(

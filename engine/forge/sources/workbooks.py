@@ -8,9 +8,10 @@ from datetime import date, datetime
 from pathlib import Path
 from typing import Any
 
-from python_calamine import MergedCellsNotSupported, (
+from python_calamine import (
     CalamineError,
     CalamineSheet,
+    MergedCellsNotSupported,
     PasswordError,
     SheetTypeEnum,
     SheetVisibleEnum,

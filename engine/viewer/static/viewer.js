@@ -9,6 +9,8 @@ const root = document.documentElement;
 let loadingTimer;
 let typingTimer;
 let latestRequest = 0;
+let typedIn = null; // the search box whose text the newest entry of the history is for
+let shownAddress = location.pathname + location.search;
 
 // Set before the first paint, so that the page does not flash in the other theme.
 if (localStorage.theme) root.dataset.theme = localStorage.theme;
@@ -80,10 +82,14 @@ function revealChosenTool() {
   if (tool) tool.parentElement.scrollTop = tool.offsetTop - tool.parentElement.clientHeight / 3;
 }
 
-function filter(form) {
-  const url = new URL(form.action);
-  url.search = new URLSearchParams([...new FormData(form)].filter(([, value]) => value));
-  history.replaceState(null, "", url);
+// Each choice is a step that Back undoes, and so is each text typed, however many keys it took.
+function filter(control) {
+  const url = new URL(control.form.action);
+  url.search = new URLSearchParams([...new FormData(control.form)].filter(([, value]) => value));
+  const isSameStep = control === typedIn || url.search === location.search;
+  history[isSameStep ? "replaceState" : "pushState"](null, "", url);
+  typedIn = control.type === "search" ? control : null;
+  shownAddress = url.pathname + url.search;
   sayIfSlow();
   refresh(url);
 }
@@ -91,7 +97,7 @@ function filter(form) {
 document.addEventListener("input", ({ target }) => {
   if (!target.form?.matches("[data-filters]")) return;
   clearTimeout(typingTimer);
-  typingTimer = setTimeout(() => filter(target.form), target.type === "search" ? TYPING_MS : 0);
+  typingTimer = setTimeout(() => filter(target), target.type === "search" ? TYPING_MS : 0);
 });
 
 document.addEventListener("keydown", (event) => {
@@ -102,7 +108,16 @@ document.addEventListener("keydown", (event) => {
   }
 });
 
-document.addEventListener("submit", leave);
+document.addEventListener("submit", (event) => {
+  if (!event.target.matches("[data-filters]")) return leave();
+  event.preventDefault(); // loading the page anew would empty its other forms
+  clearTimeout(typingTimer);
+  filter(event.target.querySelector("input[type=search], select"));
+  typedIn = null;
+});
+addEventListener("popstate", () => {
+  if (shownAddress !== location.pathname + location.search) location.reload();
+});
 document.addEventListener("click", (event) => {
   const link = event.target.closest("a[href^='/']:not([download])");
   if (link && !(event.ctrlKey || event.metaKey || event.shiftKey)) leave();
@@ -117,6 +132,7 @@ addEventListener("DOMContentLoaded", () => {
   const slowPart = document.querySelector("a[data-deferred]");
   if (slowPart) {
     history.replaceState(null, "", slowPart.href + location.hash);
+    shownAddress = location.pathname + location.search;
     refresh(slowPart.href);
   }
 });

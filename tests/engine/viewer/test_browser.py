@@ -121,7 +121,7 @@ def test_an_empty_folder_says_what_to_do_and_a_run_in_progress_updates_by_itself
         expect(page.get_by_text("vakra demo")).to_be_visible()
         store([result(0)])
         page.get_by_role("link", name="live").click()
-        expect(page.get_by_text("unfinished: 1 of 2", exact=True)).to_be_visible()
+        expect(page.get_by_text("stopped: 1 of 2", exact=True)).to_be_visible()
         page.get_by_role("link", name="All tasks").focus()
         store([result(1, "fail")])
         expect(page.locator(".tile strong").first).to_have_text("50.0%")
@@ -174,8 +174,9 @@ def test_results_of_5_mb_give_a_small_page_and_can_be_downloaded_whole(page, vie
     response = page.goto(viewer.url("/trajectory?run=huge&capability=2&domain=books&uuid=0"))
     assert len(response.body()) < 50_000
     expect(page.get_by_text("100,000 rows, the first 50 shown")).to_be_visible()
+    page.get_by_role("link", name="Open the whole result").last.click()
     with page.expect_download() as download:
-        page.get_by_role("link", name="Download the whole response").last.click()
+        page.get_by_role("link", name="Download").click()
     assert download.value.path().stat().st_size == 5_000_000
 
 

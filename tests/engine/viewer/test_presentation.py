@@ -3,7 +3,7 @@ import json
 import pytest
 
 from vakra_engine.store.records import Step
-from vakra_engine.viewer.alignment import AlignedCalls, align, compared_arguments
+from vakra_engine.viewer.alignment import AlignedCalls, Alignment
 from vakra_engine.viewer.forms import FIELD_PREFIX, form_fields, read_arguments
 from vakra_engine.viewer.results import show_result
 
@@ -25,17 +25,21 @@ def steps(names):
 
 
 def test_an_extra_call_does_not_shift_the_others_out_of_line():
-    assert align(steps("axbc"), steps("abc")) == [(0, 0), (1, None), (2, 1), (3, 2)]
+    assert Alignment(steps("axbc"), steps("abc")).rows == [(0, 0), (1, None), (2, 1), (3, 2)]
 
 
 def test_the_two_calls_at_the_point_of_failure_share_a_row():
-    assert align(steps("aab"), steps("ab"), AlignedCalls(1, 0)) == [(0, None), (1, 0), (2, 1)]
+    assert Alignment(steps("aab"), steps("ab"), AlignedCalls(1, 0)).rows == [(0, None), (1, 0), (2, 1)]
 
 
-def test_arguments_differ_by_value_or_absence_but_not_by_handle():
+def test_arguments_differ_by_value_or_absence_but_not_by_a_handles_number():
+    def making(handle):
+        return Step("keep", {}, json.dumps({"handle": handle}))
+
     mine = Step("f", {"data_label": "kept_2", "same": 1, "value": "a", "extra": 0})
     gold = Step("f", {"data_label": "kept_1", "same": 1.0, "value": "A", "omitted": 0})
-    assert [found.name for found in compared_arguments(mine, gold) if found.differs] == [
+    aligned = Alignment([making("kept_2"), mine], [making("kept_1"), gold])
+    assert [found.name for found in aligned.arguments(0, 1) if found.differs] == [
         "extra",
         "omitted",
         "value",

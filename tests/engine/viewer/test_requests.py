@@ -61,7 +61,7 @@ def test_no_name_or_link_leads_outside_the_chosen_runs(viewer, runs):
         ("/trajectory?run=oracle&capability=99999999999999999999", "whole number"),
         ("/trajectory?run=oracle&capability=1&uuid=none", "does not hold this task"),
         ("/trajectory/response?run=huge&capability=2&domain=books&uuid=0&step=2", "no such step"),
-        ("/trajectory/explore?run=huge&capability=2&domain=books&uuid=0", "too long for the explorer"),
+        ("/result?run=huge&capability=2&domain=books&uuid=0&side=agent&step=3", "no such step"),
         ("/explorer?calls=%5B1%5D", "cannot be read"),
         ("/explorer?calls=" + "%5B" * 5000, "cannot be read"),
         ("/explorer/change?tool=initialize_active_data", "no tool called"),
@@ -76,10 +76,10 @@ def test_a_bad_address_gets_a_page_that_says_why(viewer, path, words):
 
 def test_every_mark_of_the_charts_leads_to_as_many_tasks_as_it_shows(viewer):
     page = viewer.get("/run?run=sweep/varied").text
-    marks = re.findall(r'<a href="(/tasks[^"]+)"[^>]* title="[^"]*?(?:of (\d+) passed|: (\d+) task)', page)
+    marks = re.findall(r'<a href="(/tasks[^"]+)"[^>]* title="[^"]*?(?:of (\d+) passed|: (\d+) trial)', page)
     assert len(marks) > 60
     for address, in_group, with_cause in marks:
-        listed = re.search(r'role="status">(\d+) task', viewer.get(html.unescape(address)).text)[1]
+        listed = re.search(r'role="status">(\d+) trial', viewer.get(html.unescape(address)).text)[1]
         assert listed == (in_group or with_cause), address
 
 
