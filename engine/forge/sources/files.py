@@ -33,9 +33,9 @@ _NEXT_STEPS = {
     r"txt": "Its lines do not split into equal numbers of cells. If it is a table, end its name in .csv.",
     r"db|sqlite3?": "It is neither a SQLite nor a DuckDB file. If it is encrypted, give a decrypted copy.",
 }
-# Hidden files, the locks and logs that programs keep beside a file, and the team's own tasks.
+# Hidden files, what programs keep beside a file for themselves, and the team's own tasks.
 _NOT_DATA = re.compile(
-    r"^(\.|~\$|_SUCCESS$|Thumbs\.db$|desktop\.ini$)|[-.](wal|shm|journal)$|\.tasks\.ya?ml$", re.I
+    r"^(\.|~\$|__\w+__|_SUCCESS$|Thumbs\.db$|desktop\.ini$)|[-.](wal|shm|journal)$|\.tasks\.ya?ml$", re.I
 )
 _log = logging.getLogger(__name__)
 
