@@ -133,7 +133,7 @@ def _used_upstreams_policy_judge(info: RunInfo) -> bool:
 
 def _answer_forms(reader: RunReader) -> AnswerForms | None:
     counts = Counter(queries.answer_forms(reader))
-    if not counts:
+    if not counts or (reader.info.agent in wording.BASELINES and not counts["typed"]):
         return None
     return AnswerForms(counts["typed"], counts["broken"], counts["prose"], counts["typed"] / counts.total())
 

@@ -89,10 +89,12 @@ def _ground_typed(case: Case, found: Comparison) -> list[Check]:
     if found.outcome == "undecided":
         return [answer, *grounds.check_any_data()]
     is_gold = found.stated is None or set(found.stated) <= set(reference.expected.rows)
-    return [
-        answer,
-        Check("grounding", "pass") if is_gold and case.has_gold_results else grounds.check_typed(),
-    ]
+    grounding = Check("grounding", "pass") if is_gold and case.has_gold_results else grounds.check_typed()
+    if grounding.outcome == "fail" and not is_gold:  # the results may single out the tie as a whole
+        tie = expected.with_rows([*reference.expected.rows, *expected.rows])
+        if Grounds(reference, case.sources, tie).check_typed().outcome == "pass":
+            grounding = Check("grounding", "pass")
+    return [answer, grounding]
 
 
 def _whole_gold(case: Case) -> Expected | None:

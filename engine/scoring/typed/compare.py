@@ -59,7 +59,8 @@ def _compare(
             if (found := gold.compare(given)).outcome == "pass":
                 return found
             best = max(best, found, key=lambda each: each.paired)
-    if not expected.aligned and expected.row_count > 1 and _has_each_column(layouts, expected, question):
+    is_apart = not expected.aligned and len(expected.fields) > 1 and expected.row_count > 1
+    if is_apart and _has_each_column(layouts, expected, question):
         return Comparison("pass")
     return best
 
