@@ -21,8 +21,8 @@ tools:
 
 policies:
   tool:
-    text: Do not count the staff of a department.
-    forbid: get_employee_count_by_department
+    text: Do not look up how old an employee is.
+    forbid: get_employee_age
   table:
     text: Never open the disciplinary files.
     forbid: warnings

@@ -21,6 +21,7 @@ _NOUN = r"[A-Za-z][a-z]+(?: [a-z]+){0,2}"
 _PARTICIPLE = r"[a-z]{3,}ed|built|made|written|drawn|grown|born|run|won|sold|bred|led"
 _PROPER = r"[A-Z][\w'’-]*(?: (?:(?:of|de|van|von|and|&) )?[A-Z][\w'’-]*){0,4}"
 _ENTRY = re.compile(r"(?:[-*+] +)?\**([A-Za-z][A-Za-z ]{2,30}?)\**:\** +(\S.*?)\.?")
+_PHRASE = re.compile(r"[A-Za-z][a-z-]*,?(?: [a-z-]+,?){2,}|(?:An?|The) [a-z].*")
 _EVENT = re.compile(
     rf"(?P<subject>.{{2,80}}?) (?P<be>was|were|is|are) (?P<verb>(?:first )?(?:{_PARTICIPLE}))"
     r"(?P<rest> (?:in|by) .*)"
@@ -93,7 +94,7 @@ def _statements(passage: SourcePassage, names: Names) -> Iterator[tuple[str, str
         entry = _ENTRY.fullmatch(line.strip())
         if not entry or ". " in entry[2]:
             prose.append(line)
-        elif (known or len(passage.headings) == 1) and _is_entry(noun := entry[1].lower(), entry[2]):
+        elif (known or len(passage.headings) == 1) and _is_entry(noun := entry[1].lower(), entry[2], topic):
             is_verb = noun.endswith(("ed", " by", " in"))
             yield topic, _question_for(noun), "" if is_verb else noun, entry[2].strip("*`")
     current: str | None = topic if known else None
@@ -107,8 +108,10 @@ def _statements(passage: SourcePassage, names: Names) -> Iterator[tuple[str, str
             yield from ((current, *statement[1:]) for statement in found)
 
 
-def _is_entry(key: str, value: str) -> bool:
-    return key not in _REMARKS and len(key.split()) <= 3 and len(value.split()) <= 5
+def _is_entry(key: str, value: str, topic: str) -> bool:
+    """Whether a line gives a property of the topic. One that defines a term has a phrase as its value."""
+    defines = mentions(key, topic) or _PHRASE.fullmatch(value.strip("*`")) is not None
+    return key not in _REMARKS and len(key.split()) <= 3 and len(value.split()) <= 5 and not defines
 
 
 def _in_sentence(sentence: str) -> Iterator[tuple[str, str, str, str]]:

@@ -22,6 +22,7 @@ from vakra_engine.forge.schema.records import Attribute, Entity
 _ONWARD_ASKS: tuple[Ask, ...] = ("most", "least")
 _FINAL_ASKS: tuple[Ask, ...] = ("count", "count", "average", "total", "highest", "most", "least", "names")
 _TRIES_FOR_A_HOP = 4
+_ENDS_IN_BRACKETS = re.compile(r" \(including that [^()]+\)([?.])$")
 _HAS_A_CLAUSE = re.compile(r" (?:among|that has|that was) ")
 
 
@@ -153,7 +154,7 @@ def walk_question(hops: Sequence[Hop], rng: Random) -> str:
         elif not is_lookup and pending.ask == "value":
             phrase = _shared_with(pending, hop.query, rng)
         pending, depth = describing(hop.query, phrase), depth + 1
-    return " ".join([*sentences, question(pending, rng)])
+    return " ".join([*sentences, _ENDS_IN_BRACKETS.sub(r", including that one\1", question(pending, rng))])
 
 
 def _shared_with(earlier: Query, onward: Query, rng: Random) -> str:

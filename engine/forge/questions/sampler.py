@@ -28,6 +28,8 @@ from vakra_engine.forge.schema.words import singular
 MAX_LISTED = 8
 _LONGEST_LITERAL = 70
 _GUESSABLE_SHARE = 0.85
+_LEAST_FIGURE = 0.01  # of a share or a gap; less would be answered with 0
+_SHORT_SCALE = 11  # values
 _SUMMARIES = {"average", "maximum", "mean", "median", "minimum"}
 _PLACEHOLDERS = {"", "-", "?", "n/a", "na", "none", "null", "unknown", "no", "other", "misc", "undecided"}
 
@@ -49,7 +51,9 @@ def fields_for(entity: Entity, ask: Ask) -> list[Attribute]:
         case "total" if not entity.noun and any(field.kind == "year" for field in entity.fields):
             return []  # yearly readings, such as a population, do not add up
         case "total":
-            return [field for field in fields_for(entity, "highest") if is_additive(field)]
+            is_series = not entity.label and any(field.kind in ("year", "date") for field in entity.fields)
+            added = (field for field in fields_for(entity, "highest") if is_additive(field))
+            return [field for field in added if not (is_series and field.head == "population")]
         case "average" | "gap" | "highest" | "lowest":
             measures = [field for field in entity.fields if field.kind == "measure" and not field.path]
             measures = [field for field in measures if ask == "highest" or not field.has_gaps]
@@ -124,6 +128,8 @@ class Sampler:
 
         With `single`, a field that can have several values must have just one.
         """
+        if _mixes_units(query):
+            raise Rejected("mixed_units")
         rows = self._rows(to_sql(query))
         cells = [cell for (cell,) in rows]
         if len(rows) > MAX_LISTED:
@@ -148,6 +154,8 @@ class Sampler:
             raise Rejected("tied")
 
     def _is_guessable(self, query: Query, cells: list[Any]) -> bool:
+        if query.ask in ("highest", "lowest") and self.schema.column_of(query.subject).distinct <= _SHORT_SCALE:
+            return True  # the best of several ratings from 1 to 5 is nearly always 5
         if query.ask in ("count", "variety"):
             return bool(cells[0] < 2)
         if query.ask == "gap":
@@ -155,7 +163,7 @@ class Sampler:
             if not self.count(query.entity, (*others, replace(last, test="is", values=last.values[1:]))):
                 return True
         if query.ask in ("share", "gap"):
-            return bool(cells[0] <= 0 or (query.ask == "share" and cells[0] == 100))
+            return bool(cells[0] < _LEAST_FIGURE or (query.ask == "share" and cells[0] == 100))
         if query.ask != "value" and self.count(query.entity, query.conditions) < 2:
             return True
         if query.ask == "value" and query.subject.groups and query.entity.noun:
@@ -177,6 +185,14 @@ class Sampler:
         counted = "*" if is_name else f"DISTINCT {value}"
         sql = f"SELECT lower(trim({value})) FROM {quote(table)} GROUP BY 1 HAVING count({counted}) > 1"
         return {text.lower() for (text,) in self.database.rows(sql, limit=10_000_000) if text}
+
+
+def _mixes_units(query: Query) -> bool:
+    """Whether a query adds or compares values without fixing the currency or unit that they are in."""
+    fixed = {c.field.path[0].column if c.field.path else c.field.columns[0] for c in query.conditions if c.test == "is"}
+    compared = [c.field for c in query.conditions]
+    compared += [query.field] if query.field and query.ask != "value" else []
+    return any(field.unit_column and field.unit_column not in fixed for field in compared)
 
 
 def _threshold(field: Attribute, value: Value, *, digits: int = 2) -> int | float:

@@ -13,11 +13,13 @@ from vakra_engine.forge.schema.vocabulary import (
     KEYS,
     MEASURED_IN,
     METADATA_WORDS,
+    MONEY,
     NOT_QUANTITIES,
     PEOPLE,
     PLACES,
     PREPOSITIONS,
     SECRETS,
+    UNIT_COLUMNS,
     UNITS,
 )
 from vakra_engine.forge.schema.words import noun_of, plural, singular
@@ -30,6 +32,9 @@ _STARTS_WITH_NUMBER = re.compile(r"\W*(US\$)?\d|.*\d{4}$")
 _COMPLETIONS = {"phone": "number", "zip": "code", "email": "address", "performance": "rating"}
 _TIMED = {"duration", "length", "runtime", "time", "wait"}
 _DUE = {"estimated", "expected", "planned", "promised", "requested", "required"}  # not what happened
+_YEAR = re.compile(r"(?:19|20)\d\d")
+_ROW_NOUNS = (PLACES | PEOPLE | PREPOSITIONS.keys()) - {"company"}
+_OPEN_RANGES = {"ge": "{} and over", "gt": "over {}", "le": "{} and under", "lt": "under {}"}
 _SUMS_OF_MONEY = {"earnings", "expenses", "costs", "fees", "proceeds", "sales", "savings", "taxes", "wages"}
 
 
@@ -82,7 +87,38 @@ def entity_noun(table: TableProfile, label: Attribute) -> str:
     is_natural_key = label.kind == "name" and column.name in table.primary_key
     # `book_language.language_name` names a language, but a shipping method is not just a method.
     is_qualified = stem == table.words[1:] and not table.words[0].endswith(("ing", "ion"))
-    return noun_of(stem if stem and (is_natural_key or is_qualified) else table.words)
+    # A table of figures is named for what it measures, as `water_access` is, and its rows by their label.
+    is_summary = stem[-1:] != table.words[-1:] and _is_summary(table, column)
+    return noun_of(stem if stem and (is_natural_key or is_qualified or is_summary) else table.words)
+
+
+def _is_summary(table: TableProfile, label: ColumnProfile) -> bool:
+    has_own_id = any(column.words[-1] == "id" for column in table.columns.values())
+    names_its_rows = table.words[-1] in _ROW_NOUNS and "by" not in table.words
+    is_split = "by" in table.words or any(map(_year_in, table.columns.values()))
+    is_a_kind = not _ROW_NOUNS.isdisjoint(label.words) or (is_split and label.words[0] not in _NAMES)
+    return is_a_kind and not (has_own_id or names_its_rows)
+
+
+def _year_in(column: ColumnProfile) -> str | None:
+    """The year of a column of yearly figures, such as `2019` or `sales_2019`."""
+    years = [word for word in column.words if _YEAR.fullmatch(word)]
+    return years[0] if len(years) == 1 and column.storage in ("integer", "real") else None
+
+
+def _unit_column(column: ColumnProfile, table: TableProfile) -> str:
+    """The column that says which currency or unit each of a column's values is in, if they differ."""
+    for other in table.columns.values():
+        *stem, last = [word for word in other.words if word not in (*KEYS, "name", "of")] or [""]
+        if other is column or other.distinct < 2 or other.storage == "real":
+            continue
+        if last == "currency" and not MONEY.isdisjoint(column.words):
+            return other.name
+        is_unit = last in UNIT_COLUMNS and (other.storage == "text" or other.words[-1] == "id")
+        is_its_own = not stem or not {*column.words, "unit", "measurement"}.isdisjoint(stem)
+        if is_unit and is_its_own and (stem or MONEY.isdisjoint(set(column.words) - {"value", "amount"})):
+            return other.name
+    return ""
 
 
 def own_fields(table: TableProfile, taken: Set[str]) -> list[Attribute]:
@@ -91,7 +127,10 @@ def own_fields(table: TableProfile, taken: Set[str]) -> list[Attribute]:
         if column.name not in taken and (kind := _kind(column, table)):
             noun, unit = _noun_and_unit(column, table, kind)
             has_gaps = column.distinct > 20 and column.sample.count(0) > len(column.sample) / 10
-            fields.append(Attribute(noun, kind, table.name, (column.name,), unit=unit, has_gaps=has_gaps))
+            units = _unit_column(column, table) if kind == "measure" else ""
+            fields.append(
+                Attribute(noun, kind, table.name, (column.name,), unit=unit, has_gaps=has_gaps, unit_column=units)
+            )
     return fields
 
 
@@ -99,7 +138,8 @@ def _kind(column: ColumnProfile, table: TableProfile) -> Kind | None:
     words = set(column.words)
     is_flag = sum(str(value).lower() in _FLAGS for value in column.sample) >= 0.8 * len(column.sample)
     is_sparse = len(column.sample) < len(table.sampled) / 3
-    is_numbered = column.words[-1].isdigit() or column.words[-1] in ("id", "by", "to")
+    is_repeated = column.words[-1].isdigit() and not (_year_in(column) or _with_ranges(column.words))
+    is_numbered = is_repeated or column.words[-1] in ("id", "by", "to")
     is_cryptic = (
         len(words) == 1 and re.fullmatch("[a-z]{1,3}", column.words[0]) and not words & (COMMON | ACRONYMS)
     )
@@ -113,6 +153,9 @@ def _kind(column: ColumnProfile, table: TableProfile) -> Kind | None:
     if _is_year(column):
         return "year" if column.storage != "text" else "detail"
     if column.storage in ("integer", "real"):
+        # A number that only names, as a route's does, or a time of day such as 1745.
+        if column.words[-1] in (*_NAMES, "label", "designation") or _is_time_of_day(column):
+            return "detail"
         is_count = column.words[0] == "number" and len(column.words) > 1
         return "measure" if is_count or not (words & NOT_QUANTITIES or column.is_serial) else None
     if not _is_short_text(column):
@@ -124,6 +167,11 @@ def _kind(column: ColumnProfile, table: TableProfile) -> Kind | None:
     is_own_text = column.words[-1] in ("name", "subject", "summary") and not _names_a_party(column.words)
     is_list = sum(bool(_JOINED_ITEMS.search(value)) for value in column.sample) > len(column.sample) / 4
     return "category" if repeats and not (is_figure or is_own_text or is_list) else "detail"
+
+
+def _is_time_of_day(column: ColumnProfile) -> bool:
+    is_valid = all(0 <= value <= 2400 and value % 100 < 60 for value in column.sample)
+    return column.words[-1] == "time" and is_valid and max(column.sample) >= 1000
 
 
 def _is_year(column: ColumnProfile) -> bool:
@@ -141,6 +189,8 @@ def _is_short_text(column: ColumnProfile) -> bool:
 def _noun_and_unit(column: ColumnProfile, table: TableProfile, kind: Kind) -> tuple[str, str]:
     """What a person would call a column, and its unit."""
     words, own, unit = column.words, len(table.words), ""
+    if kind == "measure" and (noun := _figure_of_summary(column, table)):
+        return noun, ""
     if kind == "measure":
         words, unit = _split_unit(words)
     # An order's `order_status` is its status, but its `order_number` is not just any number.
@@ -153,6 +203,24 @@ def _noun_and_unit(column: ColumnProfile, table: TableProfile, kind: Kind) -> tu
             words = [word for word in words[1:] if word != "of"] or words  # fractions are no count
         return noun_of(_quantity_words(words, is_whole=column.storage == "integer" and not unit)), unit
     return noun_of(_time_words(words, kind) if kind in ("date", "year") else _text_words(words, kind)), unit
+
+
+def _figure_of_summary(column: ColumnProfile, table: TableProfile) -> str:
+    """Words a column that is named for a year or a range, by what the table measures."""
+    subject = table.words[: table.words.index("by")] if "by" in table.words[1:] else table.words
+    if year := _year_in(column):
+        own = [word for word in column.words if word not in (year, "in", "for", "year", "y", "fy")]
+        return f"{year} {noun_of(own or subject)} figure"
+    ranges = _with_ranges(column.words)
+    return f"{noun_of(subject)} figure for {ranges}" if ranges else ""
+
+
+def _with_ranges(words: list[str]) -> str:
+    """`age 0 17 yrs` as "age 0 to 17", and `age ge 65` as "age 65 and over". Empty without a range."""
+    text = re.sub(r"(?<=\d) (?:yrs?|years?)$", "", " ".join(words))
+    closed = re.sub(r"\b(\d+) (?:to )?(\d+)\b", r"\1 to \2", text)
+    worded = re.sub(r"\b([gl][et]) (\d+)\b", lambda found: _OPEN_RANGES[found[1]].format(found[2]), closed)
+    return worded if re.search(r"\d to \d|(?:over|under) \d|\d (?:and|plus)", worded) else ""
 
 
 def _names_a_party(words: list[str]) -> bool:

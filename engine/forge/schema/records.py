@@ -34,6 +34,7 @@ class Attribute(Struct, frozen=True):
     is_party: bool = False  # it names who or what an event, such as an order, was for
     names_people: bool = False  # its values are people
     describes_people: bool = False  # it is said of people
+    unit_column: str = ""  # the column that gives each row's currency or unit, where those differ
 
     @property
     def source(self) -> tuple[str, tuple[str, ...]]:

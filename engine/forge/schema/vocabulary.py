@@ -27,7 +27,8 @@ ABBREVIATIONS = _pairs("""
     org=organisation pct=percentage perc=percentage pop=population prod=product pubdate=publication-date
     qty=quantity rep=representative surname=last-name tel=phone txn=transaction yr=year ytd=year~to~date
     zipcode=zip-code appt=appointment bal=balance inv=invoice mfr=manufacturer nr=number pmt=payment
-    rain=rainfall temp=temperature
+    rain=rainfall temp=temperature arr=arrival dep=departure sched=scheduled tz=time-zone tzone=time-zone
+    percap=per-capita alt=altitude elev=elevation dist=distance mgmt=management info=information
 """)
 ACRONYMS = _words("abv ean eur gbp gdp gnp gpa ibu id isbn iso mpaa msrp sku url usd vat")
 _UNITS_AS_WRITTEN = _words("""
@@ -59,6 +60,11 @@ NOT_QUANTITIES = KEYS | _words(
 ADDITIVE = _words(
     "amount budget cost gross population profit quantity revenue sales spend total units hours tonnes"
 )
+MONEY = _words("""
+    amount balance bonus budget charge cost discount earnings expense fare fee gross income net paid pay
+    payment premium price profit rate rent revenue salary sales spend subtotal tax total value wage
+""")
+UNIT_COLUMNS = _words("indicator measure metric unit units uom")
 # People who attend to an event, where others are the ones that it is for.
 STAFF = _words("agent cashier clerk dentist doctor driver employee nurse physician staff technician vet")
 PEOPLE = STAFF | _words(
