@@ -10,6 +10,7 @@ from vakra_engine.forge.schema.tables import ColumnProfile, TableProfile
 from vakra_engine.forge.schema.vocabulary import (
     ACRONYMS,
     COMMON,
+    CONTAINERS,
     KEYS,
     MEASURED_IN,
     METADATA_WORDS,
@@ -26,7 +27,7 @@ from vakra_engine.forge.schema.words import noun_of, plural, singular
 
 _LONGEST_MEAN_TEXT = 45
 _FLAGS = {"0", "1", "t", "f", "y", "n", "true", "false", "yes", "no"}
-_JOINED_ITEMS = re.compile(r"\w[,;|]\w")
+_JOINED_ITEMS = re.compile(r"\w[,;|] ?\w")
 _NAMES = ("name", "title")
 _STARTS_WITH_NUMBER = re.compile(r"\W*(US\$)?\d|.*\d{4}$")
 _COMPLETIONS = {"phone": "number", "zip": "code", "email": "address", "performance": "rating"}
@@ -95,7 +96,7 @@ def entity_noun(table: TableProfile, label: Attribute) -> str:
 def _is_summary(table: TableProfile, label: ColumnProfile) -> bool:
     has_own_id = any(column.words[-1] == "id" for column in table.columns.values())
     names_its_rows = table.words[-1] in _ROW_NOUNS and "by" not in table.words
-    is_split = "by" in table.words or any(map(_year_in, table.columns.values()))
+    is_split = "by" in table.words or table.words[-1] in CONTAINERS or any(map(_year_in, table.columns.values()))
     is_a_kind = not _ROW_NOUNS.isdisjoint(label.words) or (is_split and label.words[0] not in _NAMES)
     return is_a_kind and not (has_own_id or names_its_rows)
 
@@ -139,7 +140,7 @@ def _kind(column: ColumnProfile, table: TableProfile) -> Kind | None:
     is_flag = sum(str(value).lower() in _FLAGS for value in column.sample) >= 0.8 * len(column.sample)
     is_sparse = len(column.sample) < len(table.sampled) / 3
     is_repeated = column.words[-1].isdigit() and not (_year_in(column) or _with_ranges(column.words))
-    is_numbered = is_repeated or column.words[-1] in ("id", "by", "to")
+    is_numbered = is_repeated or column.words[-1] in ("id", "by", "to", "in", "for", "of")
     is_cryptic = (
         len(words) == 1 and re.fullmatch("[a-z]{1,3}", column.words[0]) and not words & (COMMON | ACRONYMS)
     )
@@ -196,12 +197,15 @@ def _noun_and_unit(column: ColumnProfile, table: TableProfile, kind: Kind) -> tu
     # An order's `order_status` is its status, but its `order_number` is not just any number.
     if words[:own] == table.words and len(words) > own and words[own] not in KEYS:
         words = words[own:]
+        if kind == "date" and len(words) == 1 and len(words[0]) <= 3 and words[0] not in COMMON:
+            words = ["date"]  # such as `order_ts`
     if len(words) > 3 and words[-3:-1] == ["of", "the"] and words[-1] in table.words:
         words = words[:-3]
     if kind == "measure":
-        if words[0] == "number" and words[1:] and any(value % 1 for value in column.sample):
+        is_whole = not any(value % 1 for value in column.sample)
+        if words[0] == "number" and words[1:] and not is_whole:
             words = [word for word in words[1:] if word != "of"] or words  # fractions are no count
-        return noun_of(_quantity_words(words, is_whole=column.storage == "integer" and not unit)), unit
+        return noun_of(_quantity_words(words, is_whole=is_whole and not unit)), unit
     return noun_of(_time_words(words, kind) if kind in ("date", "year") else _text_words(words, kind)), unit
 
 
@@ -255,7 +259,10 @@ def _quantity_words(words: list[str], *, is_whole: bool) -> list[str]:
         return [*words, "figure"]
     if last == "experience" and first == "years":
         return ["number", "of", "years", "of", "experience"]
-    is_plural = last != singular(last) and (len(words) == 1 or is_whole)
+    head = words[words.index("of") - 1] if "of" in words[1:] else last
+    if head != singular(head) and (head != last or not is_whole):
+        return [*words, "figure"]  # tolls or perceptions are no count
+    is_plural = last != singular(last)
     if is_plural or (len(words) == 2 and first != singular(first) and last.endswith(("ed", "sold"))):
         return ["number", "of", *words[first == "total" :]]
     return words[::-1] if len(words) == 2 and _is_participle(last) else words

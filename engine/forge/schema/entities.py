@@ -1,4 +1,4 @@
-"""Builds entities from tables, following keys to find everything that can be uses of a row."""
+"""Builds entities from tables, following keys to find everything that can be asked of a row."""
 
 import sqlite3
 from collections import Counter
@@ -67,8 +67,17 @@ def _own_entity(table: TableProfile, schema: Schema) -> Entity:
     else:
         # The table's name may be no countable noun, as `weather` is not.
         noun = "" if links else noun_of([*(word for word in table.words if word != "record"), "record"])
+    # A table that is named for one of its figures, as `tips` is, does not say what its rows are.
+    if any(field.kind == "measure" and field.columns[0].lower() == noun for field in fields) or _is_code(noun):
+        noun = "record"
+    if noun.endswith("record"):  # which cannot be male or female itself
+        fields = tuple(replace(f, noun=f"recorded {f.noun}") if f.noun in ("sex", "gender") else f for f in fields)
     # "How many sales" could mean the rows, or the quantities in them.
     return Entity(table.name, "sales record" if noun in ("sale", "sale record") else noun, label, fields)
+
+
+def _is_code(noun: str) -> bool:
+    return noun.isascii() and noun.isalpha() and noun.islower() and set(noun).isdisjoint("aeiouy")
 
 
 def _all_fields(connection: sqlite3.Connection, entity: Entity, schema: Schema) -> tuple[Attribute, ...]:

@@ -49,6 +49,7 @@ MEASURED_IN = _by_word({
 })  # fmt: skip
 
 FILE_WORDS = _words("copy csv data dataset dim export final list sheet tbl v")
+CONTAINERS = _words("chart index log ranking report statistic stat summary table")  # no name for a row
 KEYS = _words("id key code number ref uuid guid")
 SECRETS = _words("password passwd pwd secret token salt hash ssn iban pin cvv")
 METADATA_WORDS = _words("update updated modified rowguid html old epoch unix checksum")
@@ -112,8 +113,8 @@ SUPERLATIVES = {
     "birth year": ("youngest", "oldest"),
 }
 # Where the usual rules give a form that nobody says.
-SINGULARS = {"criteria": "criterion", "media": "media", "staff": "staff member"}
-PLURALS = {"criterion": "criteria", "superhero": "superheroes", "hero": "heroes"}
+SINGULARS = {"taxis": "taxi", "criteria": "criterion", "media": "media", "staff": "staff member"}
+PLURALS = {"taxi": "taxis", "criterion": "criteria", "superhero": "superheroes", "hero": "heroes"}
 
 # Names such as `hiredate` are split only if they are made wholly of these, or of the schema's own words.
 COMMON = frozenset([*ABBREVIATIONS, *ADDITIVE, *ADDRESSES, *PEOPLE, *PREPOSITIONS]) | _words("""

@@ -41,13 +41,15 @@ def noun_of(words: list[str]) -> str:
 
 @lru_cache(maxsize=4096)
 def singular(word: str) -> str:
-    if not word.isascii() or word.endswith(("us", "is", "ta", "ia")):
+    if not word.isascii() or word.endswith(("us", "sis", "nis", "ta", "ia")):
         return SINGULARS.get(word, word)
     return SINGULARS.get(word) or inflection.singularize(word) or word
 
 
 @lru_cache(maxsize=4096)
 def plural(noun: str) -> str:
+    if " or " in noun:
+        return " or ".join(map(plural, noun.split(" or ")))
     head, of, tail = noun.partition(" of ")
     *rest, last = head.split(" ")
     if not last.isascii():
