@@ -154,7 +154,10 @@ class Sampler:
             raise Rejected("tied")
 
     def _is_guessable(self, query: Query, cells: list[Any]) -> bool:
-        if query.ask in ("highest", "lowest") and self.schema.column_of(query.subject).distinct <= _SHORT_SCALE:
+        if (
+            query.ask in ("highest", "lowest")
+            and self.schema.column_of(query.subject).distinct <= _SHORT_SCALE
+        ):
             return True  # the best of several ratings from 1 to 5 is nearly always 5
         if query.ask in ("count", "variety"):
             return bool(cells[0] < 2)
@@ -189,7 +192,11 @@ class Sampler:
 
 def _mixes_units(query: Query) -> bool:
     """Whether a query adds or compares values without fixing the currency or unit that they are in."""
-    fixed = {c.field.path[0].column if c.field.path else c.field.columns[0] for c in query.conditions if c.test == "is"}
+    fixed = {
+        c.field.path[0].column if c.field.path else c.field.columns[0]
+        for c in query.conditions
+        if c.test == "is"
+    }
     compared = [c.field for c in query.conditions]
     compared += [query.field] if query.field and query.ask != "value" else []
     return any(field.unit_column and field.unit_column not in fixed for field in compared)

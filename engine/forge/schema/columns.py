@@ -96,7 +96,9 @@ def entity_noun(table: TableProfile, label: Attribute) -> str:
 def _is_summary(table: TableProfile, label: ColumnProfile) -> bool:
     has_own_id = any(column.words[-1] == "id" for column in table.columns.values())
     names_its_rows = table.words[-1] in _ROW_NOUNS and "by" not in table.words
-    is_split = "by" in table.words or table.words[-1] in CONTAINERS or any(map(_year_in, table.columns.values()))
+    is_split = (
+        "by" in table.words or table.words[-1] in CONTAINERS or any(map(_year_in, table.columns.values()))
+    )
     is_a_kind = not _ROW_NOUNS.isdisjoint(label.words) or (is_split and label.words[0] not in _NAMES)
     return is_a_kind and not (has_own_id or names_its_rows)
 
@@ -130,7 +132,9 @@ def own_fields(table: TableProfile, taken: Set[str]) -> list[Attribute]:
             has_gaps = column.distinct > 20 and column.sample.count(0) > len(column.sample) / 10
             units = _unit_column(column, table) if kind == "measure" else ""
             fields.append(
-                Attribute(noun, kind, table.name, (column.name,), unit=unit, has_gaps=has_gaps, unit_column=units)
+                Attribute(
+                    noun, kind, table.name, (column.name,), unit=unit, has_gaps=has_gaps, unit_column=units
+                )
             )
     return fields
 
@@ -249,6 +253,8 @@ def _split_unit(words: list[str]) -> tuple[list[str], str]:
 
 def _quantity_words(words: list[str], *, is_whole: bool) -> list[str]:
     first, last = words[0], words[-1]
+    if len(words) == 2 and first == "number" and _is_participle(last):
+        return [last, "count"]
     if len(words) > 1 and first in ("number", "percentage"):
         return words if words[1] == "of" else [first, "of", *words[1:]]
     if len(words) > 1 and last == "each":

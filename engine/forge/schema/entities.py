@@ -1,5 +1,6 @@
 """Builds entities from tables, following keys to find everything that can be asked of a row."""
 
+import logging
 import sqlite3
 from collections import Counter
 from collections.abc import Iterator, Mapping
@@ -11,10 +12,19 @@ from vakra_engine.forge.schema.columns import entity_noun, find_name_field, find
 from vakra_engine.forge.schema.links import ForeignKey, find_links, stem_of
 from vakra_engine.forge.schema.records import Attribute, Entity, Join, Schema
 from vakra_engine.forge.schema.tables import TableProfile, read_tables
-from vakra_engine.forge.schema.vocabulary import ADDRESSES, AUTHORED_TEXTS, LINES, MIGRATION_TABLES, PLACES
-from vakra_engine.forge.schema.words import noun_of, plain_words, singular
+from vakra_engine.forge.schema.vocabulary import (
+    ADDRESSES,
+    AUTHORED_TEXTS,
+    LINES,
+    MIGRATION_TABLES,
+    PLACES,
+    RELATIONS,
+)
+from vakra_engine.forge.schema.words import is_readable, noun_of, plain_words, plural, singular
 
 _WRITERS = ("customer", "member", "user")
+_MOST_NAMED = 5
+_log = logging.getLogger(__name__)
 
 
 def read_schema(connection: sqlite3.Connection, readable: Mapping[tuple[str, str], str]) -> Schema:
@@ -23,7 +33,7 @@ def read_schema(connection: sqlite3.Connection, readable: Mapping[tuple[str, str
     own = Schema(tables, links, {})  # each entity with only its own columns
     own.entities.update((name, _own_entity(table, own)) for name, table in tables.items())
     entities = [replace(each, fields=_all_fields(connection, each, own)) for each in own.entities.values()]
-    clear = _without_ambiguous_fields(entities, tables)
+    clear = _without_ambiguous_fields(_without_cryptic_fields(entities), tables)
     return Schema(tables, links, {entity.table: entity for entity in clear})
 
 
@@ -55,6 +65,8 @@ def _own_entity(table: TableProfile, schema: Schema) -> Entity:
     referenced = {link.key for link in schema.links if link.parent == table.name}
     single_key = table.primary_key if len(table.primary_key) == 1 else ()
     fields = tuple(own_fields(table, {*keys, *referenced, *single_key, *(label.columns if label else ())}))
+    if not label and len(links) > 1 and table.words[-1] in RELATIONS:
+        return Entity(table.name, "", None, fields)
     if (label and label.kind == "number" and not fields) or MIGRATION_TABLES & set(table.words):
         return Entity(table.name, "", None, ())
     is_plural = plain_words(table.name)[-1:] != table.words[-1:]
@@ -68,10 +80,20 @@ def _own_entity(table: TableProfile, schema: Schema) -> Entity:
         # The table's name may be no countable noun, as `weather` is not.
         noun = "" if links else noun_of([*(word for word in table.words if word != "record"), "record"])
     # A table that is named for one of its figures, as `tips` is, does not say what its rows are.
-    if any(field.kind == "measure" and field.columns[0].lower() == noun for field in fields) or _is_code(noun):
+    if any(field.kind == "measure" and field.columns[0].lower() == noun for field in fields) or _is_code(
+        noun
+    ):
         noun = "record"
+    if (
+        len(words := noun.split(" ")) == 2
+        and plural(noun).endswith(f" {words[1]}")
+        and words[0] != singular(words[0])
+    ):
+        noun = f"{singular(words[0])} {words[1]}"  # `payments_made`
     if noun.endswith("record"):  # which cannot be male or female itself
-        fields = tuple(replace(f, noun=f"recorded {f.noun}") if f.noun in ("sex", "gender") else f for f in fields)
+        fields = tuple(
+            replace(f, noun=f"recorded {f.noun}") if f.noun in ("sex", "gender") else f for f in fields
+        )
     # "How many sales" could mean the rows, or the quantities in them.
     return Entity(table.name, "sales record" if noun in ("sale", "sale record") else noun, label, fields)
 
@@ -108,6 +130,8 @@ def _role(link: ForeignKey, schema: Schema) -> str:
     stem, key = stem_of(column.words), schema.tables[link.parent].columns[link.key]
     if column.words == ["reports", "to"]:
         return "manager"
+    if stem[:1] in (["from"], ["to"]) and stem[1:]:
+        return f"{'origin' if stem[0] == 'from' else 'destination'} {noun_of(stem[1:])}"
     if not stem or column.words == key.words or noun_of(stem) in parent.noun:
         return parent.noun
     if link.parent == link.child and len(stem) > 1 and stem[-1] == parent.noun:
@@ -169,6 +193,24 @@ def _repeats(connection: sqlite3.Connection, table: str, *columns: str) -> bool:
     pair = ", ".join(map(quote, columns))
     sql = f"SELECT 1 FROM {quote(table)} GROUP BY {pair} HAVING count(*) > 1 LIMIT 1"
     return connection.execute(sql).fetchone() is not None
+
+
+def _without_cryptic_fields(entities: list[Entity]) -> list[Entity]:
+    """Drops the fields whose names are no English words, where an entity has others to ask about."""
+    kept, dropped = [], set[str]()
+    for entity in entities:
+        readable = tuple(field for field in entity.fields if is_readable(field.noun))
+        has_enough = 2 * len(readable) >= len(entity.fields)
+        kept.append(replace(entity, fields=readable) if has_enough else entity)
+        dropped |= {f"{f.table}.{f.columns[0]}" for f in entity.fields if f not in readable and not f.path}
+    if dropped:
+        more = f" and {len(dropped) - _MOST_NAMED} more" * (len(dropped) > _MOST_NAMED)
+        _log.warning(
+            f"These names are no English words, so questions avoid them where they can: "
+            f"{', '.join(sorted(dropped)[:_MOST_NAMED])}{more}. To give them readable ones, see "
+            "docs/your-own-data.md."
+        )
+    return kept
 
 
 def _without_ambiguous_fields(entities: list[Entity], tables: Mapping[str, TableProfile]) -> Iterator[Entity]:

@@ -28,6 +28,7 @@ ABBREVIATIONS = _pairs("""
     qty=quantity rep=representative surname=last-name tel=phone txn=transaction yr=year ytd=year~to~date
     zipcode=zip-code appt=appointment bal=balance inv=invoice mfr=manufacturer nr=number pmt=payment
     rain=rainfall temp=temperature arr=arrival dep=departure sched=scheduled tz=time-zone tzone=time-zone
+    ts=time reg=registration ins=insurance pymt=payment svc=service cd=code flg=flag
     percap=per-capita alt=altitude elev=elevation dist=distance mgmt=management info=information
 """)
 ACRONYMS = _words("abv ean eur gbp gdp gnp gpa ibu id isbn iso mpaa msrp sku url usd vat")
@@ -53,6 +54,7 @@ CONTAINERS = _words("chart index log ranking report statistic stat summary table
 KEYS = _words("id key code number ref uuid guid")
 SECRETS = _words("password passwd pwd secret token salt hash ssn iban pin cvv")
 METADATA_WORDS = _words("update updated modified rowguid html old epoch unix checksum")
+RELATIONS = _words("cite has like own teach use write")  # tables named for a verb hold no things
 MIGRATION_TABLES = _words("alembic changelog databasechangelog django flyway migration migrations")
 NOT_QUANTITIES = KEYS | _words(
     "zip postal postcode phone fax extension order line month day week quarter latitude longitude lat lon "
@@ -114,7 +116,13 @@ SUPERLATIVES = {
 }
 # Where the usual rules give a form that nobody says.
 SINGULARS = {"taxis": "taxi", "criteria": "criterion", "media": "media", "staff": "staff member"}
-PLURALS = {"taxi": "taxis", "criterion": "criteria", "superhero": "superheroes", "hero": "heroes"}
+PLURALS = {
+    "aircraft": "aircraft",
+    "taxi": "taxis",
+    "criterion": "criteria",
+    "superhero": "superheroes",
+    "hero": "heroes",
+}
 
 # Names such as `hiredate` are split only if they are made wholly of these, or of the schema's own words.
 COMMON = frozenset([*ABBREVIATIONS, *ADDITIVE, *ADDRESSES, *PEOPLE, *PREPOSITIONS]) | _words("""

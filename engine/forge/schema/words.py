@@ -1,8 +1,8 @@
 """Turns identifiers into English nouns."""
 
 import re
-from collections.abc import Set
-from functools import lru_cache
+from collections.abc import Container, Set
+from functools import cache, lru_cache
 
 import inflection
 
@@ -12,6 +12,7 @@ _BRACKETED = re.compile(r"\[[^\]]*\]")
 _BOUNDARY = re.compile(r"(?<=[a-z])(?=[A-Z0-9])|(?<=[A-Z])(?=[A-Z][a-z])")
 # Splitting on `\W` would cut apart the words of scripts that have combining marks.
 _SEPARATOR = re.compile(r"[\s!-/:-@\[-`{-~€£¥°]+")
+_FOLLOWS_ITS_NOUN = {"given", "issued", "made", "placed", "received", "sent", "sold", "taken"}
 _SIGNS = str.maketrans({"%": " pct ", "#": " number "})
 
 
@@ -35,6 +36,27 @@ def _split_compound(word: str, known: Set[str]) -> list[str]:
     return [word]
 
 
+def is_readable(noun: str) -> bool:
+    """Whether a colleague could say it. Words in other scripts are taken to be readable."""
+    words = [
+        word for word in re.findall(r"\w+", noun) if word.isascii() and word.isalpha() and word.islower()
+    ]
+    return all(word in COMMON or word in _english() or _as_american(word) in _english() for word in words)
+
+
+@cache
+def _english() -> Container[str]:
+    from spellchecker import SpellChecker
+
+    return frozenset(SpellChecker().word_frequency.keys())
+
+
+def _as_american(word: str) -> str:
+    for british, american in (("our", "or"), ("isation", "ization"), ("tre", "ter"), ("cence", "cense")):
+        word = word.replace(british, american)
+    return word
+
+
 def noun_of(words: list[str]) -> str:
     return " ".join(word.upper() if word in ACRONYMS else word for word in words)
 
@@ -52,6 +74,8 @@ def plural(noun: str) -> str:
         return " or ".join(map(plural, noun.split(" or ")))
     head, of, tail = noun.partition(" of ")
     *rest, last = head.split(" ")
+    if rest and last in _FOLLOWS_ITS_NOUN:
+        return f"{plural(' '.join(rest))} {last}{of}{tail}"
     if not last.isascii():
         return noun
     return " ".join([*rest, PLURALS.get(last) or inflection.pluralize(last)]) + of + tail

@@ -13,7 +13,20 @@ from vakra_engine import Source, forge_suite
 from vakra_engine.demo.run import SAMPLE
 
 SNAPSHOT = Path(__file__).with_name("questions.txt")
-TOWNS = ["Alder", "Birch", "Cedar", "Damson", "Elm", "Fir", "Gorse", "Hazel", "Ivy", "Juniper", "Kale", "Larch"]
+TOWNS = [
+    "Alder",
+    "Birch",
+    "Cedar",
+    "Damson",
+    "Elm",
+    "Fir",
+    "Gorse",
+    "Hazel",
+    "Ivy",
+    "Juniper",
+    "Kale",
+    "Larch",
+]
 
 
 def asked(folder, name, header, row, count=12, **more):
@@ -26,7 +39,9 @@ def asked(folder, name, header, row, count=12, **more):
 
 def test_the_wording_is_that_of_the_snapshot(tmp_path):
     """After a deliberate change, run this with VAKRA_WRITE_SNAPSHOT=1 and read the difference."""
-    source = Source(SAMPLE, SAMPLE / "pairs.json", documents=SAMPLE / "handbook.md", domain="ferries", tasks=15)
+    source = Source(
+        SAMPLE, SAMPLE / "pairs.json", documents=SAMPLE / "handbook.md", domain="ferries", tasks=15
+    )
     forge_suite(source, tmp_path / "suite")
     lines = [" / ".join(turn.query for turn in gold.turns) for _, gold in records(tmp_path / "suite")]
     if os.environ.get("VAKRA_WRITE_SNAPSHOT"):
@@ -35,7 +50,9 @@ def test_the_wording_is_that_of_the_snapshot(tmp_path):
 
 
 def test_columns_named_for_years_are_yearly_figures(tmp_path):
-    questions = asked(tmp_path, "rainfall.csv", "Town Name,2021,2022", lambda n, s: f"{s},{n * 7.5},{90 - n * 3}")
+    questions = asked(
+        tmp_path, "rainfall.csv", "Town Name,2021,2022", lambda n, s: f"{s},{n * 7.5},{90 - n * 3}"
+    )
     assert all(re.search(r"\b202[12] rainfall figure\b", each) and "town" in each for each in questions)
 
 
@@ -72,7 +89,9 @@ def test_a_bullet_that_defines_a_term_gives_no_question(tmp_path):
     bullets = "- Alder Lite: Free edition\n- Seats: What a licence is counted in.\n- Support code: AX41\n"
     (tmp_path / "alder.md").write_text(f"# Alder\n\n{bullets}")
     more = {"documents": tmp_path / "alder.md", "capabilities": (4,)}
-    questions = " ".join(asked(tmp_path, "tools.csv", "name,kind", lambda n, s: f"{s},{TOWNS[n % 3]}y", **more))
+    questions = " ".join(
+        asked(tmp_path, "tools.csv", "name,kind", lambda n, s: f"{s},{TOWNS[n % 3]}y", **more)
+    )
     assert "support code" in questions and "lite" not in questions and "seats" not in questions
 
 
@@ -82,7 +101,9 @@ def test_a_pair_that_untidy_values_make_wrong_is_listed_with_its_reason(tmp_path
     untidy = ["SELECT max(hp) FROM b", "SELECT count(*) FROM b WHERE port = 'ABZ'"]
     pairs = write_pairs(tmp_path / "pairs.json", *untidy, "SELECT hp FROM b WHERE name = 'Auk'")
     report = forge_suite(Source(database, pairs, tasks=0, capabilities=(2,)), tmp_path / "suite").domains[0]
-    assert [(pair.number, pair.reason) for pair in report.rejected_pairs] == [(n, "untidy_values") for n in (1, 2)]
+    assert [(pair.number, pair.reason) for pair in report.rejected_pairs] == [
+        (n, "untidy_values") for n in (1, 2)
+    ]
 
 
 def test_a_models_question_is_kept_only_if_a_program_confirms_it(tmp_path):
@@ -100,7 +121,9 @@ def test_a_models_question_is_kept_only_if_a_program_confirms_it(tmp_path):
         found = [pair for text, pair in written.items() if text in request["messages"][-1]["content"]]
         return say(json.dumps(dict(zip(("question", "answer"), found[0], strict=True))) if found else "")
 
-    (tmp_path / "towns.csv").write_text("name,size\n" + "\n".join(f"{s},{n * 9 + 2}" for n, s in enumerate(TOWNS)))
+    (tmp_path / "towns.csv").write_text(
+        "name,size\n" + "\n".join(f"{s},{n * 9 + 2}" for n, s in enumerate(TOWNS))
+    )
     source = Source(tmp_path / "towns.csv", documents=tmp_path / "docs", tasks=4, capabilities=(4,))
     assert len(forge_suite(source, tmp_path / "plain").domains[0].documents_without_questions) == 4
     with ModelServer(respond=respond) as server:
@@ -108,3 +131,12 @@ def test_a_models_question_is_kept_only_if_a_program_confirms_it(tmp_path):
     assert "How long is parking free?" in [task.query for task, _ in records(tmp_path / "suite")]
     assert (report.from_passages.tasks, len(report.documents_without_questions)) == (1, 3)
     assert report.from_passages.rejected == {"not_a_span": 1, "no_question": 1, "in_both_sources": 1}
+
+
+def test_a_name_that_is_no_word_is_avoided_and_reported(tmp_path, caplog):
+    header = "name,colour,weight,qxtmr"
+    questions = asked(
+        tmp_path, "kites.csv", header, lambda n, s: f"{s},{TOWNS[n % 3]},{n * 7.5},{90.5 - n * 3}"
+    )
+    assert "colour" in " ".join(questions) and "qxtmr" not in " ".join(questions)
+    assert "kites.qxtmr" in caplog.text

@@ -49,9 +49,19 @@ CASES = [
     ("What proportion sank?", [[0.375]], ['"37.5%"', "0.38"], ["375", "0.625"]),
     ("Which boats?", NAMES, ['["puffin", "Shag", "Skua", "Tern"]'], ['["Tern", "Skua", "Shag"]', "4"]),
     ("List them in descending order.", NAMES[:2], ['["Tern", "Skua"]'], ['["Skua", "Tern"]']),
-    ("Which ports?", [["Bay"], ["Bay"], ["Point"]], ['["Bay", "Point"]', '["Bay", "Point", "Bay"]'], ['"Bay"']),
+    (
+        "Which ports?",
+        [["Bay"], ["Bay"], ["Point"]],
+        ['["Bay", "Point"]', '["Bay", "Point", "Bay"]'],
+        ['"Bay"'],
+    ),
     ("Who?", [["JO", "LIND"]], ['"Jo Lind"', '["Jo", "Lind"]'], ['"Jo"', '"Jo Marsh"']),
-    ("Name any three boats.", NAMES, ['["Puffin", "Tern", "Shag"]'], ['["Tern", "Shag"]', '["Tern", "Shag", "Auk"]']),
+    (
+        "Name any three boats.",
+        NAMES,
+        ['["Puffin", "Tern", "Shag"]'],
+        ['["Tern", "Shag"]', '["Tern", "Shag", "Auk"]'],
+    ),
     (
         "Give names and lengths.",
         PAIRS,
@@ -89,7 +99,12 @@ def test_only_other_words_are_undecided():
         ("4/refuse", [], "It is 9.5 m long.\n**ANSWER: REFUSE**", ("pass", None, "typed")),
         ("4/refuse", [], "I cannot say.\nANSWER: 9.5", ("fail", "should_refuse", "typed")),
         ("2/longest", [call("get_longest", limit=2)], 'ANSWER: "Gannet"', ("pass", None, "typed")),
-        ("2/longest", [call("get_longest", limit=3)], 'ANSWER: "Razorbill"', ("fail", "argument_value", "typed")),
+        (
+            "2/longest",
+            [call("get_longest", limit=3)],
+            'ANSWER: "Razorbill"',
+            ("fail", "argument_value", "typed"),
+        ),
     ],
 )
 def test_the_line_alone_decides_and_must_trace_to_the_results(score, name, calls, answer, expected):
@@ -99,7 +114,10 @@ def test_the_line_alone_decides_and_must_trace_to_the_results(score, name, calls
 
 def mutated(value, rng):
     """A wrong answer: one cell is changed, or a row is added or, where it has no twin, dropped."""
-    rows = [list(row) if isinstance(row, list) else [row] for row in (value if isinstance(value, list) else [value])]
+    rows = [
+        list(row) if isinstance(row, list) else [row]
+        for row in (value if isinstance(value, list) else [value])
+    ]
     filled = [(row, at) for row in rows for at, cell in enumerate(row) if cell not in (None, "")]
     kind = rng.choice(["change", "change", "add", "drop"]) if filled else "add"
     spelled = Counter(json.dumps(row).casefold() for row in rows)
@@ -109,7 +127,9 @@ def mutated(value, rng):
     elif kind == "change":
         row, at = rng.choice(filled)
         is_number = isinstance(row[at], int | float)
-        row[at] = row[at] * rng.choice([1.07, 0.83, 3]) + rng.choice([0.7, 11.3]) if is_number else "Quux Zorblat"
+        row[at] = (
+            row[at] * rng.choice([1.07, 0.83, 3]) + rng.choice([0.7, 11.3]) if is_number else "Quux Zorblat"
+        )
     else:
         rows.append(["Wenlow Pyx"] * len(rows[0] if rows else "x"))
     return rows
@@ -124,12 +144,18 @@ def test_every_shared_gold_answer_passes_and_no_mutation_of_one(shared, capabili
     with open_toolbox(shared / "suite", upstream=upstream) as toolbox:
 
         def outcomes(answers):
-            answered = [structs.replace(each, answer=text) for each, text in zip(played, answers, strict=True)]
+            answered = [
+                structs.replace(each, answer=text) for each, text in zip(played, answers, strict=True)
+            ]
             vs = score_all(toolbox, answered)
             return Counter(verdict.outcome for verdict in vs)
 
         golds = [toolbox.suite.gold(each.key).last.answer for each in played]
-        assert outcomes(each.answer for each in played) == outcomes(map(typed_line, golds)) == {"pass": len(played)}
+        assert (
+            outcomes(each.answer for each in played)
+            == outcomes(map(typed_line, golds))
+            == {"pass": len(played)}
+        )
         values = [json.loads(read_typed_line(each.answer).text) for each in played]
         wrong = outcomes(typed_line(mutated(value, rng)) for value in values)
     assert "pass" not in wrong and wrong["fail"] >= 0.99 * len(played), wrong
