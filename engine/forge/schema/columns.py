@@ -33,6 +33,8 @@ _STARTS_WITH_NUMBER = re.compile(r"\W*(US\$)?\d|.*\d{4}$")
 _COMPLETIONS = {"phone": "number", "zip": "code", "email": "address", "performance": "rating"}
 _TIMED = {"duration", "length", "runtime", "time", "wait"}
 _DUE = {"estimated", "expected", "planned", "promised", "requested", "required"}  # not what happened
+_OWN_TEXTS = {"name", "subject", "summary", "path", "url", "link", "file"}
+_STORAGE_WORDS = {"decimal", "float", "int", "integer", "numeric", "str", "string", "varchar"}
 _YEAR = re.compile(r"(?:19|20)\d\d")
 _ROW_NOUNS = (PLACES | PEOPLE | PREPOSITIONS.keys()) - {"company"}
 _OPEN_RANGES = {"ge": "{} and over", "gt": "over {}", "le": "{} and under", "lt": "under {}"}
@@ -141,7 +143,8 @@ def own_fields(table: TableProfile, taken: Set[str]) -> list[Attribute]:
 
 def _kind(column: ColumnProfile, table: TableProfile) -> Kind | None:
     words = set(column.words)
-    is_flag = sum(str(value).lower() in _FLAGS for value in column.sample) >= 0.8 * len(column.sample)
+    marks = [str(value).lower() for value in column.sample if value not in ("-", "?", "")]
+    is_flag = sum(mark in _FLAGS for mark in marks) >= 0.8 * len(marks)
     is_sparse = len(column.sample) < len(table.sampled) / 3
     is_repeated = column.words[-1].isdigit() and not (_year_in(column) or _with_ranges(column.words))
     is_numbered = is_repeated or column.words[-1] in ("id", "by", "to", "in", "for", "of")
@@ -158,8 +161,8 @@ def _kind(column: ColumnProfile, table: TableProfile) -> Kind | None:
     if _is_year(column):
         return "year" if column.storage != "text" else "detail"
     if column.storage in ("integer", "real"):
-        # A number that only names, as a route's does, or a time of day such as 1745.
-        if column.words[-1] in (*_NAMES, "label", "designation") or _is_time_of_day(column):
+        # A number that only names, as a route's does, or that spells a date or a time of day.
+        if column.words[-1] in (*_NAMES, "label", "designation", "date") or _is_time_of_day(column):
             return "detail"
         is_count = column.words[0] == "number" and len(column.words) > 1
         return "measure" if is_count or not (words & NOT_QUANTITIES or column.is_serial) else None
@@ -169,7 +172,7 @@ def _kind(column: ColumnProfile, table: TableProfile) -> Kind | None:
         sum(bool(_STARTS_WITH_NUMBER.match(value)) for value in column.sample) > len(column.sample) / 2
     )
     repeats = column.distinct <= 0.6 * column.filled or column.words[-1] in PLACES
-    is_own_text = column.words[-1] in ("name", "subject", "summary") and not _names_a_party(column.words)
+    is_own_text = column.words[-1] in _OWN_TEXTS and not _names_a_party(column.words)
     is_list = sum(bool(_JOINED_ITEMS.search(value)) for value in column.sample) > len(column.sample) / 4
     return "category" if repeats and not (is_figure or is_own_text or is_list) else "detail"
 
@@ -194,6 +197,7 @@ def _is_short_text(column: ColumnProfile) -> bool:
 def _noun_and_unit(column: ColumnProfile, table: TableProfile, kind: Kind) -> tuple[str, str]:
     """What a person would call a column, and its unit."""
     words, own, unit = column.words, len(table.words), ""
+    words = words[:-1] if len(words) > 1 and words[-1] in _STORAGE_WORDS else words
     if kind == "measure" and (noun := _figure_of_summary(column, table)):
         return noun, ""
     if kind == "measure":

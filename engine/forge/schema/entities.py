@@ -4,6 +4,7 @@ import logging
 import sqlite3
 from collections import Counter
 from collections.abc import Iterator, Mapping
+from itertools import takewhile
 
 from msgspec.structs import replace
 
@@ -78,7 +79,8 @@ def _own_entity(table: TableProfile, schema: Schema) -> Entity:
         noun = noun_of(table.words)
     else:
         # The table's name may be no countable noun, as `weather` is not.
-        noun = "" if links else noun_of([*(word for word in table.words if word != "record"), "record"])
+        subject = takewhile(lambda word: word != "by", (word for word in table.words if word != "record"))
+        noun = "" if links else noun_of([*subject, "record"])
     # A table that is named for one of its figures, as `tips` is, does not say what its rows are.
     if any(field.kind == "measure" and field.columns[0].lower() == noun for field in fields) or _is_code(
         noun

@@ -140,3 +140,11 @@ def test_a_name_that_is_no_word_is_avoided_and_reported(tmp_path, caplog):
     )
     assert "colour" in " ".join(questions) and "qxtmr" not in " ".join(questions)
     assert "kites.qxtmr" in caplog.text
+
+
+def test_dates_in_digits_flags_and_words_for_types_stay_out_of_questions(tmp_path):
+    def row(n, name):
+        return f"{name},2024{n % 12 + 1:02}15,{'YN-'[n % 3]},{n * 7.5}"
+
+    questions = " ".join(asked(tmp_path, "stalls.csv", "name,date,organic,rent_decimal", row))
+    assert "average rent" in questions and not re.search("decimal|organic|(average|highest) date", questions)
