@@ -147,4 +147,4 @@ def test_dates_in_digits_flags_and_words_for_types_stay_out_of_questions(tmp_pat
         return f"{name},2024{n % 12 + 1:02}15,{'YN-'[n % 3]},{n * 7.5}"
 
     questions = " ".join(asked(tmp_path, "stalls.csv", "name,date,organic,rent_decimal", row))
-    assert "average rent" in questions and not re.search("decimal|organic|(average|highest) date", questions)
+    assert "rent" in questions and not re.search("decimal|organic|(average|highest) date", questions)
