@@ -30,7 +30,9 @@ def rates(counts):
 @pytest.mark.upstream
 @pytest.mark.parametrize(("half", "first"), [("development", 0), ("held-out", 1)])
 def test_answers_to_the_shared_tasks(shared, upstream_dir, half, first):
-    cases = [json.loads(line) for line in (shared / "answers/cases.jsonl").read_bytes().splitlines()[first::2]]
+    cases = [
+        json.loads(line) for line in (shared / "answers/cases.jsonl").read_bytes().splitlines()[first::2]
+    ]
     trajectories = [
         played(
             TaskKey(case["capability_id"], case["domain"], case["uuid"]),

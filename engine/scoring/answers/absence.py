@@ -103,7 +103,7 @@ def _has_text_like(reading: Reading, value: Phrase) -> bool:
 
     cell = str(reading.expected.values[value]).strip()
     # Other values that are known are no likeness, unless they are a part of gold's, such as a surname.
-    if any(each.role != "gold" and set(each.value) < set(value) for each in reading.mentions):
+    if any(each.role != "gold" and set(each.value) - {"and"} <= set(value) for each in reading.mentions):
         return True
     tokens = (
         token

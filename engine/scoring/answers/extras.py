@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from itertools import pairwise
 
 from vakra_engine.data.helpers.lazy import lazy
 from vakra_engine.scoring.answers.figures import states
@@ -20,6 +21,7 @@ from vakra_engine.scoring.answers.vocabulary import (
 _PLAIN_WORDS = FRAMING_WORDS | NEGATIONS | QUALIFIERS | UNIT_WORDS | {"null", "nan", "n", "pm", "t", "e"}
 _ITEM_GAP = re.compile(r"[,;/|\n]")
 _TABLE_RULE = re.compile(r"\| ?:?--")
+_MAX_CONVERSION_WORDS = 7
 _COPULAS = ("is", "are", "was", "were")
 
 
@@ -146,8 +148,8 @@ class Extras:
                 and reading.gap_before(at + 1) != " "
                 and not reading.question.has(reading.key_at(at - 2))
             )
-            return is_listed or (is_asserted and bool(expected.numbers))
-        if (self._is_count(token) and not is_listed) or self._is_remainder(at):
+            return is_listed or ((is_asserted or self._stands_as_answer(at)) and bool(expected.numbers))
+        if (self._is_count(token) and not is_listed) or self._is_conversion(at):
             return False
         if token.kind != "number" or not any(states(token, each) for each in reading.setting.row_numbers):
             self.remarks.append(token)
@@ -188,12 +190,22 @@ class Extras:
         ]
         return results[-1] if results and self._reading.is_gold(results[-1]) else -1
 
-    def _is_remainder(self, at: int) -> bool:
-        """Whether it follows gold's percentage, and makes it up to 100."""
-        if self._leads(at):
-            return False
-        gold, token = self._reading.tokens[self._reading.gold[0].start], self._reading.tokens[at]
-        return gold.percent and token.percent and abs(gold.value + token.value - 100) <= token.step
+    def _is_conversion(self, at: int) -> bool:
+        """Whether it is in brackets that give gold's number in other units: "198 cm (about 6 ft 6 in)"."""
+        reading = self._reading
+        ends = [mention.end for mention in reading.gold if 0 <= at - mention.end < _MAX_CONVERSION_WORDS]
+        span = range(ends[-1], at + 1) if ends else ()
+        marks = "".join(map(reading.gap_before, span)).strip("* ")
+        return marks.startswith("(") and ")" not in marks and reading.key_at(at + 1) in UNIT_WORDS | {"in"}
+
+    def _stands_as_answer(self, at: int) -> bool:
+        """Whether a given number leads, and counts something other than it does in the question."""
+        reading, asked = self._reading, self._reading.question.tokens
+        key, following = reading.tokens[at].key, reading.key_at(at + 1)
+        is_repeated = any(a.key == key and b.key == following for a, b in pairwise(asked))
+        is_placed = any(b.key == key and a.key == reading.key_at(at - 1) for a, b in pairwise(asked))
+        counts = reading.gap_before(at + 1).strip("*") == " " and following in reading.question.telling
+        return self._leads(at) and counts and str(following).endswith("s") and not (is_repeated or is_placed)
 
     def _is_count(self, token: Token) -> bool:
         """How many values there are, how many are given, or how many more."""

@@ -15,6 +15,7 @@ from vakra_engine.scoring.answers.vocabulary import (
     NEGATIONS,
     PREVIEW_WORDS,
     QUALIFIERS,
+    RETRACTIONS,
     polarity,
 )
 
@@ -104,10 +105,16 @@ def _is_rival(reading: Reading, gold: int, other: int) -> bool:
 
 def _wording(reading: Reading) -> Iterator[Objection]:
     words, asked = reading.loose_keys, reading.question.keys
-    found = words & QUALIFIERS
+    # A sentence that only leads up to the answer, as one about a first search does, denies nothing.
+    start = min([*reading.claim[:1], *(mention.start for mention in reading.gold[:1])], default=0)
+    onward = {reading.tokens[at].key for at in reading.loose if at >= start}
+    claimed = {reading.tokens[at].key for at in reading.claim} & words
+    found = (words & RETRACTIONS) | (claimed & QUALIFIERS)
+    if onward & {"answer", "i", "it", "that"}:  # a later sentence that speaks of the answer may hedge it too
+        found |= onward & QUALIFIERS
     is_denial = reading.expected.is_nothing or _sense(reading) is False
     if not is_denial and not asked & ABSENCES and all(map(all, reading.expected.columns)):
-        found |= words & NEGATIONS
+        found |= onward & NEGATIONS
     # The `if` of "Let me know if you need more" qualifies nothing.
     conditions = (at for at in reading.loose if "if" in found and reading.tokens[at].key == "if")
     if all(reading.key_at(at + 1) == "you" or reading.key_at(at - 1) == "know" for at in conditions):

@@ -3,7 +3,7 @@
 import re
 from bisect import bisect_left
 from collections.abc import Callable, Collection, Mapping, Sequence, Set
-from itertools import takewhile
+from itertools import pairwise, takewhile
 from typing import Literal
 
 from msgspec import Struct
@@ -114,14 +114,26 @@ class Reading:
 
     @staticmethod
     def _has_short_english(rest: Sequence[Token]) -> bool:
-        """Whether a phrase of few words has one that English uses most: "lives at", "red or green"."""
-        plain = [token.key for token in rest if token.text.islower()]
-        return len(plain) <= 2 and not {"at", "or", "is", "was"}.isdisjoint(plain)
+        """Whether a phrase of few words has a mark of English: "lives at", "red or green", "hosted"."""
+        plain = [token.text for token in rest if token.text.islower()]
+        return len(plain) <= 2 and any(
+            word in ("at", "or", "is", "was") or word.endswith("ed") for word in plain
+        )
 
     @property
     def is_a_call(self) -> bool:
         """Whether it is a tool call written as text."""
         return _CALL.search(self.answer) is not None
+
+    @lazy
+    def claim(self) -> list[int]:
+        """The other words of the sentences that give gold's values. A heading goes with its first item."""
+        tokens, found = enumerate(self.tokens), list[int]()
+        starts = [at for at, token in tokens if not at or (token.starts_sentence and ":" not in token.gap)]
+        for start, end in pairwise([*starts, len(self.tokens)]):
+            if not self.gold or any(map(self.is_gold, range(start, end))):
+                found += [at for at in range(start, end) if not (self.is_gold(at) or at in self.glosses)]
+        return found
 
     @lazy
     def glosses(self) -> set[int]:

@@ -27,7 +27,7 @@ _MAX_COMPARED = 200
 
 
 def role_objections(reading: Reading) -> Iterator[Objection]:
-    claim = _claim(reading)
+    claim = reading.claim[:_MAX_COMPARED]
     said = {reading.tokens[at].key for at in claim}
     if word := _contrary_word(reading, claim):
         yield unsure(f"The answer says {word!r}, and the question otherwise.")
@@ -48,20 +48,6 @@ def role_objections(reading: Reading) -> Iterator[Objection]:
         if detail := (_beside_number if is_number(mention.value) else _beside_text)(reading, mention):
             yield unsure(detail)
     yield from _exchanged(reading)
-
-
-def _claim(reading: Reading) -> list[int]:
-    """The other words of the sentences that give gold's values. A heading goes with its first item."""
-    found: list[int] = []
-    starts = [
-        at
-        for at, token in enumerate(reading.tokens)
-        if not at or (token.starts_sentence and ":" not in token.gap)
-    ]
-    for start, end in pairwise([*starts, len(reading.tokens)]):
-        if not reading.gold or any(map(reading.is_gold, range(start, end))):
-            found += [at for at in range(start, end) if not (reading.is_gold(at) or at in reading.glosses)]
-    return found[:_MAX_COMPARED]
 
 
 def _contrary_word(reading: Reading, claim: list[int]) -> str | None:
@@ -151,7 +137,12 @@ def _beside_number(reading: Reading, mention: Mention) -> str | None:
         token.percent and not is_share and token.value <= 1
     ):
         return "The answer gives gold's number as a percentage."
-    if is_lone and question.asks_a_percentage and not token.percent and following in question.telling:
+    if (
+        is_lone
+        and question.asks_a_percentage
+        and not (token.percent or question.asks_how_many)
+        and following in question.telling
+    ):
         return "The answer has gold's number as a count, and a share was asked for."
     is_place = token.gap in (" ", "-") and any(
         a.key == reading.key_at(mention.start - 1) and not b.is_word and a.key not in FUNCTION_WORDS
@@ -168,8 +159,12 @@ def _beside_number(reading: Reading, mention: Mention) -> str | None:
         return "The answer has gold's number as a label, and not as what was asked for."
     if is_lone and token.text.lower() == "one" and reading.is_new(following):
         return "The answer counts something other than what was asked for."
-    if is_lone and "some" in reading.loose_keys - question.keys:
+    if is_lone and "some" in map(reading.key_at, reading.claim) and "some" not in question.keys:
         return "The answer says that only some of gold's number qualify."
+    sought = next((each.key for each in question.tokens if each.key in question.telling), "")
+    is_misnamed = following in map("{}s".format, question.telling) and not token.percent and token.step < 1
+    if is_lone and is_misnamed and stem(str(sought)) not in {stem(str(each.key)) for each in reading.tokens}:
+        return f"The answer gives gold's number as so many {following}, and something else was asked for."
     if following in UNIT_WORDS and not _fits(following, reading):
         return f"The answer gives gold's number in {following}, and nothing shows that to be its unit."
     return None

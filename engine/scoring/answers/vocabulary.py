@@ -54,17 +54,19 @@ NEGATIONS = word_set("not no never neither nor none without cannot non nobody no
 ABSENCES = (
     NEGATIONS | word_set("absent empty except excluding free missing null outside unknown unspecified") | {0}
 )
-# Words that take back or hedge what an answer says.
-QUALIFIERS = word_set("""
+# Words that take back what an answer says, wherever they stand.
+RETRACTIONS = word_set("""
     actually although apologies apologize but correction discarded disregard error excluded fake false
-    formerly
+    formerly guess guessing uncertain unconfirmed unsure unverified
     however ignore ignored inaccurate incorrect instead invalid mistake mistaken omitted oops originally
     outdated previously rather skipped sorry though unavailable unfortunately unknown unreliable wait wrong
+""")
+# These also hedge it, but only in its own sentence.
+QUALIFIERS = RETRACTIONS | word_set("""
     allegedly alternatively assume assumed assuming believe candidate candidates claim claims could
-    depending depends doubt doubtful either estimate estimated expect guess guessing hypothetically if
+    depending depends doubt doubtful either estimate estimated expect hypothetically if
     implausible likely may maybe might perhaps possibilities possibility possible possibly presumably
-    probably questionable suppose supposedly suspect suspicious think uncertain unclear unconfirmed unlikely
-    unsure unverified
+    probably questionable suppose supposedly suspect suspicious think unclear unlikely
 """)
 BOUNDS = word_set("above almost below between beyond exceeds exceeding least most nearly over than under")
 # With these, a list says that it is only the start of a longer one.

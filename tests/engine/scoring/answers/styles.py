@@ -574,8 +574,29 @@ STYLES = {
     "remainder": Style(
         "What percentage of boats are sloops?",
         [[62.5]],
-        right=("62.5% of boats are sloops, and the other 37.5% are ketches.",),
-        never=("37.5% of boats are sloops, and the other 62.5% are ketches.",),
+        right=(
+            "62.5% are sloops. Some boats may have been rerigged.",
+            "My search gave nothing at first. 62.5%",
+        ),
+        never=("62.5% are ketches, so 37.5% are sloops.", "62.5% are sloops. That may be too high."),
+    ),
+    "given_number": Style(
+        "Among the boats with a crew of 7, how many are sloops?",
+        [[12]],
+        right=("12 of the boats with a crew of 7 are sloops.",),
+        never=("There are 7 sloops among the 12 boats with that crew.",),
+    ),
+    "other_measure": Style(
+        "Give the speed of the boat with the highest sail count.",
+        [[16.58]],
+        right=("Its speed is 16.58.",),
+        never=("The boat with the highest sail count has 16.58 sails.",),
+    ),
+    "conversion": Style(
+        "Give the height of the mast.",
+        [[198]],
+        right=("It is 198 cm (about 6 ft 6 in).",),
+        never=("It is 198 cm (or 210).",),
     ),
     "spacing": Style("How many tons?", [[1900]], right=("one thousand nine hundred",), open=("1 900",)),
 }
