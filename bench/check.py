@@ -2,7 +2,8 @@
 
 Each is built into its own folder, and they take turns at the working tree's `bench/test_regression.py`.
 Other load only ever adds time, so each side is judged by its best CPU time. A workload that looks slower
-gets more turns, and fails only if it is slower in most pairs of turns as well.
+gets more turns, and fails only if it is slower in most pairs of turns as well. One workload is judged by the
+model's work instead: the prompt that a server's cache has not seen, as time at a fixed speed.
 
 The exit status is 1 for a slowdown, and 2 if the comparison could not be made.
 """
@@ -60,7 +61,8 @@ def take_turn(source: Path, target: Path, workloads: list[str]) -> dict[str, flo
     done = subprocess.run(command, cwd=source, env=os.environ | variables, capture_output=True, text=True)
     if done.returncode:
         raise CheckError(f"{done.stdout}{done.stderr}\nThe workloads fail on the {target.name}.")
-    return {each["name"]: each["stats"]["min"] for each in json.loads(times.read_text())["benchmarks"]}
+    results = json.loads(times.read_text())["benchmarks"]
+    return {each["name"]: each["extra_info"].get("model_s", each["stats"]["min"]) for each in results}
 
 
 def measure(base_turn: Turn, tree_turn: Turn) -> tuple[Times, Times]:

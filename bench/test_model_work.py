@@ -3,20 +3,24 @@
 The model is scripted to make the oracle's calls, and is reached over HTTP by a whole run.
 """
 
+from statistics import fmean
 from typing import NamedTuple
 
 import pytest
 
 from bench.measure import SMOKE, figure, size
 from tests.support.fleet import stored
+from tests.support.granite import granite_file, granite_llama_cpp, granite_ollama
 from tests.support.model_server import Script, call, say
 from tests.support.prefix_cache import CachingServer
-from vakra_engine import RunSettings, run
+from vakra_engine import RunSettings, read_results, run
 from vakra_engine.data.catalog import read_catalog
 from vakra_engine.data.suite import Suite
 from vakra_engine.forge.settings import Source
 from vakra_engine.forge.suites import forge_suite
 from vakra_engine.runs import schedule
+
+__all__ = ["granite_file", "granite_llama_cpp", "granite_ollama"]
 
 # None of these is among the domains that the shortlists' weights were fitted on.
 FORGED_DOMAINS = ("car_retails", "world", "book_publishing_company")
@@ -100,3 +104,27 @@ def test_forged_tasks_of_several_steps(forged, tmp_path, capability):
     _, ranked, ours = compare(title, settings, tmp_path, "offered within a point of ranked")
     assert ours.unseen < ranked.unseen
     assert SMOKE or ours.offered >= ranked.offered - 0.01
+
+
+@pytest.mark.ollama
+@pytest.mark.parametrize("server", ["granite_ollama", "granite_llama_cpp"])
+def test_prompt_time_of_a_real_server(server, shared, tmp_path, request):
+    """On one core, reading 128 tools takes minutes, so `ranked` plays two tasks and no reply is waited for."""
+    model = request.getfixturevalue(server).settings(max_output_tokens=1, concurrency=1)
+    suite = tmp_path / "suite"
+    forge_suite(Source(shared / "suite/databases/world/world.sqlite", tasks=140, capabilities=[2]), suite)
+    tools = len(read_catalog(suite / "catalog/world.json").endpoints)
+    seconds = {}
+    for order, tasks in (("shared", 9), ("ranked", 2)):
+        settings = RunSettings(
+            suite=suite, model=model, tool_order=order, max_samples_per_domain=tasks, timeout_s=3_600
+        )
+        played = read_results(run(settings, tmp_path / order).folder)
+        # The first task is the one that took longest, or under `ranked` no longer than the others.
+        seconds[order] = fmean(sorted(each.trajectory.usage.prompt_s for each in played)[:-1])
+    figure(
+        f"The server's prompt time for a task after the first, {server}, {tools} tools",
+        f"shared {seconds['shared']:.1f} s, ranked {seconds['ranked']:.1f} s: {seconds['shared'] / seconds['ranked']:.3f}",
+        "a fifth",
+    )
+    assert tools > 128 and all(seconds.values())

@@ -17,6 +17,7 @@ import pytest
 from bench.measure import size
 from tests.support.fleet import WRONG_EVERY, domain_name, fleet_script, write_fleet
 from tests.support.model_server import ModelServer
+from tests.support.prefix_cache import CachingServer
 from tests.support.suites import DOMAIN, count_chain, gold_record, input_record, write_database, write_records
 from vakra_engine import RunSettings, build_report, run, score_run
 from vakra_engine._core.aggregates import aggregate
@@ -32,6 +33,7 @@ from vakra_engine.tool_runtime.toolbox import Toolbox
 TASKS = size(48, 4)
 PASSING = TASKS - TASKS // WRONG_EVERY
 TOOLS = 110
+PROMPT_CHARACTERS_A_SECOND = 4_000  # about 1,000 tokens
 
 
 @pytest.fixture(autouse=True)
@@ -130,6 +132,16 @@ def test_endpoint_calls(benchmark, tmp_path):
 
 def test_whole_run(benchmark, play):
     timed(benchmark, play, rounds=15)
+
+
+def test_model_work(benchmark, tmp_path):
+    """Two domains need shortlists. What counts is the prompt that a one-slot cache has not seen."""
+    tasks = size(40, 2)
+    suite = write_fleet(tmp_path / "suite", tasks, domains=2, tools=200)
+    with CachingServer(fleet_script(tasks)) as server:
+        settings = RunSettings(suite=suite, model=server.settings(concurrency=1))
+        assert benchmark.pedantic(run, (settings, tmp_path / "run")).complete
+    benchmark.extra_info["model_s"] = sum(server.unseen) / (2 * tasks) / PROMPT_CHARACTERS_A_SECOND
 
 
 def test_rescoring(benchmark, play):

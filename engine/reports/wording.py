@@ -19,7 +19,7 @@ class CauseWording(NamedTuple):
 
 
 CAUSES = {
-    "policy": CauseWording("agent", "Made a call that the policy forbids"),
+    "policy": CauseWording("agent", "Broke the task's policy"),
     "should_refuse": CauseWording("agent", "Answered where it should have refused"),
     "wrongly_refused": CauseWording("agent", "Refused a question that has an answer"),
     "malformed_call": CauseWording("agent", "Wrote a call that could not be read"),
