@@ -109,7 +109,7 @@ def test_forged_tasks_of_several_steps(forged, tmp_path, capability):
 @pytest.mark.ollama
 @pytest.mark.parametrize("server", ["granite_ollama", "granite_llama_cpp"])
 def test_prompt_time_of_a_real_server(server, shared, tmp_path, request):
-    """On one core, reading 128 tools takes minutes, so `ranked` plays two tasks and no reply is waited for."""
+    """On one core, reading 128 tools takes minutes, so `ranked` plays two tasks, and replies are cut."""
     model = request.getfixturevalue(server).settings(max_output_tokens=1, concurrency=1)
     suite = tmp_path / "suite"
     forge_suite(Source(shared / "suite/databases/world/world.sqlite", tasks=140, capabilities=[2]), suite)
@@ -124,7 +124,8 @@ def test_prompt_time_of_a_real_server(server, shared, tmp_path, request):
         seconds[order] = fmean(sorted(each.trajectory.usage.prompt_s for each in played)[:-1])
     figure(
         f"The server's prompt time for a task after the first, {server}, {tools} tools",
-        f"shared {seconds['shared']:.1f} s, ranked {seconds['ranked']:.1f} s: {seconds['shared'] / seconds['ranked']:.3f}",
+        f"shared {seconds['shared']:.1f} s, ranked {seconds['ranked']:.1f} s: "
+        f"{seconds['shared'] / seconds['ranked']:.3f}",
         "a fifth",
     )
     assert tools > 128 and all(seconds.values())

@@ -14,6 +14,7 @@ from vakra_engine.data.helpers.errors import VakraError
 from vakra_engine.data.helpers.event_loop import first_error
 from vakra_engine.data.records import Task, TaskKey
 from vakra_engine.models import Model, ModelReply
+from vakra_engine.models.scheduling.lanes import leave_lane
 from vakra_engine.scoring.scorer import Scorer
 from vakra_engine.scoring.verdict import deciding_check
 from vakra_engine.store.records import Evidence, ModelTurn, Step, Trajectory, Verdict
@@ -149,6 +150,7 @@ class ScoredEpisode(CheckedEpisode):
         return End("timeout", error=f"No answer within {live.conditions.timeout_s:g} seconds.")
 
     async def _score(self, end: End) -> EpisodeResult:
+        leave_lane()  # or a slow judge would keep the model's slot idle
         if (count := self._conversations.count) > 1:
             self.live.notes.append(f"The turns are of {count:,} conversations. The prompt is the first's.")
         return await self._environment.score(trajectory_of(self.live, end), self.live)

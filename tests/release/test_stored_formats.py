@@ -32,7 +32,7 @@ from vakra_engine.store.reader import RunReader
 from vakra_engine.store.schema import STORE_FORMAT
 
 each_suite = pytest.mark.parametrize("version", range(1, SUITE_FORMAT + 1))
-each_run = pytest.mark.parametrize("version", [1])
+each_run = pytest.mark.parametrize("version", range(1, STORE_FORMAT + 1))
 
 
 def copy_of(name, folder):
@@ -70,7 +70,7 @@ def test_a_run_can_be_compared_exported_drawn_and_scored_again(version, tmp_path
     folder = copy_of(f"run-{version}", tmp_path)
     before = build_report(folder).overall
     again = shutil.copytree(folder, tmp_path / "again")
-    vakra("score", again, "--suite", STORED / "suite-1")
+    vakra("score", again, "--suite", STORED / f"suite-{version}")
     assert build_report(again).overall == before
     assert compare_runs([folder, again]).differences[0].difference == 0
     assert export_runs([folder], tmp_path / "export").predictions == 12
