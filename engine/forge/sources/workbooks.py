@@ -39,7 +39,11 @@ def workbook_tables(path: Path, choice: TableChoice) -> Iterator[InputTable]:
                 name = path.stem if each is sheets[0] and _DEFAULT_NAME.fullmatch(each.name) else each.name
                 hidden = "" if each.visible == SheetVisibleEnum.Visible else f"{place}, which is hidden,"
                 if choice.has_table(name.strip(), path.stem, optional=hidden):
-                    sheet = sheet_of(_rows(workbook.get_sheet_by_name(each.name), place), place, unit="row")
+                    sheet = sheet_of(
+                        _rows(workbook.get_sheet_by_name(each.name, load_merged_cells=True), place),
+                        place,
+                        unit="row",
+                    )
                     for column, cells in zip(*sheet, strict=True):
                         if cells and all(cell is None for cell in cells):
                             _log.warning(

@@ -162,7 +162,9 @@ def _beside_number(reading: Reading, mention: Mention) -> str | None:
     if is_lone and "some" in map(reading.key_at, reading.claim) and "some" not in question.keys:
         return "The answer says that only some of gold's number qualify."
     sought = next((each.key for each in question.tokens if each.key in question.telling), "")
-    is_misnamed = following in map("{}s".format, question.telling) and not token.percent and token.step < 1
+    is_misnamed = (
+        following in {f"{word}s" for word in question.telling} and not token.percent and token.step < 1
+    )
     if is_lone and is_misnamed and stem(str(sought)) not in {stem(str(each.key)) for each in reading.tokens}:
         return f"The answer gives gold's number as so many {following}, and something else was asked for."
     if following in UNIT_WORDS and not _fits(following, reading):
