@@ -49,7 +49,8 @@ def phoenix(python_with, tmp_path):
         "PHOENIX_ALLOW_EXTERNAL_RESOURCES": "false",
         "PHOENIX_DISABLE_AGENT_ASSISTANT": "true",
     }
-    command = [python_with("phoenix", "arize-phoenix>=20"), "-c", SERVE, "serve"]
+    # Phoenix imports a logging handler that later versions of the SDK lack.
+    command = [python_with("phoenix", "arize-phoenix>=20 opentelemetry-sdk<1.42"), "-c", SERVE, "serve"]
     with subprocess.Popen(command, env=os.environ | settings) as process:
         try:
             fetched(f"http://127.0.0.1:{port}/healthz", bool, process)

@@ -30,6 +30,7 @@ _log = logging.getLogger(__name__)
 
 
 def workbook_tables(path: Path, choice: TableChoice) -> Iterator[InputTable]:
+    can_merge = path.suffix.lower() != ".ods"  # the reader does not give OpenDocument's merged cells
     try:
         check_unpacked_size(path)
         with load_workbook(path) as workbook:
@@ -39,11 +40,8 @@ def workbook_tables(path: Path, choice: TableChoice) -> Iterator[InputTable]:
                 name = path.stem if each is sheets[0] and _DEFAULT_NAME.fullmatch(each.name) else each.name
                 hidden = "" if each.visible == SheetVisibleEnum.Visible else f"{place}, which is hidden,"
                 if choice.has_table(name.strip(), path.stem, optional=hidden):
-                    sheet = sheet_of(
-                        _rows(workbook.get_sheet_by_name(each.name, load_merged_cells=True), place),
-                        place,
-                        unit="row",
-                    )
+                    worksheet = workbook.get_sheet_by_name(each.name, load_merged_cells=can_merge)
+                    sheet = sheet_of(_rows(worksheet, place), place, unit="row")
                     for column, cells in zip(*sheet, strict=True):
                         if cells and all(cell is None for cell in cells):
                             _log.warning(
@@ -91,8 +89,8 @@ def _rows(sheet: CalamineSheet, place: str) -> list[SheetRow]:
 
 def _merged_ranges(sheet: CalamineSheet) -> list[tuple[tuple[int, int], tuple[int, int]]]:
     try:
-        return sheet.merged_cell_ranges or []
-    except MergedCellsNotSupported:  # OpenDocument and .xlsb
+        return sheet.merged_cell_ranges
+    except MergedCellsNotSupported:  # OpenDocument
         return []
 
 
