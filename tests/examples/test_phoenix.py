@@ -50,7 +50,7 @@ def phoenix(python_with, tmp_path):
         "PHOENIX_DISABLE_AGENT_ASSISTANT": "true",
     }
     # Phoenix imports a logging handler that later versions of the SDK lack.
-    command = [python_with("phoenix", "arize-phoenix>=20 opentelemetry-sdk<1.42"), "-c", SERVE, "serve"]
+    command = [python_with("phoenix", "arize-phoenix>=20 opentelemetry-sdk==1.45.0"), "-c", SERVE, "serve"]
     with subprocess.Popen(command, env=os.environ | settings) as process:
         try:
             fetched(f"http://127.0.0.1:{port}/healthz", bool, process)
