@@ -30,25 +30,26 @@ class Solution(NamedTuple):
         return None if self.answer == REFUSAL else values_in(json.loads(self.answer.removeprefix("ANSWER:")))
 
 
-def solutions_of(suite, folder, **chosen):
+def solutions_of(source, folder, **chosen):
     """What the oracle does on each task that it passes."""
-    run(RunSettings(suite=suite, agent="oracle", answers="typed", **chosen), folder)
+    run(RunSettings(**source, agent="oracle", answers="typed", **chosen), folder)
     passed = (each.trajectory for each in read_results(folder, verdicts=["pass"]))
     return [Solution(t.key, [(step.name, step.arguments) for step in t.steps], t.answer) for t in passed]
 
 
 @pytest.fixture(scope="module")
-def real(shared, tmp_path_factory):
-    return shared / "suite", solutions_of(
-        shared / "suite", tmp_path_factory.mktemp("oracle") / "run", **CHOSEN
-    )
+def real(shared, tmp_path_factory, _own_cache_and_no_ambient_upstream):
+    """The shared tasks. Those of capability 2 need upstream's routes."""
+    upstream = _own_cache_and_no_ambient_upstream
+    source = {"suite": shared / "suite"} | ({"upstream": upstream} if upstream else {"capabilities": [1]})
+    return source, solutions_of(source, tmp_path_factory.mktemp("oracle") / "run", **CHOSEN)
 
 
 @pytest.fixture(scope="module")
 def fleet(tmp_path_factory):
     folder = tmp_path_factory.mktemp("fleet")
-    suite = write_fleet(folder / "suite", size(100, 2), size(10, 1), 110)
-    return suite, solutions_of(suite, folder / "run")
+    source = {"suite": write_fleet(folder / "suite", size(100, 2), size(10, 1), 110)}
+    return source, solutions_of(source, folder / "run")
 
 
 def play(environment, solution):
@@ -86,17 +87,17 @@ class Meter:
 @pytest.mark.parametrize("with_asyncio", [True, False])
 @pytest.mark.parametrize("tasks", ["real", "fleet"])
 def test_scored_episodes_a_second(request, tasks, with_asyncio):
-    suite, solutions = request.getfixturevalue(tasks)
+    source, solutions = request.getfixturevalue(tasks)
     meter = Meter(solutions)
 
     async def play_all():
-        async with aopen_environment(suite, top_k_tools=0) as environment:
+        async with aopen_environment(**source, top_k_tools=0) as environment:
             return {await aplay(environment, solution) for solution in meter}
 
     if with_asyncio:
         rewards = asyncio.run(play_all())
     else:
-        with open_environment(suite, top_k_tools=0) as environment:
+        with open_environment(**source, top_k_tools=0) as environment:
             rewards = set(map(partial(play, environment), meter))
     assert rewards == {1}
     calls = sum(len(solution.calls) for solution in solutions) / len(solutions)
@@ -147,11 +148,11 @@ def spelled(values, form):
 @pytest.mark.parametrize("form", ["typed", "prose"])
 @pytest.mark.parametrize("agent", [refuses, guesses, lists_every_value])
 def test_an_agent_that_does_not_solve_tasks_earns_only_where_it_is_right(real, agent, form):
-    suite, solutions = real
+    source, solutions = real
     groups, earned, right = {}, set(), set()
     for solution in solutions:
         groups.setdefault((solution.task.capability_id, solution.task.domain), []).append(solution)
-    with open_environment(suite, top_k_tools=0) as environment:
+    with open_environment(**source, top_k_tools=0) as environment:
         for group in groups.values():
             for place, solution in enumerate(group):
                 episode = environment.open(solution.task)

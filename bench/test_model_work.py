@@ -109,19 +109,20 @@ def test_forged_tasks_of_several_steps(forged, tmp_path, capability):
 @pytest.mark.ollama
 @pytest.mark.parametrize("server", ["granite_ollama", "granite_llama_cpp"])
 def test_prompt_time_of_a_real_server(server, shared, tmp_path, request):
-    """On one core, reading 128 tools takes minutes, so `ranked` plays two tasks, and replies are cut."""
+    """On one core, reading 128 tools takes minutes, so `ranked` plays one task, last, and replies are cut."""
     model = request.getfixturevalue(server).settings(max_output_tokens=1, concurrency=1)
     suite = tmp_path / "suite"
     forge_suite(Source(shared / "suite/databases/world/world.sqlite", tasks=140, capabilities=[2]), suite)
     tools = len(read_catalog(suite / "catalog/world.json").endpoints)
     seconds = {}
-    for order, tasks in (("shared", 9), ("ranked", 2)):
+    for order, tasks in (("shared", 9), ("ranked", 1)):
         settings = RunSettings(
             suite=suite, model=model, tool_order=order, max_samples_per_domain=tasks, timeout_s=3_600
         )
         played = read_results(run(settings, tmp_path / order).folder)
-        # The first task is the one that took longest, or under `ranked` no longer than the others.
-        seconds[order] = fmean(sorted(each.trajectory.usage.prompt_s for each in played)[:-1])
+        times = sorted(each.trajectory.usage.prompt_s for each in played)
+        # The server's first task, which reads the shared block, is the one that took longest.
+        seconds[order] = fmean(times[:-1] if order == "shared" else times)
     figure(
         f"The server's prompt time for a task after the first, {server}, {tools} tools",
         f"shared {seconds['shared']:.1f} s, ranked {seconds['ranked']:.1f} s: "

@@ -78,11 +78,14 @@ class Extras:
                 reading.text_of(mention), is_item=is_listed and mention.role == "rival" and not is_asked
             )
 
+    @lazy
+    def _rivals(self) -> list[Mention]:
+        return [mention for mention in self._reading.mentions if mention.role == "rival"]
+
     def _displaces_gold(self, mention: Mention) -> bool:
         """Whether the only rival is stated first, and gold's one value only later in the same sentence."""
         reading = self._reading
-        rivals = [each for each in reading.mentions if each.role == "rival"]
-        if rivals != [mention] or len(reading.gold) != 1 or reading.expected.row_count > 1:
+        if self._rivals != [mention] or len(reading.gold) != 1 or reading.expected.row_count > 1:
             return False
         between = reading.tokens[mention.end : reading.gold[0].start + 1]
         is_stated = reading.key_at(mention.start - 1) in ("", "by", *_COPULAS)
@@ -190,11 +193,15 @@ class Extras:
         ]
         return results[-1] if results and self._reading.is_gold(results[-1]) else -1
 
+    @lazy
+    def _gold_ends(self) -> set[int]:
+        return {mention.end for mention in self._reading.gold}
+
     def _is_conversion(self, at: int) -> bool:
         """Whether it is in brackets that give gold's number in other units: "198 cm (about 6 ft 6 in)"."""
         reading = self._reading
-        ends = [mention.end for mention in reading.gold if 0 <= at - mention.end < _MAX_CONVERSION_WORDS]
-        span = range(ends[-1], at + 1) if ends else ()
+        ends = [end for end in range(at, at - _MAX_CONVERSION_WORDS, -1) if end in self._gold_ends]
+        span = range(ends[0], at + 1) if ends else ()
         marks = "".join(map(reading.gap_before, span)).strip("* ")
         return marks.startswith("(") and ")" not in marks and reading.key_at(at + 1) in UNIT_WORDS | {"in"}
 
