@@ -87,7 +87,7 @@ def test_many_trajectories_in_flight(in_flight, latency_s, tmp_path, folders):
     assert seen["errors"] == 0
     figure(
         f"{in_flight:,} trajectories allowed in flight, {latency_s:g} s latency",
-        f"{seen['in_flight']:,} trajectories and {peak:,} requests at once, "
+        f"{peak:,} requests at once, "
         f"{1000 * cost.cpu_s / in_flight:.2f} ms CPU each, {cost.peak_mb:.0f} MB, "
         f"loop lag {1000 * seen['p99_s']:.0f} ms at the 99th percentile (worst {1000 * seen['worst_s']:.0f})",
         "5 ms, 1,000 MB, 50 ms",
