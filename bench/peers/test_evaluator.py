@@ -87,7 +87,8 @@ def test_rescoring(state, upstream_ms, judge, inputs, shared, upstream_dir, new_
     def rescore(count):
         before = judge.stats()["requests"]
         cost = measure_process([*score, runs[count], *judge_flags()])
-        assert judge.stats()["requests"] - before == (count if judging == "judge asked" else 0)
+        # A judge is tried once before it is given any answer.
+        assert judge.stats()["requests"] - before == (count + 1 if judging == "judge asked" else 0)
         assert sum(verdict.outcome == "pass" for _, verdict in stored(runs[count])) == count
         return cost.cpu_s
 

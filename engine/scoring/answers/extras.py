@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from itertools import pairwise
+from itertools import chain, pairwise, starmap
 
 from vakra_engine.data.helpers.lazy import lazy
 from vakra_engine.scoring.answers.figures import states
@@ -20,6 +20,7 @@ from vakra_engine.scoring.answers.vocabulary import (
 
 _PLAIN_WORDS = FRAMING_WORDS | NEGATIONS | QUALIFIERS | UNIT_WORDS | {"null", "nan", "n", "pm", "t", "e"}
 _ITEM_GAP = re.compile(r"[,;/|\n]")
+_LIST_GAP = re.compile(r"[,;\n]")
 _TABLE_RULE = re.compile(r"\| ?:?--")
 _MAX_CONVERSION_WORDS = 7
 _COPULAS = ("is", "are", "was", "were")
@@ -44,6 +45,26 @@ class Extras:
             yield self._extra(token.text, is_item=not token.is_word and self._is_listed(at, at + 1))
         if len(reading.gold) > 1 and self._positions and not is_in_order(reading):
             yield unsure("The answer numbers gold's values in another order.")
+        if self._is_bare_list():
+            yield unsure("The answer lists gold's values among others, and does not say which it means.")
+
+    def _is_bare_list(self) -> bool:
+        """Whether gold's values and some other value, of any kind, are items with no word attached."""
+        reading = self._reading
+
+        def is_item(start: int, end: int) -> bool:
+            edges = (at for at in (start, end) if 0 < at < len(reading.tokens))
+            return all(_LIST_GAP.search(gap) and "|" not in gap for gap in map(reading.gap_before, edges))
+
+        others = chain(
+            ((each.start, each.end) for each in reading.mentions if each.role not in ("gold", "echo")),
+            ((at, at + 1) for at in reading.loose if not reading.tokens[at].is_word),
+        )
+        return (
+            bool(reading.gold)
+            and all(is_item(each.start, each.end) for each in reading.gold)
+            and any(starmap(is_item, others))
+        )
 
     def _extra(self, text: str, *, is_item: bool) -> Objection:
         """An item of gold's kind in gold's list is wrong, unless the answer also gives gold's value alone."""
