@@ -63,3 +63,18 @@ def test_an_answer_gets_the_verdict_of_its_kind(toolbox, name, kind):
 def test_the_cells_of_a_row_go_by_their_labels(answer, outcome):
     expected = Expected([Field("crew_size", [12]), Field("Draught", [3.5])])
     assert check_answer(answer, expected, Setting("Give its crew and draught.")).outcome == outcome
+
+
+@pytest.mark.parametrize(
+    ("gold", "answer", "outcome"),
+    [
+        ("Standard", "2, 3, Standard", "undecided"),
+        ("Standard", "Standard\n1911", "undecided"),
+        (46, "46, Rocketeer", "undecided"),
+        ("Standard", "Standard, with 1911 orders", "pass"),
+        (46, "Rocketeer was rented 46 times.", "pass"),
+    ],
+)
+def test_a_bare_list_with_values_of_another_kind_does_not_say_which_is_meant(gold, answer, outcome):
+    setting = Setting("What was it?", known=lambda _: {("rocketeer",): "other"})
+    assert check_answer(answer, Expected([Field("", [gold])]), setting).outcome == outcome
