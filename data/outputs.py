@@ -88,7 +88,8 @@ def _is_suite(folder: Path) -> bool:
     """Whether a folder has two of a suite's three marks: databases, a manifest, and a split with tasks."""
     if not (folder.is_dir() and os.access(folder, os.R_OK)):
         return False
-    marks = [find_path(folder, name) for name in ("databases", MANIFEST_FILE)]
+    names = {child.name.casefold() for child in folder.iterdir()}
+    marks = [name in names for name in ("databases", MANIFEST_FILE)]
     splits = (child for child in folder.iterdir() if os.access(child, os.R_OK | os.X_OK))
     tasks = (find_path(split, name, "input") for split in splits for name in _CAPABILITY_FOLDERS)
     return all(marks) or (any(marks) and any(tasks))

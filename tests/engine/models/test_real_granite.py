@@ -12,12 +12,15 @@ from tests.support.asking import exchange, first_reply, start, until
 from tests.support.command import vakra
 from tests.support.granite import granite_file, granite_llama_cpp, granite_ollama, serve_llama_cpp
 from tests.support.ollama import empty_ollama, get
+from vakra_engine import read_results
+from vakra_engine.forge.settings import Source
+from vakra_engine.forge.suites import forge_suite
 from vakra_engine.models import ModelFailure, ModelUnavailable, context, fit_context, open_model
 from vakra_engine.store.reader import RunReader
 
 __all__ = ["granite_file", "granite_llama_cpp", "granite_ollama"]
 pytestmark = [pytest.mark.ollama, pytest.mark.anyio]
-COUNTING = "Count from 1 to 500, with commas between the numbers: 1, 2, 3,"
+STORY = "Now write a long story about a ferry, of at least 500 words."
 
 
 @pytest.fixture(params=["granite_ollama", "granite_llama_cpp"])
@@ -25,14 +28,18 @@ def granite(request):
     return request.getfixturevalue(request.param)
 
 
-def few_tasks(shared, count):
-    chosen = ["--suite", shared / "suite", "--capability_id", 2, "--domain", "superhero", "--sample", count]
-    return [*chosen, "--top-k-tools", 3, "--max-iterations", 3, "--max-output-tokens", 150, "--json"]
-
-
 def test_granite_passes_real_tasks(granite, shared, tmp_path):
-    done = vakra("run", *few_tasks(shared, 5), *granite.flags, "--output", tmp_path / "run", timeout=900)
-    verdicts = [each["verdict"] for each in json.loads(done.stdout)["results"]]
+    """BIRD's counts, forged so as not to need upstream. A long result would take minutes to read."""
+    pairs = json.loads((shared / "questions/superhero.json").read_bytes())
+    (tmp_path / "pairs.json").write_text(
+        json.dumps([p for p in pairs if p["question"].startswith("How many")])
+    )
+    database = shared / "suite/databases/superhero/superhero.sqlite"
+    forge_suite(Source(database, tmp_path / "pairs.json", tasks=0, capabilities=[2]), tmp_path / "suite")
+    chosen = ["--suite", tmp_path / "suite", "--sample", 5, "--top-k-tools", 3]
+    limits = ["--max-iterations", 3, "--max-output-tokens", 150]
+    vakra("run", *chosen, *limits, *granite.flags, "--output", tmp_path / "run", timeout=900)
+    verdicts = [each.verdict.outcome for each in read_results(tmp_path / "run")]
     assert "pass" in verdicts
     assert "error" not in verdicts
     with RunReader(tmp_path / "run") as run:
@@ -52,7 +59,7 @@ async def test_a_reply_keeps_to_a_schema(granite):
         "additionalProperties": False,
     }
     async with open_model(granite.settings(max_output_tokens=40), judge=True) as model:
-        reply = await model.ask("Is Paris in France?", schema=schema)
+        reply = await model.ask("Is Paris in France? Reply in JSON.", schema=schema)
     assert json.loads(reply.text)["verdict"] in ("yes", "no")
 
 
@@ -77,7 +84,7 @@ async def test_llama_cpp_is_waited_for_and_then_calls_answers_and_overflows(gran
             with pytest.raises(ModelFailure, match="does not fit") as too_long:
                 await first_reply(server.settings(), question="What is the weather? " * 200)
             with pytest.raises(ModelFailure, match="of the context's 512 tokens") as no_room:
-                await first_reply(server.settings(), question="Hello there. " * 145 + COUNTING, tools=())
+                await first_reply(server.settings(), question="Hello there. " * 145 + STORY, tools=())
     copy.unlink()
     assert [(call.name, call.arguments) for call in first.calls] == [("get_weather", {"city": "Paris"})]
     assert (first.turn.usage.load_s > 0.5, bool(second.text), second.calls) == (True, True, ())
