@@ -39,7 +39,7 @@ def test_granite_passes_real_tasks(granite, shared, tmp_path):
     chosen = ["--suite", tmp_path / "suite", "--sample", 5, "--top-k-tools", 3]
     limits = ["--max-iterations", 3, "--max-output-tokens", 150]
     vakra("run", *chosen, *limits, *granite.flags, "--output", tmp_path / "run", timeout=900)
-    verdicts = [each.verdict.outcome for each in read_results(tmp_path / "run")]
+    verdicts = [each.verdict for each in read_results(tmp_path / "run")]
     assert "pass" in verdicts
     assert "error" not in verdicts
     with RunReader(tmp_path / "run") as run:
