@@ -10,6 +10,7 @@ from vakra_engine.forge.asking import ask_each
 from vakra_engine.forge.drafts import Draft, check_wording, mentions
 from vakra_engine.forge.rejection import Rejected
 from vakra_engine.models import ModelSettings
+from vakra_engine.scoring.answers.vocabulary import is_telling, stem
 
 _INSTRUCTION = (
     "Reword the user's question as a colleague would ask it. Keep its meaning exactly. Copy every name, "
@@ -29,6 +30,10 @@ def reword(drafts: Sequence[Draft], settings: ModelSettings) -> list[Draft]:
     return changed
 
 
+def _subject(question: str) -> set[str]:
+    return {stem(word) for word in re.findall(r"\w+", question.lower()) if is_telling(word)}
+
+
 def _reworded(draft: Draft, text: str) -> Draft:
     original = draft.last.question
     arguments = [value for step in draft.last.calls for value in step.call.arguments.values()]
@@ -38,7 +43,9 @@ def _reworded(draft: Draft, text: str) -> Draft:
     keeps_literals = all(each in text and mentions(text, each) for each in literals if each in original)
     keeps_numbers = set(_NUMBER.findall(text)) == set(_NUMBER.findall(original))
     is_a_question = text.isprintable() and len(original) / 3 < len(text) < 3 * len(original)
-    if not (keeps_literals and keeps_numbers and is_a_question):
+    # A follow-up has no literals, so without this any sentence would do.
+    keeps_subject = _subject(original) <= _subject(text)
+    if not (keeps_literals and keeps_numbers and keeps_subject and is_a_question):
         return draft
     changed = replace(draft, turns=(*draft.turns[:-1], replace(draft.last, question=text)))
     check_wording(changed)

@@ -13,7 +13,7 @@ from vakra_engine.forge.report import DomainReport, RejectedPair
 from vakra_engine.forge.settings import Source
 from vakra_engine.reports.tables import TextTable
 from vakra_engine.reports.terminal import rich_table
-from vakra_engine.reports.wording import capability_label
+from vakra_engine.reports.wording import capability_label, counted
 
 _MOST_NAMED = 30
 _SIDES = {"free": "Free", "required_call": "With its required call", "refused": "Refused"}
@@ -42,7 +42,7 @@ def print_domain(report: DomainReport, source: Source, console: Console) -> None
         console.print(printable(f"Found only in the passages: {'; '.join(report.withheld)}."))
     _print_documents(report, console)
     if report.reworded:
-        console.print(f"The model reworded {report.reworded} questions.")
+        console.print(f"The model reworded {counted(report.reworded, 'question')}.")
     for number, tally in report.generated.items():
         if source.wanted[number] and not tally.tasks:
             console.print(f"Nothing was generated for capability {number}, which needs {_NEEDS[number]}.")
@@ -84,7 +84,7 @@ def _print_documents(report: DomainReport, console: Console) -> None:
     written = report.from_passages
     has_model = bool(written.tasks or written.rejected)
     if has_model:
-        console.print(f"The model wrote {written.tasks} further tasks from passages.")
+        console.print(f"The model wrote {counted(written.tasks, 'further task')} from passages.")
     if names := report.documents_without_questions:
         more = f", and {len(names) - _MOST_NAMED} more that suite.json lists" if names[_MOST_NAMED:] else ""
         console.print(printable(f"These documents gave no question: {', '.join(names[:_MOST_NAMED])}{more}."))

@@ -1,3 +1,5 @@
+import re
+
 import pytest
 
 from tests.support.forging import records
@@ -28,3 +30,10 @@ def test_a_rewording_that_changes_a_literal_is_dropped(garden, tmp_path, rewrite
     forge_suite(Source(garden, tasks=8, capabilities=(1, 2)), tmp_path / "plain")
     assert forge_with(garden, tmp_path / "suite", rewrite).reworded == 0
     assert records(tmp_path / "suite") == records(tmp_path / "plain")
+
+
+def test_a_reply_that_keeps_only_the_literals_is_no_rewording(garden, tmp_path):
+    def asks_back(text):
+        return "Could you tell me more about " + " ".join(re.findall(r'"[^"]+"|\d+(?:[.,]\d+)*', text)) + "?"
+
+    assert forge_with(garden, tmp_path / "suite", asks_back).reworded == 0
