@@ -7,6 +7,7 @@ from typing import Any
 import anyio
 
 from vakra_engine.data.helpers.errors import VakraError
+from vakra_engine.data.helpers.event_loop import task_group
 from vakra_engine.models import Model, ModelFailure, ModelSettings, open_model
 
 _IN_FLIGHT = 16
@@ -23,27 +24,21 @@ def ask_each(
     """Returns each prompt's reply, or None where the model failed. If all fail, the error says `outcome`."""
     replies: list[str | None] = [None] * len(prompts)
     waiting, failures = iter(enumerate(prompts)), list[ModelFailure]()
-    errors = list[VakraError]()
 
-    async def work(model: Model, scope: anyio.CancelScope) -> None:
+    async def work(model: Model) -> None:
         for position, prompt in waiting:
             try:
                 replies[position] = (await model.ask(prompt, system=instruction, schema=schema)).text.strip()
             except ModelFailure as failure:
                 failures.append(failure)
-            except VakraError as error:  # a task group would wrap it
-                errors.append(error)
-                scope.cancel()
 
     async def ask_all() -> None:
-        async with open_model(settings) as model, anyio.create_task_group() as group:
+        async with open_model(settings) as model, task_group() as group:
             for _ in range(_IN_FLIGHT):
-                group.start_soon(work, model, group.cancel_scope)
+                group.start_soon(work, model)
 
     if prompts:
         anyio.run(ask_all)
-    if errors:
-        raise errors[0]
     if failures and len(failures) == len(prompts):
         raise VakraError(
             f"The model {outcome}, because every request failed: {str(failures[0]).rstrip('.')}.",

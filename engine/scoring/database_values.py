@@ -12,7 +12,7 @@ from typing import NamedTuple
 from cachetools import LRUCache, cached
 
 from vakra_engine._core.table import Table
-from vakra_engine.data.database import connect_read_only
+from vakra_engine.data.database import connect_read_only, quote
 from vakra_engine.data.helpers.errors import VakraError
 from vakra_engine.scoring.answers.expected import value_of
 from vakra_engine.scoring.answers.reading import Known
@@ -124,7 +124,7 @@ def _schema(file: _File) -> list[tuple[str, str]]:
     lock=threading.Lock(),
 )
 def _column(file: _File, table: str, column: str) -> _Index:
-    table, column = ('"' + name.replace('"', '""') + '"' for name in (table, column))
+    table, column = quote(table), quote(column)
     query = (
         f"SELECT DISTINCT x FROM (SELECT {column} COLLATE BINARY x FROM {table} LIMIT {MAX_COLUMN_ROWS}) "
         f"WHERE typeof(x) = 'text' AND length(x) <= {_MAX_NAME_CHARS}"

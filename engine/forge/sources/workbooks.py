@@ -11,7 +11,6 @@ from typing import Any
 from python_calamine import (
     CalamineError,
     CalamineSheet,
-    MergedCellsNotSupported,
     PasswordError,
     SheetTypeEnum,
     SheetVisibleEnum,
@@ -28,6 +27,8 @@ MAX_UNPACKED_BYTES = 2**30
 _DEFAULT_NAME = re.compile(r"(sheet|worksheet|tabelle|feuille?|hoja|blad|foglio|planilha|лист) ?\d*", re.I)
 _log = logging.getLogger(__name__)
 
+_CellRange = tuple[tuple[int, int], tuple[int, int]]
+
 
 def workbook_tables(path: Path, choice: TableChoice) -> Iterator[InputTable]:
     can_merge = path.suffix.lower() != ".ods"  # the reader does not give OpenDocument's merged cells
@@ -41,7 +42,8 @@ def workbook_tables(path: Path, choice: TableChoice) -> Iterator[InputTable]:
                 hidden = "" if each.visible == SheetVisibleEnum.Visible else f"{place}, which is hidden,"
                 if choice.has_table(name.strip(), path.stem, optional=hidden):
                     worksheet = workbook.get_sheet_by_name(each.name, load_merged_cells=can_merge)
-                    sheet = sheet_of(_rows(worksheet, place), place, unit="row")
+                    merged = worksheet.merged_cell_ranges if can_merge else []
+                    sheet = sheet_of(_rows(worksheet, merged, place), place, unit="row")
                     for column, cells in zip(*sheet, strict=True):
                         if cells and all(cell is None for cell in cells):
                             _log.warning(
@@ -70,12 +72,12 @@ def check_unpacked_size(path: Path) -> None:
         )
 
 
-def _rows(sheet: CalamineSheet, place: str) -> list[SheetRow]:
+def _rows(sheet: CalamineSheet, merged: list[_CellRange], place: str) -> list[SheetRow]:
     if sheet.width > MAX_COLUMNS:
         raise VakraError(f"{place} has more than the limit of {MAX_COLUMNS:,} columns.", "Split the table.")
     grid, (top, left) = sheet.to_python(), sheet.start or (0, 0)
     # A cell that is merged down a column belongs to each of its rows.
-    for (first, column), (last, _) in _merged_ranges(sheet):
+    for (first, column), (last, _) in merged:
         if first >= top and 0 <= column - left < sheet.width:
             for row in grid[first - top + 1 : last - top + 1]:
                 row[column - left] = grid[first - top][column - left]
@@ -85,13 +87,6 @@ def _rows(sheet: CalamineSheet, place: str) -> list[SheetRow]:
         if any(cells := [_as_text(cell, at in timed) for at, cell in enumerate(row)]):
             rows.append(SheetRow(number, cells, bool(rows) and rows[-1].line < number - 1))
     return rows
-
-
-def _merged_ranges(sheet: CalamineSheet) -> list[tuple[tuple[int, int], tuple[int, int]]]:
-    try:
-        return sheet.merged_cell_ranges
-    except MergedCellsNotSupported:  # OpenDocument
-        return []
 
 
 def _as_text(cell: Any, has_time: bool) -> str:
