@@ -140,6 +140,10 @@ cdef Buffer zeroed(Py_ssize_t size):
     return _new(size, True)
 
 
+# Once it has freed a block this large, glibc keeps smaller ones for reuse. Fresh pages cost more than most kernels.
+allocate(4 * LARGE)
+
+
 cdef Buffer borrow(object source, Py_ssize_t item_size):
     """View `source` as whole, aligned items. It must not change while the view lives."""
     cdef Buffer buffer = Buffer.__new__(Buffer)

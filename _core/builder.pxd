@@ -1,5 +1,5 @@
 cimport cython
-from libc.stdint cimport int64_t
+from libc.stdint cimport int64_t, uint32_t
 
 from vakra_engine._core.buffer cimport Buffer
 from vakra_engine._core.cell cimport Cell
@@ -23,7 +23,7 @@ cdef class Builder:
     cdef Buffer slots  # uint32 hash table: a place in `entries` plus one, or zero
 
     cdef int add(self, Cell cell) except -1 nogil
-    cdef int add_column(self, Column column, Transform transform, const void* options) except -1
+    cdef int _add_column(self, Column column, Transform transform, const void* options, uint32_t* ids) except -1
     cdef int add_value(self, object value) except -1
     cdef Vector finish(self)
     cdef int pause(self) except -1 nogil
@@ -33,3 +33,6 @@ cdef class Builder:
     cdef int64_t _intern(self, int kind, const char* data, Py_ssize_t size) except -1 nogil
     cdef int _grow_slots(self) except -1 nogil
     cdef Vector _encode(self)
+
+
+cdef Column rebuilt(tuple columns, Transform transform, const void* options)

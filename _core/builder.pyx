@@ -13,10 +13,12 @@ from vakra_engine._core.cell cimport (
     BLOB_CELL, FLOAT_CELL, INT_CELL, MISSING_CELLS, NAN_CELL, NULL_CELL, STRING_CELLS, TEXT_CELL,
     Cell, compare_cells, family_of, float_cell, int_cell, mix, null_cell, string_cell,
 )
+from vakra_engine._core.filters cimport entries_in_use
 from vakra_engine._core.hints cimport prefetch
+from vakra_engine._core.selection cimport selection_of
 from vakra_engine._core.sorting cimport Rows, radix_sort, rows_from
 from vakra_engine._core.table cimport Column, Reader, column_of, read_cell, read_code, table_of
-from vakra_engine._core.vector cimport CODES, FLOATS, INTS, NULLABLE_FLOATS, Vector, coded_vector, number_vector
+from vakra_engine._core.vector cimport CODES, FLOATS, INTS, NULLABLE_FLOATS, Vector, coded_vector, entry, number_vector
 
 cdef enum:
     WORK_PER_CHECK = 2_000_000
@@ -62,25 +64,24 @@ cdef class Builder:
             memcpy(&word, &cell.real, 8)
         return self._add_word(cell.kind, word)
 
-    cdef int add_column(self, Column column, Transform transform, const void* options) except -1:
-        """Add every cell, through `transform` unless it is NULL, which sees each dictionary entry once."""
+    cdef int _add_column(self, Column column, Transform transform, const void* options, uint32_t* ids) except -1:
+        """Add each number, or each dictionary entry in use, and write where each row's cell is to `ids`."""
         cdef Reader reader = column.reader()
-        cdef Buffer memo = zeroed(reader.dictionary.count * 4 if reader.layout == CODES else 0)
-        cdef uint32_t* added_at = <uint32_t*>memo.data  # for each entry: its first row here, plus one
-        cdef Py_ssize_t row, earlier
+        cdef bint coded = reader.layout == CODES
+        cdef Buffer used = entries_in_use(column) if coded else None, by_code = allocate(reader.dictionary.count * 4)
+        cdef uint32_t* places = <uint32_t*>by_code.data if coded else ids
+        cdef Py_ssize_t at
         cdef Cell cell
         with nogil:
-            for row in range(reader.count):
-                if reader.layout == CODES:
-                    earlier = <Py_ssize_t>added_at[read_code(&reader, row)] - 1
-                    if earlier >= 0:
-                        self._add_word(self._kind_at(earlier), (<int64_t*>self.row_words.data)[earlier])
-                        continue
-                    added_at[read_code(&reader, row)] = <uint32_t>(self.row_words.size // 8) + 1
-                cell = read_cell(&reader, row)
-                if transform != NULL:
-                    transform(&cell, options)
-                self.add(cell)
+            for at in range(reader.dictionary.count if coded else reader.count):
+                if not coded or used.data[at]:
+                    cell = entry(&reader.dictionary, at) if coded else read_cell(&reader, at)
+                    if transform != NULL:
+                        transform(&cell, options)
+                    places[at] = <uint32_t>(self.row_words.size // 8)
+                    self.add(cell)
+            for at in range(reader.count if coded else 0):
+                ids[at] = places[read_code(&reader, at)]
         return 0
 
     cdef int add_value(self, object value) except -1:
@@ -253,8 +254,19 @@ cdef Buffer _sorted_entries(Builder builder):
     with nogil:
         for place in range(count):
             rows.ids[place] = <uint32_t>place
-        _sort_entries(builder, rows, spare, count, -1, placed)
+        if not _are_sorted(builder, count):  # as the starts of another dictionary's texts are
+            _sort_entries(builder, rows, spare, count, -1, placed)
     return order
+
+
+cdef bint _are_sorted(Builder builder, Py_ssize_t count) noexcept nogil:
+    cdef Cell previous, cell = null_cell()
+    cdef Py_ssize_t place
+    for place in range(count):
+        previous, cell = cell, _entry_cell(builder, <uint32_t>place)
+        if compare_cells(&previous, &cell) > 0:
+            return False
+    return True
 
 
 cdef int _sort_entries(
@@ -289,6 +301,18 @@ cdef int _sort_by_comparing(Builder builder, uint32_t* places, Py_ssize_t count,
     for at in range(count):
         places[at] = placed[at].place
     return builder._advance(count)
+
+
+cdef Column rebuilt(tuple columns, Transform transform, const void* options):
+    """These columns' cells as one column. Unless it is NULL, `transform` sees each dictionary entry once."""
+    cdef Builder builder = Builder()
+    cdef Buffer ids = allocate(4 * sum([len(column) for column in columns]))
+    cdef Py_ssize_t count = 0
+    for column in columns:
+        builder._add_column(column, transform, options, <uint32_t*>ids.data + count)
+        count += len(column)
+    cdef Vector vector = builder.finish()
+    return column_of(vector, selection_of(ids, count, vector.count))
 
 
 def vectors_from_rows(Py_ssize_t width, batches, check=None):

@@ -1,8 +1,9 @@
 # cython: auto_pickle=False, binding=False
-"""One call of a chain: checks its arguments, looks up its tables by handle, and runs its kernels."""
+"""One call of a chain: binds its arguments, looks up its tables by handle, and runs its operation."""
 
 cimport cython
 
+from vakra_engine._core.signature cimport Signature
 from vakra_engine._core.table cimport Table
 
 from vakra_engine._core.table import ToolFailure
@@ -10,10 +11,6 @@ from vakra_engine._core.table import ToolFailure
 cdef tuple HANDLE_ARGUMENTS = ("data_label", "data_label_1", "data_label_2")
 # Roughly: row ids, once for the result and once for each joined table that is read through it.
 cdef Py_ssize_t BYTES_PER_ROW = 16, BYTES_PER_CELL = 8, BYTES_PER_COLUMN = 200
-
-
-class BadArguments(Exception):
-    """The arguments do not fit the tool's schema."""
 
 
 class SessionFull(Exception):
@@ -59,46 +56,38 @@ cdef class Handles:
 
 @cython.final
 cdef class Operation:
-    """A chaining tool. `run` takes its arguments by name, with tables in place of handles."""
+    """A chaining tool. `run` takes its arguments in the signature's order, with tables in place of handles."""
 
-    cdef readonly object signature
+    cdef readonly Signature signature
     cdef readonly str handle_kind
     cdef object _run
-    cdef dict _defaults, _plain_types, _choices
     cdef tuple _integers
+    cdef Py_ssize_t _tables, _key
 
-    def __cinit__(self, signature, run, str handle_kind=""):
+    def __cinit__(self, Signature signature not None, run, str handle_kind=""):
         self.signature, self._run, self.handle_kind = signature, run, handle_kind
-        self._defaults, self._integers = signature.defaults, signature.integers
-        self._plain_types, self._choices = signature.plain_types, signature.choices
+        schemas = [each.schema for each in signature.parameters]
+        self._integers = tuple([at for at, schema in enumerate(schemas) if schema.get("type") == "integer"])
+        self._tables = len([name for name in signature.names if name in HANDLE_ARGUMENTS])  # they come first
+        self._key = signature.names.index("key_name") if "key_name" in signature.names else 0
 
     def apply(self, arguments, Handles handles not None):
         """The call's result. A bad call raises `BadArguments`, `UnknownKeys` or `ToolFailure`."""
-        cdef dict bound = self._defaults.copy()
-        bound.update(arguments)
-        if not self._plainly_fit(arguments, bound) and (problem := self.signature.violation(arguments)):
-            raise BadArguments(problem)
-        for name in self._integers:
-            # JSON Schema lets `3.0` pass as an integer, and pydantic takes it if it fits in 64 bits.
-            if type(bound[name]) is float and abs(bound[name]) >= 9223372036854775808.0:
-                raise ToolFailure(f"{name} is too large to be read as an integer")
-            bound[name] = int(bound[name])
-        for name in HANDLE_ARGUMENTS:
-            if name in bound:
-                bound[name] = handles._table(bound[name])
-        if (keys := arguments.get("key_name")) is not None:
-            names = (<Table?>bound["data_label"]).names
-            unknown = [key for key in ((keys,) if type(keys) is str else keys) if key not in names]
-            if unknown:
+        cdef list values = self.signature.bind(arguments)
+        cdef Py_ssize_t at
+        for at in self._integers:
+            if type(values[at]) is float:
+                # JSON Schema lets `3.0` pass as an integer, and pydantic takes it if it fits in 64 bits.
+                if abs(values[at]) >= 9223372036854775808.0:
+                    raise ToolFailure(f"{self.signature.names[at]} is too large to be read as an integer")
+                values[at] = int(values[at])
+        for at in range(self._tables):
+            values[at] = handles._table(values[at])
+        if self._key and "key_name" in arguments:
+            keys, names = values[self._key], (<Table?>values[0]).names
+            if unknown := [key for key in ((keys,) if type(keys) is str else keys) if key not in names]:
                 raise UnknownKeys(unknown, list(names))
-        return self._run(**bound)
-
-    cdef bint _plainly_fit(self, arguments, dict bound) except -1:
-        """A quick test that passes most calls. The signature looks into the others."""
-        for name, value in arguments.items():
-            if type(value) not in self._plain_types.get(name, ()) and value not in self._choices.get(name, ()):
-                return False
-        return len(bound) == len(self._plain_types)
+        return self._run(*values)
 
 
 def handles_used(arguments):

@@ -5,10 +5,10 @@ from libc.stdint cimport uint32_t
 from libc.string cimport memcpy
 
 from vakra_engine._core.buffer cimport Buffer, allocate
-from vakra_engine._core.builder cimport Builder
+from vakra_engine._core.builder cimport rebuilt
 from vakra_engine._core.cell cimport NUMBER_CELLS, STRING_CELLS
 from vakra_engine._core.selection cimport Selection, selection_of
-from vakra_engine._core.table cimport Column, Reader, Table, column_of, stored_index, table_of
+from vakra_engine._core.table cimport Column, Reader, Table, column_of, dtype_of, stored_index, table_of
 from vakra_engine._core.vector cimport FLOATS, INTS, number_vector
 
 from itertools import groupby
@@ -35,7 +35,7 @@ def concatenate(Table first not None, Table second not None):
 
 
 def _dtypes(pair):
-    return pair[0].dtype, pair[1].dtype
+    return dtype_of(pair[0]), dtype_of(pair[1])
 
 
 cdef bint _gives_floats(tuple dtypes, list run) except -1:
@@ -65,10 +65,7 @@ cdef Column _append(Column top, Column bottom, dict selections):
         return column_of(top.vector, selections[key])
     if top.vector.layout == bottom.vector.layout and top.vector.layout in (INTS, FLOATS):
         return _append_numbers(top, bottom)
-    cdef Builder builder = Builder()
-    builder.add_column(top, NULL, NULL)
-    builder.add_column(bottom, NULL, NULL)
-    return column_of(builder.finish(), None)
+    return rebuilt((top, bottom), NULL, NULL)
 
 
 cdef Selection _append_ids(Column top, Column bottom):

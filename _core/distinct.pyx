@@ -1,33 +1,42 @@
 # cython: boundscheck=False, wraparound=False, cdivision=True, auto_pickle=False, binding=False
 """Finds each value's first row, by Python's equality: nulls merge, 1 equals 1.0, and every NaN is distinct."""
 
-from libc.stdint cimport INT64_MAX, INT64_MIN, int64_t, uint32_t, uint64_t
+from cpython.pyport cimport PY_SSIZE_T_MAX
+from libc.stdint cimport uint32_t, uint64_t
 from libc.string cimport memcpy
 
 from vakra_engine._core.buffer cimport Buffer, allocate, zeroed
 from vakra_engine._core.cell cimport NAN_CELL, NUMBER_CELLS, Cell, compare_cells, mix
 from vakra_engine._core.hints cimport prefetch
 from vakra_engine._core.selection cimport selection_of
-from vakra_engine._core.table cimport Column, Reader, read_code
-from vakra_engine._core.vector cimport CODES, FLOATS, INTS, Dictionary, entry
+from vakra_engine._core.table cimport Column, Reader, read_code, stored_index
+from vakra_engine._core.vector cimport CODES, FLOATS, INTS, Bounds, Dictionary, entry
 
 cdef enum:
     LOOK_AHEAD = 16
+    ROWS_PER_VALUE = 64
+    REPEATS = 16
 
 cdef uint64_t NULL_KEY = 0x7FF8000000000000ULL  # a NaN's bits, so no number's
 
 
-def distinct_rows(Column column not None):
+def distinct_rows(Column column not None, Py_ssize_t limit=PY_SSIZE_T_MAX):
+    """The first row of each value, up to `limit` of them."""
+    limit = max(0, min(limit, column.count))
+    # A few values are usually among the first rows.
+    if limit < column.count // ROWS_PER_VALUE:
+        if len(early := distinct_rows(column.head(limit * ROWS_PER_VALUE), limit)) == limit:
+            return early
     cdef Buffer positions = allocate(column.count * 4)
     cdef uint32_t* out = <uint32_t*>positions.data
     cdef Py_ssize_t kept
     if column.vector.layout == CODES:
         kept = _distinct_codes(column, out)
     elif column.vector.layout == INTS:
-        kept = _distinct_ints(column.dense(), out)
+        kept = _distinct_ints(column.compact(), out)
     else:
         kept = _distinct_hashed(column.dense(), column.vector.layout, out)
-    return selection_of(positions, kept, column.count)
+    return selection_of(positions, min(kept, limit), column.count)
 
 
 cdef Py_ssize_t _distinct_codes(Column column, uint32_t* out) except -1:
@@ -57,27 +66,26 @@ cdef void _mark_equal_numbers(const Dictionary* dictionary, Py_ssize_t code, cha
         seen[near] |= compare_cells(&cell, &neighbour) == 0
 
 
-cdef Py_ssize_t _distinct_ints(Buffer dense, uint32_t* out) except -1:
-    cdef const int64_t* values = <const int64_t*>dense.data
-    cdef Py_ssize_t row, kept = 0, count = dense.size // 8
-    cdef int64_t low = INT64_MAX, high = INT64_MIN
-    with nogil:
-        for row in range(count):
-            low = min(low, values[row])
-            high = max(high, values[row])
-    cdef uint64_t span = <uint64_t>high - <uint64_t>low, offset, bit
-    if span // 64 > <uint64_t>count:
-        return _distinct_hashed(dense, INTS, out)
+cdef Py_ssize_t _distinct_ints(Column column, uint32_t* out) except -1:
+    cdef Reader reader = column.reader()
+    cdef Bounds bounds = column.vector.bounds()
+    cdef uint64_t span = <uint64_t>bounds.high - <uint64_t>bounds.low, offset, bit
+    if span // 64 > <uint64_t>reader.count:
+        return _distinct_hashed(column.dense(), INTS, out)
 
     cdef Buffer bitmap = zeroed((span // 64 + 1) * 8)
     cdef uint64_t* seen = <uint64_t*>bitmap.data
+    cdef Py_ssize_t row, kept = 0
+    # Where values must repeat, a test is foreseen and a write is not needed. Elsewhere it is the other way round.
+    cdef bint repeats = span < <uint64_t>reader.count // REPEATS
     with nogil:
-        for row in range(count):
-            offset = <uint64_t>values[row] - <uint64_t>low
+        for row in range(reader.count):
+            offset = (<const uint64_t*>reader.values)[stored_index(&reader, row)] - <uint64_t>bounds.low
             bit = 1ULL << (offset & 63)
-            out[kept] = <uint32_t>row
-            kept += not seen[offset >> 6] & bit
-            seen[offset >> 6] |= bit
+            if not (repeats and seen[offset >> 6] & bit):
+                out[kept] = <uint32_t>row
+                kept += not seen[offset >> 6] & bit
+                seen[offset >> 6] |= bit
     return kept
 
 

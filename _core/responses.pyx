@@ -1,5 +1,5 @@
 # cython: boundscheck=False, wraparound=False, cdivision=True, auto_pickle=False, binding=False
-"""Response text, spelled as Python's `json.dumps` spells it."""
+"""Response text, spelled as Python's `json.dumps` spells it. A blob is written as a note of its size."""
 
 from cpython.conversion cimport PyOS_double_to_string
 from cpython.mem cimport PyMem_Free
@@ -7,52 +7,65 @@ from cpython.pyport cimport PY_SSIZE_T_MAX
 from cpython.unicode cimport PyUnicode_AsUTF8AndSize, PyUnicode_DecodeASCII
 from libc.math cimport INFINITY, copysign, fabs
 from libc.stdint cimport int32_t, uint64_t
-from libc.string cimport strlen
+from libc.string cimport memcpy, strlen
 
 from vakra_engine._core.buffer cimport Buffer, allocate, append
 from vakra_engine._core.cell cimport (
     BLOB_CELL, INT_CELL, NAN_CELL, NULL_CELL, TEXT_CELL,
     Cell, kind_name, next_code_point, string_cell,
 )
-from vakra_engine._core.table cimport Column, Reader, Table, read_cell
+from vakra_engine._core.table cimport Column, Reader, Table, dtype_of, read_cell
 
 cdef extern from "Python.h":
     int Py_DTSF_ADD_DOT_0
 
-cdef str NO_BLOBS = "Object of type bytes is not JSON serializable"
+cdef enum:
+    PREVIEW_ROWS = 3
 
 
 class BlobInResponse(Exception):
     """JSON has no spelling for a blob."""
 
 
-def preview(Table table not None, str handle not None, bint blob_placeholder):
-    """A table's handle, its length, and the name, type and first three values of each column."""
-    cdef Buffer out = allocate(0)
-    cdef Column column
-    cdef Py_ssize_t index, row
+def preview(Table table not None, str handle not None):
+    """A table's handle, its length, and the name, type and first three values of each column.
+
+    The table keeps all but the handle: tasks share a starting table, and its cells may be in the database.
+    """
+    cdef Buffer out = _text_buffer()
+    if table.description is None:
+        _describe(out, table)
+        table.description, out.size = PyUnicode_DecodeASCII(out.data, out.size, NULL), 0
     _put(out, '{"handle": ')
     _put_str(out, handle)
+    return PyUnicode_DecodeASCII(out.data, out.size, NULL) + table.description
+
+
+cdef int _describe(Buffer out, Table table) except -1:
+    cdef Column column
+    cdef Py_ssize_t index, row
     _put(out, ', "num_records": ')
     _put_decimal(out, False, table.count, 0)
     _put(out, ', "key_details": [')
     for index, column in enumerate(table.columns):
-        _put(out, ', {"name": ' if index else '{"name": ')
+        if index:
+            _put(out, ", ")
+        _put(out, '{"name": ')
         _put_str(out, table.names[index])
         _put(out, ', "dtype": ')
-        _put_str(out, column.dtype if table.is_typed else kind_name(column.cell(0).kind) if table.count else "unknown")
+        _put_str(out, dtype_of(column) if table.is_typed else kind_name(column.cell(0).kind) if table.count else "unknown")
         _put(out, ', "first_3_values": [')
-        for row in range(min(table.count, 3)):
-            _put(out, ", " if row else "")
-            _put_cell(out, column.cell(row), blob_placeholder)
+        for row in range(min(table.count, PREVIEW_ROWS)):
+            if row:
+                _put(out, ", ")
+            _put_cell(out, column.cell(row))
         _put(out, "]}")
-    _put(out, "]}")
-    return PyUnicode_DecodeASCII(out.data, out.size, NULL)
+    return _put(out, "]}")
 
 
-def array_text(Column column not None, bint blob_placeholder, Py_ssize_t limit=PY_SSIZE_T_MAX):
+def array_text(Column column not None, Py_ssize_t limit=PY_SSIZE_T_MAX):
     """A column as a JSON array, or the first `limit` characters of that."""
-    cdef Buffer out = allocate(0)
+    cdef Buffer out = _text_buffer()
     cdef Reader reader = column.reader()
     cdef Py_ssize_t row
     with nogil:
@@ -62,19 +75,19 @@ def array_text(Column column not None, bint blob_placeholder, Py_ssize_t limit=P
                 break
             if row:
                 _put(out, ", ")
-            _put_cell(out, read_cell(&reader, row), blob_placeholder)
+            _put_cell(out, read_cell(&reader, row))
         _put(out, "]")
     return PyUnicode_DecodeASCII(out.data, max(0, min(out.size, limit)), NULL)
 
 
 def array_length(Column column not None):
     """The length of the whole `array_text`, with no more than one cell's text in memory."""
-    cdef Buffer out = allocate(0)
+    cdef Buffer out = _text_buffer()
     cdef Reader reader = column.reader()
     cdef Py_ssize_t row, length = 2 * max(1, reader.count)
     with nogil:
         for row in range(reader.count):
-            _put_cell(out, read_cell(&reader, row), True)
+            _put_cell(out, read_cell(&reader, row))
             length += out.size
             out.size = 0
     return length
@@ -92,14 +105,20 @@ def rows_within(Column column not None, Py_ssize_t size):
 
 
 def refuse_blobs(tuple columns not None, Py_ssize_t rows):
-    """Raise `BlobInResponse`, as writing them would, if the first `rows` of a column hold a blob."""
+    """Raise `BlobInResponse`, as upstream fails, if the first `rows` of a column hold a blob."""
     cdef Column column
     cdef Py_ssize_t row
     for column in columns:
         if column is not None and column.vector.kinds & BLOB_CELL:
             for row in range(min(rows, column.count)):
                 if column.cell(row).kind == BLOB_CELL:
-                    raise BlobInResponse(NO_BLOBS)
+                    raise BlobInResponse("Object of type bytes is not JSON serializable")
+
+
+cdef Buffer _text_buffer():
+    cdef Buffer out = allocate(1000)  # malloc is quickest up to here
+    out.size = 0
+    return out
 
 
 cdef inline int _put(Buffer out, const char* text) except -1 nogil:
@@ -112,7 +131,7 @@ cdef int _put_str(Buffer out, str text) except -1:
     return _put_text(out, string_cell(TEXT_CELL, data, size))
 
 
-cdef int _put_cell(Buffer out, Cell cell, bint blob_placeholder) except -1 nogil:
+cdef int _put_cell(Buffer out, Cell cell) except -1 nogil:
     if cell.kind == INT_CELL:
         return _put_decimal(out, cell.integer < 0, 0 - <uint64_t>cell.integer if cell.integer < 0 else cell.integer, 0)
     if cell.kind == TEXT_CELL:
@@ -123,9 +142,6 @@ cdef int _put_cell(Buffer out, Cell cell, bint blob_placeholder) except -1 nogil
         return _put(out, "NaN")
     if cell.kind != BLOB_CELL:
         return _put_float(out, cell.real)
-    if not blob_placeholder:
-        with gil:
-            raise BlobInResponse(NO_BLOBS)
     _put(out, '"<blob of ')
     _put_decimal(out, False, cell.size, 0)
     return _put(out, ' bytes>"')
@@ -177,12 +193,22 @@ cdef int _put_text(Buffer out, Cell text) except -1 nogil:
     _put(out, '"')
     while at < text.size:
         start = at
+        while at + 8 <= text.size and _are_plain(text.data + at):
+            at += 8
         while at < text.size and _is_plain(text.data[at]):
             at += 1
         append(out, text.data + start, at - start)
         if at < text.size:
             _put_escape(out, next_code_point(&text, &at))
     return _put(out, '"')
+
+
+cdef inline bint _are_plain(const char* letters) noexcept nogil:
+    """`_is_plain` for eight letters at once. A byte's top bit is set by a borrow, a carry, or from the start."""
+    cdef uint64_t word, ones = 0x0101010101010101ULL
+    memcpy(&word, letters, 8)
+    cdef uint64_t quotes = word ^ ones * c'"', backslashes = word ^ ones * c'\\'
+    return not (word | (word - ones * c' ') | (word + ones) | (quotes - ones) | (backslashes - ones)) & ones * 0x80
 
 
 cdef inline bint _is_plain(char letter) noexcept nogil:

@@ -8,7 +8,7 @@ from vakra_engine._core.buffer cimport Buffer, allocate, zeroed
 from vakra_engine._core.cell cimport MISSING_CELLS, comparable
 from vakra_engine._core.selection cimport selection_of
 from vakra_engine._core.table cimport Column, Reader, read_code, stored_index
-from vakra_engine._core.vector cimport CODES, INTS
+from vakra_engine._core.vector cimport CODES, INTS, Bounds
 
 from vakra_engine._core.table import ToolFailure
 
@@ -16,8 +16,12 @@ cdef enum:
     SHORT_RUN = 24  # insertion sort is faster up to here
     DIGIT_BITS = 11  # one pass's counters and write positions stay in the first-level cache
     DIGITS = 2048
-    COUNT_FROM = 65536  # rows
+    CACHED_COUNTERS = 1 << 19  # more would not stay in the processor's caches
     ROWS_PER_COUNTER = 32
+
+ctypedef fused word:
+    uint32_t
+    uint64_t
 
 cdef uint64_t SIGN = 0x8000000000000000ULL
 
@@ -27,11 +31,12 @@ def sorted_rows(Column column not None, bint ascending):
     column = column.inferred()
     if not comparable(column.vector.kinds) and not comparable(column.kinds()):
         raise ToolFailure("'<' not supported between text and other values")
+    column = column.compact()
     cdef Reader reader = column.reader()
     cdef Py_ssize_t count = reader.count, present
     cdef uint64_t flip = 0 if ascending else UINT64_MAX
     cdef Buffer ids = allocate(count * 4)
-    if count >= COUNT_FROM and _counting_sort(reader, flip, <uint32_t*>ids.data):
+    if count > SHORT_RUN and reader.layout in (INTS, CODES) and _counting_sort(column, ascending, <uint32_t*>ids.data):
         return selection_of(ids, count, count)
     cdef Buffer spare_ids = allocate(count * 4), keys = allocate(count * 8), spare_keys = allocate(count * 8)
     cdef Rows rows = Rows(<uint64_t*>keys.data, <uint32_t*>ids.data)
@@ -58,33 +63,43 @@ cdef inline bint _read_key(const Reader* reader, Py_ssize_t row, uint64_t* key) 
     return real == real
 
 
-cdef bint _counting_sort(Reader reader, uint64_t flip, uint32_t* result) except -1:
-    """Sort if the keys' range is narrow, and say so. It takes a sixth of the radix sort's memory."""
-    cdef uint64_t key, low = UINT64_MAX, high = 0, widest = reader.count // ROWS_PER_COUNTER
-    cdef Py_ssize_t row, slot
-    with nogil:
-        for row in range(reader.count):
-            if _read_key(&reader, row, &key):
-                low, high = min(low, key ^ flip), max(high, key ^ flip)
-                if high - low > widest:
-                    break
-    if low > high or high - low > widest:
+cdef bint _counting_sort(Column column, bint ascending, uint32_t* result) except -1:
+    """Sort integers or codes if their range is narrow, and say so. It takes a sixth of the radix sort's memory."""
+    cdef Reader reader = column.reader()
+    cdef Bounds bounds = column.vector.bounds()
+    cdef uint64_t span = <uint64_t>bounds.high - <uint64_t>bounds.low
+    if span > <uint64_t>max(reader.count // ROWS_PER_COUNTER, min(4 * reader.count, CACHED_COUNTERS)):
         return False
-    cdef Py_ssize_t missing = high - low + 1
-    cdef Buffer counters = zeroed((missing + 1) * 4)
+    cdef Buffer counters = zeroed((span + 1) * 4)
     cdef uint32_t* starts = <uint32_t*>counters.data
-    cdef uint32_t place = 0
+    cdef bint missing = reader.layout == CODES and column.vector.kinds & MISSING_CELLS
+    # Null and NaN have the first codes, and share the counter of the second if both are there.
+    cdef uint64_t first = missing and column.vector.kinds & MISSING_CELLS == MISSING_CELLS
     with nogil:
-        for row in range(reader.count):
-            slot = <Py_ssize_t>((key ^ flip) - low) if _read_key(&reader, row, &key) else missing
-            starts[slot] += 1
-        for slot in range(missing + 1):
-            starts[slot], place = place, place + starts[slot]
-        for row in range(reader.count):
-            slot = <Py_ssize_t>((key ^ flip) - low) if _read_key(&reader, row, &key) else missing
-            result[starts[slot]] = <uint32_t>row
-            starts[slot] += 1
+        if reader.layout == CODES:
+            _place[uint32_t](<uint32_t*>reader.values, reader, 0, first, span, missing, ascending, starts, result)
+        else:
+            _place[uint64_t](<uint64_t*>reader.values, reader, bounds.low, 0, span, False, ascending, starts, result)
     return True
+
+
+cdef inline void _place(
+    word* values, Reader reader, word low, word first, uint64_t span, bint missing, bint ascending,
+    uint32_t* starts, uint32_t* result,
+) noexcept nogil:
+    cdef Py_ssize_t row, at, slot, lowest = first + missing
+    cdef uint32_t place = 0
+    for row in range(reader.count):
+        starts[max(values[stored_index(&reader, row)] - low, first)] += 1
+    for at in range(<Py_ssize_t>span + 1 - lowest):
+        slot = lowest + at if ascending else <Py_ssize_t>span - at
+        starts[slot], place = place, place + starts[slot]
+    if missing:
+        starts[first] = place
+    for row in range(reader.count):
+        slot = max(values[stored_index(&reader, row)] - low, first)
+        place = starts[slot]
+        starts[slot], result[place] = place + 1, <uint32_t>row
 
 
 cdef Py_ssize_t _make_keys(Reader reader, uint64_t flip, Rows rows, uint32_t* result) noexcept nogil:

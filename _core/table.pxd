@@ -4,7 +4,7 @@ from libc.stdint cimport uint32_t
 from vakra_engine._core.buffer cimport Buffer
 from vakra_engine._core.cell cimport Cell
 from vakra_engine._core.selection cimport Selection
-from vakra_engine._core.vector cimport Dictionary, Vector, stored_cell
+from vakra_engine._core.vector cimport FLOATS, INTS, Dictionary, Vector, stored_cell
 
 
 # A column, readable without the GIL for as long as the column lives.
@@ -26,9 +26,11 @@ cdef class Column:
     cdef Reader reader(self) except *
     cdef Cell cell(self, Py_ssize_t row) except *
     cdef Buffer dense(self)
+    cdef Column compact(self)
     cdef int kinds(self, int enough=*) except -1
     cdef int kinds_among(self, int wanted) except -1
     cpdef Column inferred(self)
+    cpdef Column head(self, Py_ssize_t count)
     cpdef Column take(self, Selection rows)
 
 
@@ -41,12 +43,19 @@ cdef class Table:
     cdef readonly bint is_sorted
     cdef readonly bint is_typed
     cdef Table _inferred
+    cdef str description  # most of its preview, once that is written
 
+    cpdef Column column(self, name)
+    cpdef Table take(self, Selection rows, bint sorts=*)
     cpdef Table inferred(self)
 
 
 cdef Column column_of(Vector vector, Selection rows)
 cdef Table table_of(tuple names, tuple columns, bint is_sorted, bint is_typed)
+
+
+cdef inline str dtype_of(Column column):
+    return "int64" if column.vector.layout == INTS else "float64" if column.vector.layout == FLOATS else "object"
 
 
 cdef inline Py_ssize_t stored_index(const Reader* reader, Py_ssize_t row) noexcept nogil:

@@ -22,6 +22,7 @@ class ToolFailure(Exception):
 
 @cython.final
 @cython.no_gc
+@cython.freelist(256)
 cdef class Column:
     def __cinit__(self, Vector vector not None, Selection rows=None):
         if rows is not None and rows.bound > vector.count:
@@ -40,7 +41,7 @@ cdef class Column:
 
     @property
     def dtype(self):
-        return "int64" if self.vector.layout == INTS else "float64" if self.vector.layout == FLOATS else "object"
+        return dtype_of(self)
 
     @property
     def is_loaded(self):
@@ -71,7 +72,7 @@ cdef class Column:
                     pass
         return values
 
-    def head(self, Py_ssize_t count):
+    cpdef Column head(self, Py_ssize_t count):
         """The first `count` rows, or all of them if it is negative."""
         return self.take(first_rows(count)) if 0 <= count < self.count else self
 
@@ -118,6 +119,13 @@ cdef class Column:
                 for row in range(reader.count):
                     (<uint64_t*>out)[row] = (<const uint64_t*>reader.values)[reader.ids[row]]
         return gathered
+
+    cdef Column compact(self):
+        """The same cells, loaded. Numbers are in a vector that is no longer than the column."""
+        self.vector.load()
+        if self.vector.layout == CODES or self.vector.count <= self.count:
+            return self
+        return column_of(number_vector(self.vector.layout, self.dense()), None)
 
     cdef int kinds(self, int enough=0) except -1:
         """The kinds of cell in these rows. The search stops at the first that is in `enough`."""
@@ -177,16 +185,17 @@ cdef class Table:
                 return False
         return True
 
-    def column(self, name):
-        try:
-            return self.columns[self.names.index(name)]
-        except ValueError:
-            raise ToolFailure(repr(name)) from None
+    cpdef Column column(self, name):
+        cdef Py_ssize_t at
+        for at in range(len(self.names)):
+            if self.names[at] == name:
+                return self.columns[at]
+        raise ToolFailure(repr(name))
 
     def to_dict(self):
         return {name: column.to_list() for name, column in zip(self.names, self.columns)}
 
-    def take(self, Selection rows not None, bint sorts=False):
+    cpdef Table take(self, Selection rows, bint sorts=False):
         _check_rows(rows, self.count)
         cdef Column column
         cdef Selection source = None, nested = rows

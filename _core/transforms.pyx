@@ -2,16 +2,16 @@
 """Transforms a column cell by cell. Text is transformed once for each dictionary entry."""
 
 from libc.math cimport fabs
-from libc.stdint cimport INT64_MIN, int64_t
+from libc.stdint cimport INT64_MAX, INT64_MIN, int64_t
 
 from vakra_engine._core.buffer cimport Buffer, allocate
-from vakra_engine._core.builder cimport Builder, Transform
+from vakra_engine._core.builder cimport Transform, rebuilt
 from vakra_engine._core.cell cimport (
     BLOB_CELL, INT_CELL, NAN_CELL, NULL_CELL, STRING_CELLS, TEXT_CELL,
     Cell, cell_value, int_cell, kind_name, next_code_point, null_cell, string_cell,
 )
-from vakra_engine._core.table cimport Column, Reader, column_of, read_cell
-from vakra_engine._core.vector cimport CODES, FLOATS, INTS, number_vector
+from vakra_engine._core.table cimport Column, Reader, column_of
+from vakra_engine._core.vector cimport CODES, FLOATS, INTS, Vector, entry, number_vector
 
 import sys
 from datetime import datetime
@@ -43,24 +43,26 @@ def absolute(Column column not None):
     _require(column, ~(STRING_CELLS | NULL_CELL), "bad operand type for abs(): '{}'")
     if column.vector.layout == CODES:
         return _apply(column, _absolute, Options(0, 0, 0))
-    cdef Reader reader = column.reader()
-    cdef Buffer result = allocate(reader.count * 8)
-    cdef Py_ssize_t row
-    cdef Cell cell
+    column = column.compact()
+    cdef Vector vector = column.vector
+    if vector.layout == INTS and vector.bounds().low >= 0:
+        return column
+    if vector.layout == INTS and vector.bounds().low == INT64_MIN:
+        return _apply(column, _absolute, Options(0, 0, 0))  # which fails only if one of the rows holds it
+    cdef Buffer result = allocate(vector.count * 8)
+    cdef const int64_t* words = <const int64_t*>vector.values.data
+    cdef int64_t* out = <int64_t*>result.data
+    cdef Py_ssize_t at, count = vector.count
+    cdef bint whole = vector.layout == INTS
     with nogil:
-        for row in range(reader.count):
-            cell = read_cell(&reader, row)
-            _absolute(&cell, NULL)
-            if reader.layout == INTS:
-                (<int64_t*>result.data)[row] = cell.integer
-            else:
-                (<double*>result.data)[row] = cell.real
-    return column_of(number_vector(reader.layout, result), None)
+        for at in range(count):
+            out[at] = max(words[at], -words[at]) if whole else words[at] & INT64_MAX
+    return column_of(number_vector(vector.layout, result), column.rows)
 
 
 def date_part(Column column not None, pattern):
     """ISO dates become their %Y, %m or %d, or null for any other pattern. Other cells stay."""
-    if not column.vector.kinds & TEXT_CELL:
+    if not column.vector.kinds & TEXT_CELL or not _may_hold_dates(column):
         return column
     part = 0 if pattern == "%Y" else 1 if pattern == "%m" else 2 if pattern == "%d" else -1
     return _apply(column, _date_part, Options(0, 0, part))
@@ -80,9 +82,7 @@ cdef int _require(Column column, int allowed, str message) except -1:
 
 
 cdef Column _apply(Column column, Transform transform, Options options):
-    cdef Builder builder = Builder()
-    builder.add_column(column, transform, &options)
-    return column_of(builder.finish(), None)
+    return rebuilt((column,), transform, &options)
 
 
 cdef int _nan_as_null(Cell* cell, const void* options) except -1 nogil:
@@ -110,7 +110,7 @@ cdef int _slice(Cell* cell, const void* options) except -1 nogil:
 
 
 cdef Py_ssize_t _byte_offset(const Cell* cell, Py_ssize_t index) noexcept nogil:
-    if cell.kind == BLOB_CELL:
+    if cell.kind == BLOB_CELL or index >= cell.size:
         return min(index, cell.size) if index >= 0 else max(cell.size + index, 0)
     cdef Py_ssize_t at = 0 if index >= 0 else cell.size
     while index > 0 and at < cell.size:
@@ -122,21 +122,40 @@ cdef Py_ssize_t _byte_offset(const Cell* cell, Py_ssize_t index) noexcept nogil:
     return at
 
 
+cdef inline bint _may_be_date(Cell cell) noexcept nogil:
+    """Every ISO form opens with a four-digit year, and goes on with a month or a week."""
+    if cell.kind != TEXT_CELL or cell.size < 7 or _digits(&cell, 0, 4) < 0:
+        return False
+    return cell.data[4] == c'-' or cell.data[4] == c'W' or _digits(&cell, 4, 3) >= 0
+
+
+cdef bint _may_hold_dates(Column column) except -1:
+    cdef Reader reader = column.reader()
+    cdef Py_ssize_t code = 0
+    with nogil:
+        while code < reader.dictionary.count and not _may_be_date(entry(&reader.dictionary, code)):
+            code += 1
+    return code < reader.dictionary.count
+
+
 cdef int _date_part(Cell* cell, const void* options) except -1 nogil:
     cdef int date[3]
     cdef int part = (<const Options*>options).part
-    # Every ISO form opens with a four-digit year.
-    if cell.kind != TEXT_CELL or cell.size < 7 or _digits(cell, 0, 4) < 0:
+    if not _may_be_date(cell[0]):
         return 0
-    if not _read_plain_date(cell, date):
-        with gil:
-            try:
-                parsed = datetime.fromisoformat(cell_value(cell[0]))
-            except ValueError:
-                return 0
-            date[0], date[1], date[2] = parsed.year, parsed.month, parsed.day
-    cell[0] = int_cell(date[part]) if part >= 0 else null_cell()
+    if _read_plain_date(cell, date) or _read_any_date(cell, date):
+        cell[0] = int_cell(date[part]) if part >= 0 else null_cell()
     return 0
+
+
+cdef bint _read_any_date(const Cell* cell, int* date) except -1 with gil:
+    # Apart from its caller, which would take the GIL for every cell if it held a Python object.
+    try:
+        parsed = datetime.fromisoformat(cell_value(cell[0]))
+    except ValueError:
+        return False
+    date[0], date[1], date[2] = parsed.year, parsed.month, parsed.day
+    return True
 
 
 cdef bint _read_plain_date(const Cell* cell, int* date) noexcept nogil:

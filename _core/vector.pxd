@@ -23,6 +23,11 @@ cdef struct Dictionary:
     const char* heap
 
 
+cdef struct Bounds:
+    int64_t low
+    int64_t high
+
+
 @cython.final
 @cython.no_gc
 cdef class Vector:
@@ -37,8 +42,11 @@ cdef class Vector:
     cdef Py_ssize_t fetches, fetched_bytes
     cdef Vector _ints
     cdef Vector _floats
+    cdef Bounds _bounds
+    cdef bint _has_bounds
 
     cdef int load(self) except -1
+    cdef Bounds bounds(self) except *
     cdef Cell cell(self, Py_ssize_t index) except *
     cdef Vector as_ints(self)
     cdef Vector as_floats(self)

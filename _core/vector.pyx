@@ -2,7 +2,7 @@
 """The stored values of one column: numbers as they are, anything else as dictionary codes."""
 
 cimport cython
-from libc.stdint cimport int64_t, uint8_t, uint32_t
+from libc.stdint cimport INT64_MAX, INT64_MIN, int64_t, uint8_t, uint32_t
 
 from vakra_engine._core.buffer cimport Buffer, allocate, borrow
 from vakra_engine._core.cell cimport (
@@ -57,6 +57,21 @@ cdef class Vector:
             self.dictionary, self.dictionary_buffers = loaded.dictionary, loaded.dictionary_buffers
             self.source = self.fetched = None
         return 0
+
+    cdef Bounds bounds(self) except *:
+        """The lowest and the highest of its integers, or of its dictionary's codes."""
+        self.load()
+        if self.layout == CODES:
+            return Bounds(0, self.dictionary.count - 1)
+        cdef const int64_t* values = <const int64_t*>self.values.data
+        cdef Bounds found = Bounds(INT64_MAX, INT64_MIN)
+        cdef Py_ssize_t at, count = self.count
+        if not self._has_bounds:
+            with nogil:
+                for at in range(count):
+                    found.low, found.high = min(found.low, values[at]), max(found.high, values[at])
+            self._bounds, self._has_bounds = found, True
+        return self._bounds
 
     cdef Cell cell(self, Py_ssize_t index) except *:
         """One cell, without loading the rest. Its bytes last until the next call or release of the GIL."""

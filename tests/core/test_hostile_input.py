@@ -111,7 +111,7 @@ def test_every_function_survives_any_arguments():
                 for column in result.columns if isinstance(result, Table) else [result]:
                     if isinstance(column, Column):
                         assert len(column.to_list()) == len(column)
-                        assert array_text(column, True).isascii()
+                        assert array_text(column).isascii()
                 returned += 1
     assert returned > 100
 

@@ -4,6 +4,7 @@ import json
 import re
 import warnings
 from array import array
+from contextlib import nullcontext
 from itertools import accumulate, islice
 
 import pytest
@@ -19,7 +20,7 @@ from vakra_engine._core.concatenation import concatenate
 from vakra_engine._core.distinct import distinct_rows
 from vakra_engine._core.filters import select_compared
 from vakra_engine._core.like import select_like
-from vakra_engine._core.responses import BlobInResponse, array_text, preview
+from vakra_engine._core.responses import BlobInResponse, array_text, preview, refuse_blobs
 from vakra_engine._core.row_ids import RowFinder
 from vakra_engine._core.selection import Selection
 from vakra_engine._core.sorting import sorted_rows
@@ -100,6 +101,25 @@ def test_distinct():
     for rng in seeds(500):
         column, values = random_column(rng)
         assert ids(distinct_rows(column)) == reference.distinct_rows(values)
+        limit = rng.randrange(5)
+        assert ids(distinct_rows(column, limit)) == reference.distinct_rows(values)[:limit]
+
+
+@pytest.mark.parametrize("values", [[7] * 900 + [8, 9], [7, 8, 9] * 300, ["a"] * 900 + [None, "b"]])
+def test_the_first_distinct_values_may_come_early_or_late(values):
+    for limit in range(5):
+        assert (
+            ids(distinct_rows(column_from_values(values), limit)) == reference.distinct_rows(values)[:limit]
+        )
+
+
+def test_an_anchored_pattern_reads_enough_of_a_long_text():
+    for rng in seeds(300):
+        texts = ["".join(rng.choices("abbé\n", k=rng.randrange(9))) for _ in range(60)]
+        opens, closes = rng.choice(["^", ""]), rng.choice(["$", ""])
+        bodies = ["".join(rng.choices("ab.", k=rng.randint(1, 4))) for _ in range(rng.randint(1, 3))]
+        pattern = "|".join(f"{opens}{body}{closes}" for body in bodies)
+        assert ids(rows_matching(column_from_values(texts), pattern)) == reference.containing(texts, pattern)
 
 
 @pytest.mark.parametrize("mixes", [NUMBER_MIXES, None], ids=["numbers", "anything"])
@@ -143,6 +163,10 @@ def test_a_null_column_stays_object_when_its_neighbour_holds_text():
     assert concatenate(floats, objects).to_dict() == {"a": [1.5, None], "b": [2.5, "x"]}
 
 
+def spelled(value):
+    return json.dumps(value, default=lambda blob: f"<blob of {len(blob)} bytes>")
+
+
 def test_responses_are_spelled_as_json_dumps_spells_them():
     for rng in seeds(500):
         column, values = random_column(rng)
@@ -154,11 +178,18 @@ def test_responses_are_spelled_as_json_dumps_spells_them():
             "key_details": [detail | {"first_3_values": values[:3]}],
         }
         table = Table((name,), (column,))
-        assert outcome(preview, table, name, False, failure=BlobInResponse) == expected(json.dumps, whole)
-        assert outcome(array_text, column, False, failure=BlobInResponse) == expected(json.dumps, values)
-        assert array_text(column, True) == json.dumps(
-            values, default=lambda blob: f"<blob of {len(blob)} bytes>"
-        )
+        assert preview(table, "first") == spelled(whole | {"handle": "first"})
+        assert preview(table, name) == spelled(whole)
+        assert array_text(column) == spelled(values)
+        for rows in (3, len(values)):
+            has_blobs = bytes in map(type, values[:rows])
+            with pytest.raises(BlobInResponse) if has_blobs else nullcontext():
+                refuse_blobs((column,), rows)
+
+
+def test_every_letter_is_escaped_at_every_place_of_a_long_text():
+    texts = ["a" * at + chr(letter) + "b" * 9 for at in range(9) for letter in range(0x101)]
+    assert array_text(column_from_values(texts)) == json.dumps(texts)
 
 
 def test_rows_are_found_by_their_keys():

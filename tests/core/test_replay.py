@@ -4,13 +4,16 @@ import json
 import random
 from collections import Counter
 
+import jsonschema
 import pytest
+from msgspec import UNSET
 
 from vakra_engine._core.builder import column_from_values, table_from_columns
-from vakra_engine._core.chain import BadArguments, Handles, Operation, UnknownKeys
+from vakra_engine._core.chain import Handles, Operation, UnknownKeys
 from vakra_engine._core.fingerprint import cells_fingerprint
 from vakra_engine._core.replay import Replay
 from vakra_engine._core.responses import array_length, array_text, rows_within
+from vakra_engine._core.signature import BadArguments
 from vakra_engine._core.table import Table, ToolFailure
 from vakra_engine.data.records import Call
 from vakra_engine.tool_runtime.chaining.definitions import FAMILIES
@@ -155,10 +158,14 @@ def test_without_labels_or_tools_calls_are_sent_as_they_are():
 
 
 def plain_apply(signature, arguments, tables):
-    if problem := signature.violation(arguments):
-        raise BadArguments(problem)
-    bound = signature.defaults | arguments
-    bound |= {name: int(bound[name]) for name in signature.integers}
+    schemas = {each.name: each.schema for each in signature.parameters}
+    bound = {
+        each.name: each.default for each in signature.parameters if each.default is not UNSET
+    } | arguments
+    fits = jsonschema.Draft202012Validator({"properties": schemas}).is_valid(arguments)
+    if not fits or bound.keys() != schemas.keys():
+        raise BadArguments
+    bound |= {name: int(bound[name]) for name in bound if schemas[name].get("type") == "integer"}
     for name in (name for name in bound if name.startswith("data_label")):
         if bound[name] not in tables:
             raise ToolFailure
@@ -166,12 +173,12 @@ def plain_apply(signature, arguments, tables):
     keys = arguments.get("key_name", [])
     if any(key not in bound["data_label"].names for key in ([keys] if isinstance(keys, str) else keys)):
         raise UnknownKeys
-    return bound
+    return [bound[name] for name in schemas]
 
 
 def outcome(work, *arguments):
     try:
-        return sorted((name, type(value), value) for name, value in work(*arguments).items())
+        return [(type(value), value) for value in work(*arguments)]
     except (BadArguments, ToolFailure, UnknownKeys) as error:
         return type(error)
 
@@ -185,7 +192,7 @@ def test_an_operation_checks_and_binds_as_its_twin_does():
         for _ in range(300):
             names = [
                 name
-                for name in (*signature.plain_types, "odd")
+                for name in (*(each.name for each in signature.parameters), "odd")
                 if chance.random() < (0.1, 0.8)[name != "odd"]
             ]
             likely = {"data_label": handle, "key_name": "x"}
@@ -193,7 +200,7 @@ def test_an_operation_checks_and_binds_as_its_twin_does():
                 name: likely[name] if name in likely and chance.random() < 0.7 else chance.choice(values)
                 for name in names
             }
-            found = outcome(Operation(signature, dict).apply, arguments, handles)
+            found = outcome(Operation(signature, lambda *values: values).apply, arguments, handles)
             assert found == outcome(plain_apply, signature, arguments, handles.tables), arguments
             seen[found if isinstance(found, type) else "ran"] += 1
     assert len(seen) == 4 and min(seen.values()) > 20
@@ -216,7 +223,7 @@ def test_the_start_length_and_size_of_a_column_are_those_of_its_whole_text():
         cells = chance.choices(CELLS, k=chance.randrange(9))
         column, limit = column_from_values(cells), chance.randrange(40)
         text = json.dumps(cells, default=lambda blob: f"<blob of {len(blob)} bytes>")
-        assert (array_text(column, True, limit), array_length(column)) == (text[:limit], len(text))
+        assert (array_text(column, limit), array_length(column)) == (text[:limit], len(text))
         sizes = [len(c.encode() if type(c) is str else c) if type(c) in (str, bytes) else 0 for c in cells]
         fitting = max(rows for rows in range(len(cells) + 1) if sum(sizes[:rows]) <= limit // 4)
         assert rows_within(column, limit // 4) == fitting

@@ -4,11 +4,17 @@ from collections.abc import Callable
 from functools import lru_cache, partial
 from typing import Any
 
+from msgspec import UNSET, Struct
+
+from vakra_engine._core import operations
 from vakra_engine._core.chain import Operation
+from vakra_engine._core.concatenation import concatenate
+from vakra_engine._core.signature import Signature
+from vakra_engine._core.table import Table
+from vakra_engine.data.helpers.errors import TaskTooLarge
 from vakra_engine.data.records import Family
-from vakra_engine.tool_runtime.chaining import list_operations as lists
-from vakra_engine.tool_runtime.chaining import table_operations as tables
-from vakra_engine.tool_runtime.chaining.parameters import Signature, ToolParameter
+from vakra_engine.tool_runtime.chaining import limits
+from vakra_engine.tool_runtime.chaining.regular_expressions import search_rows
 
 CONDITIONS = (
     "equal_to",
@@ -21,6 +27,13 @@ CONDITIONS = (
     "like",
 )
 AGGREGATIONS = ("min", "max", "sum", "mean", "count", "std", "argmin", "argmax")
+
+
+class ToolParameter(Struct, frozen=True):
+    name: str
+    schema: dict[str, Any]  # without its title and default
+    default: Any = UNSET
+    enum_name: str | None = None  # the schema is listed under `$defs` by this name
 
 
 def _any_of(*options: dict[str, Any]) -> dict[str, Any]:
@@ -55,23 +68,29 @@ _RANKING = ToolParameter("ranking_array", _any_of(_array(_NUMBER), _array(_INTEG
 
 
 def _filter(condition: ToolParameter) -> Operation:
-    return Operation(
-        Signature("FilterDataInput", _TABLE, _KEY, _VALUE, condition), tables.filter_rows, "filtered"
-    )
+    signature = Signature("FilterDataInput", _TABLE, _KEY, _VALUE, condition)
+    return Operation(signature, partial(operations.filter_rows, search_rows), "filtered")
 
 
 def _sort(ascending: ToolParameter) -> Operation:
     signature = Signature("SortDataInput", _TABLE, _OPTIONAL_KEY, ascending, _RANKING)
-    return Operation(signature, tables.sort_rows, "sorted")
+    return Operation(signature, operations.sort_rows, "sorted")
 
 
 def _aggregate(operation: ToolParameter, limit: ToolParameter) -> Operation:
     signature = Signature("AggregateDataInput", _TABLE, _OPTIONAL_KEY, operation, _DISTINCT, limit)
-    return Operation(signature, tables.aggregate_column)
+    return Operation(signature, operations.aggregate_column)
 
 
 def _transform(title: str, run: Callable[..., Any], *parameters: ToolParameter) -> Operation:
     return Operation(Signature(title, _TABLE, _KEY, *parameters), run, "transformed")
+
+
+def _concatenate(first: Table, second: Table) -> Table:
+    rows = len(first) + len(second)
+    if rows > limits.MAX_ROWS or rows * len(first.names) > limits.MAX_STORED_CELLS:
+        raise TaskTooLarge(f"A concatenated table of {rows:,} rows is too large.")
+    return concatenate(first, second)
 
 
 _CALCULATOR = Operation(
@@ -79,19 +98,19 @@ _CALCULATOR = Operation(
         "CalculatorInput",
         ToolParameter("input_1", _OPERAND),
         ToolParameter("input_2", _OPERAND),
-        _choice("operation", "CalculatorOperation", *lists.ARITHMETIC),
+        _choice("operation", "CalculatorOperation", *operations.ARITHMETIC),
     ),
-    lists.calculate,
+    operations.calculate,
 )
 _CONCATENATE = Operation(
     Signature(
         "ConcatenateDataInput", ToolParameter("data_label_1", _STRING), ToolParameter("data_label_2", _STRING)
     ),
-    tables.concatenate_tables,
+    _concatenate,
     "concatenated",
 )
 _UNIQUE = Operation(
-    Signature("SelectUniqueDataInput", ToolParameter("unique_array", _array({}))), lists.unique
+    Signature("SelectUniqueDataInput", ToolParameter("unique_array", _array({}))), operations.unique
 )
 _RETRIEVE = Operation(
     Signature(
@@ -101,7 +120,7 @@ _RETRIEVE = Operation(
         _DISTINCT,
         _LIMIT,
     ),
-    tables.retrieve_columns,
+    operations.retrieve_columns,
     "retrieved",
 )
 _TRUNCATE = Operation(
@@ -112,7 +131,7 @@ _TRUNCATE = Operation(
         ),
         ToolParameter("n", {"minimum": 0, "type": "integer"}),
     ),
-    lists.truncate,
+    operations.truncate,
 )
 
 GET_DATA = Signature(
@@ -134,7 +153,7 @@ FAMILIES: dict[Family, dict[str, Operation]] = {
         "sort_data": _sort(ToolParameter("ascending", _BOOLEAN, False)),
         "transform_data": _transform(
             "TransformDataInput",
-            tables.transform_column,
+            operations.transform_column,
             _choice("operation_type", "TransformOperation", "substring", "abs", "datetime"),
             ToolParameter(
                 "operation_args", _any_of({"additionalProperties": True, "type": "object"}, _NULL), None
@@ -147,16 +166,16 @@ FAMILIES: dict[Family, dict[str, Operation]] = {
         "select_unique_values": _UNIQUE,
         "transform_data_to_substring": _transform(
             "TransformDataToSubstringInput",
-            tables.to_substring,
+            operations.to_substring,
             ToolParameter("start_index", _INTEGER),
             ToolParameter("end_index", _INTEGER),
         ),
         "transform_data_to_absolute_value": _transform(
-            "TransformDataToAbsoluteValueInput", tables.to_absolute
+            "TransformDataToAbsoluteValueInput", operations.to_absolute
         ),
         "transform_data_to_datetime_part": _transform(
             "TransformDataToDatetimePartInput",
-            tables.to_date_part,
+            operations.to_date_part,
             ToolParameter("datetime_pattern", _STRING),
         ),
         "truncate": _TRUNCATE,
@@ -179,4 +198,4 @@ def getter_name(column: str) -> str:
 
 @lru_cache(maxsize=16_384)
 def getter(column: str) -> Operation:
-    return Operation(GETTER, partial(tables.whole_column, key_name=column))
+    return Operation(GETTER, partial(operations.whole_column, column))

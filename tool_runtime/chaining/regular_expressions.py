@@ -7,6 +7,7 @@ from collections.abc import Callable
 from functools import lru_cache
 from typing import Any
 
+from vakra_engine._core.like import select_like
 from vakra_engine._core.patterns import MAX_PLACES, AsciiPattern, select_matching
 from vakra_engine._core.selection import Selection
 from vakra_engine._core.table import Column, ToolFailure
@@ -30,6 +31,22 @@ _QUICK_SECONDS = 0.005
 
 # `re` warns that sets such as `[[a]]` may change their meaning, which is no concern of the user's.
 warnings.filterwarnings("ignore", category=FutureWarning, module=re.escape(__name__))
+
+
+def search_rows(column: Column, condition: str, pattern: object) -> Selection:
+    """The rows that a `like` or a `contains` filter keeps."""
+    if condition == "like":
+        if not isinstance(pattern, str):
+            raise ToolFailure(f"'{type(pattern).__name__}' object has no attribute 'replace'")
+    elif column.dtype != "object":
+        raise ToolFailure("Can only use .str accessor with string values!")
+    elif column.holds_only_blobs:
+        raise ToolFailure("Cannot use .str.contains with values of inferred dtype 'bytes'.")
+    elif not isinstance(pattern, str):
+        raise ToolFailure("first argument must be string or compiled pattern")
+    if len(pattern) > limits.MAX_PATTERN_LENGTH:
+        raise ToolFailure(f"the pattern is longer than {limits.MAX_PATTERN_LENGTH:,} characters")
+    return select_like(column, pattern) if condition == "like" else rows_matching(column, pattern)
 
 
 def rows_matching(column: Column, pattern: str) -> Selection:
@@ -109,7 +126,9 @@ class _TimedSearch:
         # This thread's own time is counted, so that a busy machine does not change a reply.
         self._deadline = time.thread_time() + self._seconds_left
         self._read_clock()
-        found = list(map(self._find, texts))
+        short = min(self._longest_quick, _longest_text(self._pattern, _MAX_UNTIMED_STEPS // len(texts)))
+        needs_no_clock = max(map(len, texts)) <= short and self._has_time_for_re()
+        found = list(map(self._search_exactly if needs_no_clock else self._find, texts))
         self._read_clock()
         return found
 
@@ -118,6 +137,10 @@ class _TimedSearch:
         # Reading CPU time is a system call, so quick searches go by the wall clock until it is due again.
         self._next_reading = time.perf_counter() + _QUICK_SECONDS
 
+    def _has_time_for_re(self) -> bool:
+        """`re` can be much the slower, and must not use up the time that `regex` would have met."""
+        return self._seconds_left > limits.PATTERN_SECONDS / 2
+
     def _find(self, text: str) -> Any:
         if time.perf_counter() > self._next_reading:
             self._read_clock()
@@ -125,8 +148,7 @@ class _TimedSearch:
             len(text) <= self._longest_exact
             and not (text and self._pattern.isascii() and text.isascii() and text.isprintable())
         )
-        # `re` can be much the slower, and must not use up the time that `regex` would have met.
-        if suits_re and self._seconds_left > limits.PATTERN_SECONDS / 2:
+        if suits_re and self._has_time_for_re():
             return self._search_exactly(text)
         # The first try keeps the GIL: handing it over costs more than most searches.
         timeout, concurrent = _QUICK_SECONDS, False

@@ -5,11 +5,11 @@ from collections.abc import Mapping
 from itertools import islice
 from typing import TYPE_CHECKING, Any
 
-from vakra_engine._core.chain import BadArguments, Handles, Operation, SessionFull, UnknownKeys, handles_used
+from vakra_engine._core.chain import Handles, Operation, SessionFull, UnknownKeys, handles_used
 from vakra_engine._core.responses import BlobInResponse, array_length, array_text, preview, refuse_blobs
+from vakra_engine._core.signature import BadArguments
 from vakra_engine._core.table import Column, Table, ToolFailure
 from vakra_engine.data.helpers.errors import TaskTooLarge, VakraError
-from vakra_engine.data.helpers.lazy import lazy
 from vakra_engine.data.records import StartingTable
 from vakra_engine.data.rules import Rules
 from vakra_engine.data.suite import Suite
@@ -35,11 +35,10 @@ class TableReply(LazyReply, frozen=True, kw_only=True):
     """A stored table, which the agent sees as a preview."""
 
     table: Table
-    preview: str = ""  # where it is already written
 
-    @lazy  # type: ignore[misc]
-    def text(self) -> str:
-        return self.preview or preview(self.table, self.handle or "", True)
+    @property
+    def text(self) -> str:  # type: ignore[override]
+        return preview(self.table, self.handle or "")
 
     def head(self, limit: int) -> str:
         return self.text[:limit]
@@ -57,7 +56,7 @@ class ColumnReply(LazyReply, frozen=True, kw_only=True):
     column: Column
 
     def head(self, limit: int) -> str:
-        return array_text(self.column, True, limit)
+        return array_text(self.column, limit)
 
     def length(self) -> int:
         return array_length(self.column)
@@ -187,9 +186,7 @@ class ChainingSession:
         return tuple(dtypes.items())
 
     def _get_data(self, arguments: Mapping[str, Any]) -> Reply:
-        wanted = arguments.get("tool_universe_id")
-        if wanted is not None and type(wanted) is not str:
-            return _refusal(f"{_INVALID}{GET_DATA.violation(arguments)}")
+        (wanted,) = GET_DATA.bind(arguments)
         try:
             if wanted is not None and wanted != self._universe.universe_id:
                 universe = self._shared.suite.universe(self._domain, wanted)
@@ -246,8 +243,9 @@ class ChainingSession:
         if not self._shared.rules.blob_placeholder:
             refuse_blobs(table.columns, PREVIEW_ROWS)
         if not table.is_loaded:
-            # The preview reads the database, which may be closed by the time that it is asked for.
-            return TableReply(table=table, handle=handle, preview=preview(table, handle, True))
+            preview(
+                table, handle
+            )  # it reads the database, which may be closed by the time that it is asked for
         return TableReply(table=table, handle=handle)
 
     def _is_quick(self, name: str, arguments: Mapping[str, Any]) -> bool:

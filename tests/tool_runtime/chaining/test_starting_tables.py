@@ -184,9 +184,7 @@ def assert_same_order(suite, start, table):
         # The branch that never runs keeps SQLite from dropping the other columns and planning anew.
         unread = f"max(CASE WHEN ? THEN 0 IN ({', '.join(map(quote, names.values()))}) END)"
         listed = connection.execute(f"SELECT {lists}, {unread} FROM ({query})", [False]).fetchone()
-    same = [
-        array_text(table.column(name), False)[1:-1] == text for name, text in zip(whole, listed, strict=False)
-    ]
+    same = [array_text(table.column(name))[1:-1] == text for name, text in zip(whole, listed, strict=False)]
     assert whole and all(same), start.universe_id
 
 
@@ -312,7 +310,7 @@ def test_text_that_is_not_utf8_is_read_with_replacement_characters(suite, either
         database.executemany("INSERT INTO raw VALUES (CAST(? AS TEXT))", zip(texts))
     (column,) = load(suite, self_join("raw", "x", 1)).columns
     expected = [text.decode(errors="replace") for text in texts]
-    assert array_text(column, False) == json.dumps(expected)
+    assert array_text(column) == json.dumps(expected)
 
 
 def test_a_database_in_utf16_reads_like_one_in_utf8(suite):
@@ -398,7 +396,7 @@ ChainingTools(suite, CORRECTED).session("{DOMAIN}", suite.universes["{JOIN}"])
 def test_a_lack_of_memory_and_disk_is_not_shown_as_a_failed_call(suite, monkeypatch):
     change(
         suite,
-        "CREATE TABLE n AS WITH n(x) AS (SELECT 1 UNION ALL SELECT x+1 FROM n LIMIT 300000) SELECT x FROM n",
+        "CREATE TABLE n AS WITH n(x) AS (SELECT 1 UNION ALL SELECT x+1 FROM n LIMIT 600000) SELECT x FROM n",
     )
     with monkeypatch.context() as patch:
         session = ChainingTools(suite, CORRECTED).session(DOMAIN, self_join("n", "x", 1))
