@@ -71,15 +71,18 @@ cdef class Builder:
         cdef Buffer used = entries_in_use(column) if coded else None, by_code = allocate(reader.dictionary.count * 4)
         cdef uint32_t* places = <uint32_t*>by_code.data if coded else ids
         cdef Py_ssize_t at
-        cdef Cell cell
+        cdef Cell cell, last = float_cell(0.0)
         with nogil:
             for at in range(reader.dictionary.count if coded else reader.count):
                 if not coded or used.data[at]:
                     cell = entry(&reader.dictionary, at) if coded else read_cell(&reader, at)
                     if transform != NULL:
                         transform(&cell, options)
-                    places[at] = <uint32_t>(self.row_words.size // 8)
-                    self.add(cell)
+                    # Neighbours often give one result. Equal floats are kept apart, for the sake of -0.0.
+                    if cell.kind != last.kind or cell.kind == FLOAT_CELL or compare_cells(&cell, &last):
+                        self.add(cell)
+                        last = cell
+                    places[at] = <uint32_t>(self.row_words.size // 8 - 1)
             for at in range(reader.count if coded else 0):
                 ids[at] = places[read_code(&reader, at)]
         return 0
@@ -263,7 +266,8 @@ cdef bint _are_sorted(Builder builder, Py_ssize_t count) noexcept nogil:
     cdef Cell previous, cell = null_cell()
     cdef Py_ssize_t place
     for place in range(count):
-        previous, cell = cell, _entry_cell(builder, <uint32_t>place)
+        previous = cell
+        cell = _entry_cell(builder, <uint32_t>place)
         if compare_cells(&previous, &cell) > 0:
             return False
     return True

@@ -3,8 +3,9 @@
 
 cimport cython
 
+from vakra_engine._core.responses cimport PREVIEW_ROWS, preview, refuse_blobs
 from vakra_engine._core.signature cimport Signature
-from vakra_engine._core.table cimport Table
+from vakra_engine._core.table cimport Column, Table
 
 from vakra_engine._core.table import ToolFailure
 
@@ -23,14 +24,18 @@ class UnknownKeys(Exception):
 
 @cython.final
 cdef class Handles:
-    """The tables of one session, under the names that upstream gives them."""
+    """The tables of one session, under the names that upstream gives them.
+
+    `refuses_blobs`: as upstream does, fail a call whose reply would show a blob.
+    """
 
     cdef readonly dict tables
     cdef dict _counts
     cdef Py_ssize_t _room
+    cdef bint _refuses_blobs
 
-    def __cinit__(self, Py_ssize_t max_bytes):
-        self.tables, self._counts, self._room = {}, {}, max_bytes
+    def __cinit__(self, Py_ssize_t max_bytes, bint refuses_blobs=False):
+        self.tables, self._counts, self._room, self._refuses_blobs = {}, {}, max_bytes, refuses_blobs
 
     def store(self, str kind not None, Table table not None):
         """Keep a table, and return its handle."""
@@ -41,13 +46,19 @@ cdef class Handles:
         if size > self._room:
             raise SessionFull
         self._room -= size
-        number = self._counts[kind] = self._counts.get(kind, 0) + 1
-        stem, underscore, _ = table.names[0].partition("_") if width else ("", "", "")
-        handle = f"{kind}_{stem if underscore else 'data'}_{number}"
+        cdef Py_ssize_t number = self._counts.get(kind, 0) + 1
+        self._counts[kind] = number
+        cdef str first = table.names[0] if width else ""
+        cdef Py_ssize_t end = first.find("_")
+        handle = f"{kind}_{first[:end] if end >= 0 else 'data'}_{number}"
         self.tables[handle] = table
+        for column in table.columns if self._refuses_blobs else ():
+            refuse_blobs(column, PREVIEW_ROWS)
+        if not table.is_loaded:
+            preview(table, handle)  # it reads the database, which may be closed by the time that it is asked for
         return handle
 
-    cdef Table _table(self, handle):
+    cdef Table _table(self, str handle):
         if (table := self.tables.get(handle)) is None:
             recent = list(self.tables)[-20:]
             raise ToolFailure(f"no table has the handle {handle[:200]!r}. Available handles: {recent}")
@@ -72,7 +83,7 @@ cdef class Operation:
         self._key = signature.names.index("key_name") if "key_name" in signature.names else 0
 
     def apply(self, arguments, Handles handles not None):
-        """The call's result. A bad call raises `BadArguments`, `UnknownKeys` or `ToolFailure`."""
+        """The call's result. A bad call raises `BadArguments`, `UnknownKeys`, `ToolFailure` or `BlobInResponse`."""
         cdef list values = self.signature.bind(arguments)
         cdef Py_ssize_t at
         for at in self._integers:
@@ -87,7 +98,10 @@ cdef class Operation:
             keys, names = values[self._key], (<Table?>values[0]).names
             if unknown := [key for key in ((keys,) if type(keys) is str else keys) if key not in names]:
                 raise UnknownKeys(unknown, list(names))
-        return self._run(*values)
+        result = self._run(*values)
+        if type(result) is Column and handles._refuses_blobs:
+            refuse_blobs(result, len(result))
+        return result
 
 
 def handles_used(arguments):

@@ -8,7 +8,7 @@ from vakra_engine._core.buffer cimport Buffer, allocate
 from vakra_engine._core.builder cimport rebuilt
 from vakra_engine._core.cell cimport NUMBER_CELLS, STRING_CELLS
 from vakra_engine._core.selection cimport Selection, selection_of
-from vakra_engine._core.table cimport Column, Reader, Table, column_of, dtype_of, stored_index, table_of
+from vakra_engine._core.table cimport Column, Reader, Table, column_of, dtype_of, table_of
 from vakra_engine._core.vector cimport FLOATS, INTS, number_vector
 
 from itertools import groupby
@@ -17,10 +17,11 @@ from vakra_engine._core.table import ToolFailure
 
 
 def concatenate(Table first not None, Table second not None):
-    if set(first.names) != set(second.names):
+    if first.names is not second.names and set(first.names) != set(second.names):
         raise ToolFailure("the tables have different columns")
     first, second = first.inferred(), second.inferred()
-    pairs = [(first.column(name), second.column(name)) for name in first.names]
+    cdef dict tops = _by_name(first), bottoms = _by_name(second)
+    pairs = [(tops[name], bottoms[name]) for name in first.names]
     cdef list columns = []
     cdef dict selections = {}
     # pandas decides for each run of neighbouring columns that have the same two types.
@@ -32,6 +33,10 @@ def concatenate(Table first not None, Table second not None):
                 top, bottom = _as_floats(top), _as_floats(bottom)
             columns.append(_append(top, bottom, selections))
     return table_of(first.names, tuple(columns), False, True)
+
+
+cdef dict _by_name(Table table):
+    return dict(zip(reversed(table.names), reversed(table.columns)))  # the first of a name counts
 
 
 def _dtypes(pair):
@@ -71,14 +76,19 @@ cdef Column _append(Column top, Column bottom, dict selections):
 cdef Selection _append_ids(Column top, Column bottom):
     cdef Reader upper = top.reader(), lower = bottom.reader()
     cdef Buffer ids = allocate((upper.count + lower.count) * 4)
-    cdef uint32_t* out = <uint32_t*>ids.data
-    cdef Py_ssize_t row
     with nogil:
-        for row in range(upper.count):
-            out[row] = <uint32_t>stored_index(&upper, row)
-        for row in range(lower.count):
-            out[upper.count + row] = <uint32_t>stored_index(&lower, row)
+        _copy_ids(upper.ids, upper.count, <uint32_t*>ids.data)
+        _copy_ids(lower.ids, lower.count, <uint32_t*>ids.data + upper.count)
     return selection_of(ids, upper.count + lower.count, max(_bound(top), _bound(bottom)))
+
+
+cdef void _copy_ids(const uint32_t* ids, Py_ssize_t count, uint32_t* out) noexcept nogil:
+    cdef Py_ssize_t row
+    if ids != NULL:
+        memcpy(out, ids, count * 4)
+    else:
+        for row in range(count):
+            out[row] = <uint32_t>row
 
 
 cdef Py_ssize_t _bound(Column column) noexcept:

@@ -44,6 +44,7 @@ cdef Py_ssize_t _distinct_codes(Column column, uint32_t* out) except -1:
     cdef Buffer flags = zeroed(reader.dictionary.count)
     cdef char* seen = flags.data
     cdef Py_ssize_t row, kept = 0
+    cdef Py_ssize_t most = reader.count if column.vector.kinds & NAN_CELL else reader.dictionary.count
     cdef uint32_t code
     with nogil:
         for row in range(reader.count):
@@ -54,6 +55,8 @@ cdef Py_ssize_t _distinct_codes(Column column, uint32_t* out) except -1:
                 seen[code] = reader.dictionary.kinds[code] != NAN_CELL
                 if reader.dictionary.kinds[code] & NUMBER_CELLS:
                     _mark_equal_numbers(&reader.dictionary, code, seen)
+                if kept == most:
+                    break
     return kept
 
 
@@ -86,6 +89,8 @@ cdef Py_ssize_t _distinct_ints(Column column, uint32_t* out) except -1:
                 out[kept] = <uint32_t>row
                 kept += not seen[offset >> 6] & bit
                 seen[offset >> 6] |= bit
+                if <uint64_t>kept > span:
+                    break
     return kept
 
 

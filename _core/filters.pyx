@@ -106,7 +106,7 @@ cdef Selection _compare_codes(Column column, str symbol, value):
         _check_order(column, symbol, value)
         start, end = _family_start(dictionary, family), _family_start(dictionary, family + 1)
         equal = _bisect(dictionary, start, end, value, False)
-        greater = _bisect(dictionary, equal, end, value, True)
+        greater = _bisect(dictionary, equal, min(equal + 3, end), value, True)  # at most 0, 0.0 and -0.0 are equal
         start = greater if symbol == ">" else start if symbol[0] == "<" else equal
         end = equal if symbol == "<" else end if symbol[0] == ">" else greater
     if start >= end:
@@ -130,7 +130,7 @@ cdef Py_ssize_t _bisect(const Dictionary* dictionary, Py_ssize_t low, Py_ssize_t
     while low < high:
         middle = (low + high) // 2
         known = cell_value(entry(dictionary, middle))
-        if known < value or (after and known == value):
+        if known <= value if after else known < value:
             low = middle + 1
         else:
             high = middle

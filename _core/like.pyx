@@ -92,6 +92,10 @@ cdef bint _fits(Cell text, const int32_t* steps, Py_ssize_t size, int32_t* live,
     cdef Py_ssize_t at = 0, index, reached, count = _enter(steps, 0, live, 0)
     cdef int32_t letter, step
     while count and at < text.size and work[0] >= 0:
+        # Most of the way, only a `%` is live, and waits for the letter after it.
+        if count == 2 and steps[live[0]] == ANY_RUN and (step := steps[live[1]]) != ANY_ONE:
+            while at < text.size - 1 and c'\n' < <signed char>text.data[at] != step:
+                at += 1
         letter = next_code_point(&text, &at)
         if letter == c'\n' and at == text.size and steps[live[count - 1]] == ACCEPT:
             return True

@@ -31,6 +31,7 @@ cdef class AsciiPattern:
     cdef uint64_t allowed[256]
     cdef uint64_t first, first_anywhere, last, last_anywhere
     cdef Py_ssize_t longest
+    cdef bint matches_all
 
     def __cinit__(self, alternatives):
         cdef int place = 0
@@ -38,8 +39,11 @@ cdef class AsciiPattern:
         cdef bytes letters
         for opens, places, closes in alternatives:
             places = tuple(places)
+            if not places and not (opens and closes):
+                self.matches_all = True
+                continue
             if not 0 < len(places) <= MAX_PLACES - place:
-                raise ValueError(f"expected 1 to {MAX_PLACES} places in all, and one in each alternative")
+                raise ValueError(f"expected 1 to {MAX_PLACES} places in all, and one between two anchors")
             self.longest = max(self.longest, len(places))
             self.first |= 1ULL << place
             self.first_anywhere |= 0 if opens else 1ULL << place
@@ -51,6 +55,8 @@ cdef class AsciiPattern:
             self.last_anywhere |= 0 if closes else 1ULL << (place - 1)
 
     cdef inline Verdict search(self, Cell text) noexcept nogil:
+        if self.matches_all:
+            return YES
         cdef const uint8_t* letters = <const uint8_t*>text.data
         # Alternatives that all open the text, or all close it, need only that end.
         cdef Py_ssize_t at, start = 0 if self.last_anywhere else max(0, text.size - self.longest - 1)

@@ -19,19 +19,18 @@ from vakra_engine._core.table cimport Column, Reader, Table, dtype_of, read_cell
 cdef extern from "Python.h":
     int Py_DTSF_ADD_DOT_0
 
-cdef enum:
-    PREVIEW_ROWS = 3
-
 
 class BlobInResponse(Exception):
     """JSON has no spelling for a blob."""
 
 
-def preview(Table table not None, str handle not None):
+cpdef str preview(Table table, str handle):
     """A table's handle, its length, and the name, type and first three values of each column.
 
     The table keeps all but the handle: tasks share a starting table, and its cells may be in the database.
     """
+    if table is None:
+        raise TypeError("expected a table")
     cdef Buffer out = _text_buffer()
     if table.description is None:
         _describe(out, table)
@@ -104,19 +103,17 @@ def rows_within(Column column not None, Py_ssize_t size):
     return reader.count
 
 
-def refuse_blobs(tuple columns not None, Py_ssize_t rows):
+cpdef refuse_blobs(Column column, Py_ssize_t rows):
     """Raise `BlobInResponse`, as upstream fails, if the first `rows` of a column hold a blob."""
-    cdef Column column
     cdef Py_ssize_t row
-    for column in columns:
-        if column is not None and column.vector.kinds & BLOB_CELL:
-            for row in range(min(rows, column.count)):
-                if column.cell(row).kind == BLOB_CELL:
-                    raise BlobInResponse("Object of type bytes is not JSON serializable")
+    if column is not None and column.vector.kinds & BLOB_CELL:
+        for row in range(min(rows, column.count)):
+            if column.cell(row).kind == BLOB_CELL:
+                raise BlobInResponse("Object of type bytes is not JSON serializable")
 
 
 cdef Buffer _text_buffer():
-    cdef Buffer out = allocate(1000)  # malloc is quickest up to here
+    cdef Buffer out = allocate(4096)
     out.size = 0
     return out
 

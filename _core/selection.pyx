@@ -11,6 +11,7 @@ cdef int MAX_DEPTH = 8
 
 @cython.final
 @cython.no_gc
+@cython.freelist(32)
 cdef class Selection:
     """Row ids. A selection of a selection is composed only when a kernel reads all of it."""
 
@@ -63,7 +64,8 @@ cdef class Selection:
         if parent is None:
             return self
         cdef Selection nested = Selection.__new__(Selection)
-        nested.positions = self.buffer
+        self.ids()
+        nested.positions = self._ids
         nested.count = self.count
         nested.bound = parent.bound
         nested.parent = parent

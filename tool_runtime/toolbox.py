@@ -85,14 +85,16 @@ class Toolbox:
     def session(self, capability_id: int, domain: str, start: StartingTable | None = None) -> ToolSession:
         if domain in self._attached:
             return self._attached[domain].session(domain, start)
-        check_capabilities([capability_id])
+        if capability_id not in _SOURCES:
+            check_capabilities([capability_id])
         if domain == _HAND_WRITTEN_DOMAIN and capability_id != 1 and not self.suite.catalog_file(domain):
             raise ToolsUnavailable(
                 f"The tools of domain {domain!r} are hand-written and run only in upstream's MCP server.",
                 f"Attach that server with --attach {domain}=COMMAND (see docs/mcp.md).",
             )
-        sessions = [self._source(name).session(domain, start) for name in _SOURCES[capability_id]]
-        return sessions[0] if len(sessions) == 1 else _JoinedSession(*sessions)
+        first, *others = _SOURCES[capability_id]
+        session = self._source(first).session(domain, start)
+        return _JoinedSession(session, self._source(*others).session(domain, start)) if others else session
 
     async def asession(
         self, capability_id: int, domain: str, start: StartingTable | None = None

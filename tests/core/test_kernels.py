@@ -184,7 +184,7 @@ def test_responses_are_spelled_as_json_dumps_spells_them():
         for rows in (3, len(values)):
             has_blobs = bytes in map(type, values[:rows])
             with pytest.raises(BlobInResponse) if has_blobs else nullcontext():
-                refuse_blobs((column,), rows)
+                refuse_blobs(column, rows)
 
 
 def test_every_letter_is_escaped_at_every_place_of_a_long_text():

@@ -1,9 +1,10 @@
 """Keeps recently used starting tables in memory, and loads each only once at a time."""
 
 import sqlite3
+import sys
 import threading
 from collections.abc import Hashable
-from functools import partial
+from functools import lru_cache, partial
 from weakref import WeakValueDictionary
 
 from cachetools import LRUCache
@@ -39,10 +40,10 @@ class LoadedTables:
         sockets_allowed(2 * limits.LOADED_TABLES)  # each mapped file takes a descriptor, as a socket does
 
     def is_loaded(self, domain: str, start: StartingTable) -> bool:
-        return (domain, start.tables, start.joins) in self._recent
+        return _table_key(domain, start) in self._recent
 
     def table(self, domain: str, start: StartingTable) -> Table:
-        key = (domain, start.tables, start.joins)
+        key = _table_key(domain, start)
         if loaded := self._recent_table(key):
             return loaded.table
         with self._load_lock(key):
@@ -87,6 +88,12 @@ class LoadedTables:
     def _load_lock(self, key: Hashable) -> threading.RLock:
         with self._lock:
             return self._loading.setdefault(key, threading.RLock())
+
+
+@lru_cache(maxsize=8192)
+def _table_key(domain: str, start: StartingTable) -> str:
+    """What tasks with the same table share. The cache hashes and compares it several times, so it is text."""
+    return sys.intern(repr((domain, start.tables, start.joins)))
 
 
 def _raise_if_set(closed: threading.Event) -> None:

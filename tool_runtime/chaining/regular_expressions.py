@@ -17,7 +17,7 @@ from vakra_engine.tool_runtime.chaining import limits
 _SET = r"\[\^?+\]?+(?:\\.|[^\]\\])*+\]"
 # What matches one character: a plain one, a dot, an escaped one, a class or a set.
 _PLACE = re.compile(rf"[^\\^$*+?{{[|()]|\\[^0-9A-Za-z]|\\[dDsSwWnt]|{_SET}", re.DOTALL)
-_ALTERNATIVE = re.compile(rf"(\^?)((?:{_PLACE.pattern})++)(\$?)(\||\Z)", re.DOTALL)
+_ALTERNATIVE = re.compile(rf"(\^?)((?:{_PLACE.pattern})*+)(\$?)(\||\Z)", re.DOTALL)
 _ASCII = "".join(map(chr, range(128)))
 _COUNTED_REPEAT = re.compile(r"(\))?\{(\d+)")
 _VERBOSE_FLAG = re.compile(r"\(\?[a-zA-Z]*x")
@@ -66,7 +66,7 @@ def fixed_length_pattern(pattern: str) -> AsciiPattern | None:
     alternatives, at, more = [], 0, True
     while more:
         found = _ALTERNATIVE.match(pattern, at)
-        if found is None:
+        if found is None or (found[1] and found[3] and not found[2]):
             return None
         alternatives.append((bool(found[1]), _PLACE.findall(found[2]), bool(found[3])))
         at, more = found.end(), bool(found[4])

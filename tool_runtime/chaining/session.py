@@ -6,7 +6,7 @@ from itertools import islice
 from typing import TYPE_CHECKING, Any
 
 from vakra_engine._core.chain import Handles, Operation, SessionFull, UnknownKeys, handles_used
-from vakra_engine._core.responses import BlobInResponse, array_length, array_text, preview, refuse_blobs
+from vakra_engine._core.responses import BlobInResponse, array_length, array_text, preview
 from vakra_engine._core.signature import BadArguments
 from vakra_engine._core.table import Column, Table, ToolFailure
 from vakra_engine.data.helpers.errors import TaskTooLarge, VakraError
@@ -18,7 +18,7 @@ from vakra_engine.tool_runtime.chaining.definitions import FAMILIES, GET_DATA, g
 from vakra_engine.tool_runtime.chaining.listing import ToolLists
 from vakra_engine.tool_runtime.chaining.loaded_tables import BadStartingTable, LoadedTables
 from vakra_engine.tool_runtime.chaining.regular_expressions import fixed_length_pattern
-from vakra_engine.tool_runtime.protocol import PREVIEW_ROWS, LazyReply, Reply, Tool
+from vakra_engine.tool_runtime.protocol import LazyReply, Reply, Tool
 from vakra_engine.tool_runtime.threads import MAX_INLINE_WEIGHT, in_thread
 
 if TYPE_CHECKING:
@@ -36,8 +36,8 @@ class TableReply(LazyReply, frozen=True, kw_only=True):
 
     table: Table
 
-    @property
-    def text(self) -> str:  # type: ignore[override]
+    @property  # type: ignore[misc]
+    def text(self) -> str:
         return preview(self.table, self.handle or "")
 
     def head(self, limit: int) -> str:
@@ -119,7 +119,7 @@ class ChainingSession:
         self._domain = domain
         self._universe = universe
         self._table: Table | None = None
-        self._handles = Handles(limits.MAX_SESSION_BYTES)
+        self._handles = Handles(limits.MAX_SESSION_BYTES, not shared.rules.blob_placeholder)
         self._getter_tables: list[Table] = []
         self._lists_getters = table is not None or shared.rules.offers_getters
         # Upstream goes on listing the getters of its start-up universe after it has left it.
@@ -136,7 +136,15 @@ class ChainingSession:
 
     def call(self, name: str, arguments: Mapping[str, Any]) -> Reply:
         try:
-            return self._get_data(arguments) if name == "get_data" else self._run(name, arguments)
+            if name == "get_data":
+                return self._get_data(arguments)
+            operation = FAMILIES[self._universe.family].get(name) or self._getter(name)
+            if operation is None:
+                return _refusal(f"Unknown tool: {name}")
+            result = operation.apply(arguments, self._handles)
+            if type(result) is Table:
+                return TableReply(table=result, handle=self._handles.store(operation.handle_kind, result))
+            return ColumnReply(column=result) if type(result) is Column else _value_reply(result)
         except (ToolFailure, OverflowError) as error:
             return Reply(f"{_INVALID}{error}", failed=True)
         except BadArguments as error:
@@ -196,13 +204,14 @@ class ChainingSession:
                         f"Error: Unknown universe ID '{wanted}'. Available IDs (first 10): {known}..."
                     )
                 self._switch(universe)
-            return self._stored("retrieved", self._starting_table())
+            table = self._starting_table()
+            return TableReply(table=table, handle=self._handles.store("retrieved", table))
         except BadStartingTable as error:
             return _error(f"Error switching to universe: {error.problem}")
 
     def _switch(self, universe: StartingTable) -> None:
         previous, self._universe = self._universe, universe
-        self._handles = Handles(limits.MAX_SESSION_BYTES)
+        self._handles = Handles(limits.MAX_SESSION_BYTES, not self._shared.rules.blob_placeholder)
         try:
             self._enter(self._shared.tables.table(self._domain, universe))
         except BadStartingTable:
@@ -211,22 +220,6 @@ class ChainingSession:
                 self._table = self._shared.tables.table(self._domain, previous)
             raise
         self._lists_getters = True
-
-    def _run(self, name: str, arguments: Mapping[str, Any]) -> Reply:
-        operation = FAMILIES[self._universe.family].get(name) or self._getter(name)
-        if operation is None:
-            return _refusal(f"Unknown tool: {name}")
-        result = operation.apply(arguments, self._handles)
-        if type(result) is Table:
-            return self._stored(operation.handle_kind, result)
-        if type(result) is Column:
-            if not self._shared.rules.blob_placeholder:
-                refuse_blobs((result,), len(result))
-            return ColumnReply(column=result)
-        try:
-            return Reply(json.dumps(result) if isinstance(result, list) else str(result), value=result)
-        except (TypeError, ValueError, RecursionError) as error:
-            return _refusal(str(error))
 
     def _getter(self, name: str) -> Operation | None:
         if self._universe.family != "selection" or not (name.startswith("get_") and name.endswith("s")):
@@ -237,16 +230,6 @@ class ChainingSession:
             raise ToolFailure(error.problem) from error
         column = name[len("get_") : -1]
         return getter(column) if any(column in table.names for table in self._getter_tables) else None
-
-    def _stored(self, kind: str, table: Table) -> Reply:
-        handle = self._handles.store(kind, table)
-        if not self._shared.rules.blob_placeholder:
-            refuse_blobs(table.columns, PREVIEW_ROWS)
-        if not table.is_loaded:
-            preview(
-                table, handle
-            )  # it reads the database, which may be closed by the time that it is asked for
-        return TableReply(table=table, handle=handle)
 
     def _is_quick(self, name: str, arguments: Mapping[str, Any]) -> bool:
         if self._table is None or not self._table.is_loaded:
@@ -272,6 +255,13 @@ class ChainingSession:
             return sum(len(table) * len(table.names) for table in tables) <= _INLINE_ROWS
         by_cell = name.startswith(("get_", "transform_")) or not tables
         return rows <= (_INLINE_TEXT_ROWS if by_cell else _INLINE_ROWS)
+
+
+def _value_reply(result: object) -> Reply:
+    try:
+        return Reply(json.dumps(result) if isinstance(result, list) else str(result), value=result)
+    except (TypeError, ValueError, RecursionError) as error:
+        return _refusal(str(error))
 
 
 def _refusal(text: str) -> Reply:
