@@ -257,19 +257,26 @@ cdef Buffer _sorted_entries(Builder builder):
     with nogil:
         for place in range(count):
             rows.ids[place] = <uint32_t>place
-        if not _are_sorted(builder, count):  # as the starts of another dictionary's texts are
+        if not _sort_by_inserting(builder, rows.ids, count):
             _sort_entries(builder, rows, spare, count, -1, placed)
     return order
 
 
-cdef bint _are_sorted(Builder builder, Py_ssize_t count) noexcept nogil:
-    cdef Cell previous, cell = null_cell()
-    cdef Py_ssize_t place
-    for place in range(count):
-        previous = cell
-        cell = _entry_cell(builder, <uint32_t>place)
-        if compare_cells(&previous, &cell) > 0:
+cdef bint _sort_by_inserting(Builder builder, uint32_t* places, Py_ssize_t count) except -1 nogil:
+    """Sort if few entries are out of place, as with the starts of another dictionary's texts, and say so."""
+    cdef Cell cell, before
+    cdef Py_ssize_t at, to, moves = 0
+    for at in range(1, count):
+        cell = _entry_cell(builder, places[at])
+        for to in range(at, 0, -1):
+            before = _entry_cell(builder, places[to - 1])
+            if compare_cells(&before, &cell) <= 0:
+                break
+            places[to - 1], places[to] = places[to], places[to - 1]
+            moves += 1
+        if moves > at + SHORT_RUN * SHORT_RUN:
             return False
+        builder._advance(1)
     return True
 
 

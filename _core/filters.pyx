@@ -18,71 +18,81 @@ ctypedef fused word:
     uint32_t
     uint64_t
 
-cdef dict SYMBOLS = {
-    "equal_to": "==",
-    "not_equal_to": "!=",
-    "greater_than": ">",
-    "less_than": "<",
-    "greater_than_equal_to": ">=",
-    "less_than_equal_to": "<=",
+# A comparison is the set of outcomes that it keeps.
+cdef enum:
+    LESS = 1
+    EQUAL = 2
+    GREATER = 4
+    UNEQUAL = 5
+    AT_MOST = 3
+    AT_LEAST = 6
+
+cdef dict OUTCOMES = {
+    "equal_to": EQUAL,
+    "not_equal_to": UNEQUAL,
+    "greater_than": GREATER,
+    "less_than": LESS,
+    "greater_than_equal_to": AT_LEAST,
+    "less_than_equal_to": AT_MOST,
 }
 
 
 def select_compared(Column column not None, condition, value):
     """The rows whose cell compares true with `value`: text, a number, or None for missing cells."""
-    cdef str symbol = SYMBOLS[condition]
+    cdef int test = OUTCOMES[condition]
     if value is not None and type(value) not in (int, float, str):
         raise TypeError(f"cannot compare cells with a {type(value).__name__}")
-    if value != value or (value is None and symbol not in ("==", "!=")):
-        return _all_or_none(column, symbol == "!=")
+    if value != value or (value is None and test not in (EQUAL, UNEQUAL)):
+        return _all_or_none(column, test == UNEQUAL)
     if column.vector.layout == CODES:
-        return _compare_codes(column, symbol, value)
+        return _compare_codes(column, test, value)
     if type(value) is str:
-        _check_order(column, symbol, value)
-        return _all_or_none(column, symbol == "!=")
+        _check_order(column, test, value)
+        return _all_or_none(column, test == UNEQUAL)
     if column.vector.layout == INTS:
-        return _compare_ints(column, symbol, value)
-    return _compare_floats(column, symbol, value)
+        return _compare_ints(column, test, value)
+    return _compare_floats(column, test, value)
 
 
 cdef Selection _all_or_none(Column column, bint keep):
     return first_rows(column.count if keep else 0)
 
 
-cdef int _check_order(Column column, str symbol, value) except -1:
+cdef int _check_order(Column column, int test, value) except -1:
     """Refuse to order text against numbers, which can only be unequal."""
     cdef int foreign = (NUMBER_CELLS | STRING_CELLS) & ~(TEXT_CELL if type(value) is str else NUMBER_CELLS)
-    foreign = 0 if symbol in ("==", "!=") else column.kinds_among(foreign)
+    foreign = 0 if test in (EQUAL, UNEQUAL) else column.kinds_among(foreign)
     if foreign:
+        symbol = ("<" if test & LESS else ">") + ("=" if test & EQUAL else "")
         kinds = f"'{kind_name(foreign)}' and '{type(value).__name__}'"
         raise ToolFailure(f"'{symbol}' not supported between instances of {kinds}")
     return 0
 
 
-cdef Selection _compare_ints(Column column, str symbol, value):
+cdef Selection _compare_ints(Column column, int test, value):
     if value is None:
-        return _all_or_none(column, symbol == "!=")
+        return _all_or_none(column, test == UNEQUAL)
     value = max(min(value, 2**64), -(2**64))
     floor, ceiling = int(value // 1), -int(-value // 1)
-    low = floor + 1 if symbol == ">" else INT64_MIN if symbol[0] == "<" else max(ceiling, INT64_MIN)
-    high = ceiling - 1 if symbol == "<" else INT64_MAX if symbol[0] == ">" else min(floor, INT64_MAX)
+    low = floor + 1 if test == GREATER else INT64_MIN if test in (LESS, AT_MOST) else max(ceiling, INT64_MIN)
+    high = ceiling - 1 if test == LESS else INT64_MAX if test in (GREATER, AT_LEAST) else min(floor, INT64_MAX)
     if low > high:
-        return _all_or_none(column, symbol == "!=")
+        return _all_or_none(column, test == UNEQUAL)
     low, high = max(low, INT64_MIN), min(high, INT64_MAX)
-    return _select_range(column, <uint64_t><int64_t>low, high - low, symbol == "!=")
+    return _select_range(column, <uint64_t><int64_t>low, high - low, test == UNEQUAL)
 
 
-cdef Selection _compare_floats(Column column, str symbol, value):
+cdef Selection _compare_floats(Column column, int test, value):
     cdef double low = -INFINITY, high = INFINITY, bound
-    cdef bint outside = symbol == "==" if value is None else symbol == "!="
+    cdef bint outside = test == (EQUAL if value is None else UNEQUAL)
     if value is not None:
         bound = value
-        if (symbol == ">" and bound == INFINITY) or (symbol == "<" and bound == -INFINITY):
+        if (test == GREATER and bound == INFINITY) or (test == LESS and bound == -INFINITY):
             return first_rows(0)
-        if symbol[0] != "<":
-            low = nextafter(bound, INFINITY) if symbol == ">" else bound
-        if symbol[0] != ">":
-            high = nextafter(bound, -INFINITY) if symbol == "<" else bound
+        if test not in (LESS, AT_MOST):
+            low = nextafter(bound, INFINITY) if test == GREATER else bound
+        if test not in (GREATER, AT_LEAST):
+            high = nextafter(bound, -INFINITY) if test == LESS else bound
 
     cdef Reader reader = column.reader()
     cdef Buffer positions = allocate(reader.count * 4)
@@ -97,21 +107,21 @@ cdef Selection _compare_floats(Column column, str symbol, value):
     return selection_of(positions, kept, reader.count)
 
 
-cdef Selection _compare_codes(Column column, str symbol, value):
+cdef Selection _compare_codes(Column column, int test, value):
     column.vector.load()
     cdef const Dictionary* dictionary = &column.vector.dictionary
     cdef int family = TEXT_CELL if type(value) is str else NUMBER_CELLS
     cdef Py_ssize_t start = 0, end = _family_start(dictionary, NUMBER_CELLS), equal, greater
     if value is not None:
-        _check_order(column, symbol, value)
+        _check_order(column, test, value)
         start, end = _family_start(dictionary, family), _family_start(dictionary, family + 1)
         equal = _bisect(dictionary, start, end, value, False)
         greater = _bisect(dictionary, equal, min(equal + 3, end), value, True)  # at most 0, 0.0 and -0.0 are equal
-        start = greater if symbol == ">" else start if symbol[0] == "<" else equal
-        end = equal if symbol == "<" else end if symbol[0] == ">" else greater
+        start = greater if test == GREATER else start if test in (LESS, AT_MOST) else equal
+        end = equal if test == LESS else end if test in (GREATER, AT_LEAST) else greater
     if start >= end:
-        return _all_or_none(column, symbol == "!=")
-    return _select_range(column, start, end - 1 - start, symbol == "!=")
+        return _all_or_none(column, test == UNEQUAL)
+    return _select_range(column, start, end - 1 - start, test == UNEQUAL)
 
 
 cdef Py_ssize_t _family_start(const Dictionary* dictionary, int family) noexcept:

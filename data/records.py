@@ -59,7 +59,7 @@ class SourceTable(Struct, frozen=True):
     prefix: str
 
 
-class StartingTable(Struct, frozen=True):
+class StartingTable(Struct, frozen=True, cache_hash=True):
     """What a capability 1 task starts from: upstream's "universe"."""
 
     universe_id: str

@@ -1,7 +1,6 @@
 """Chains and endpoint calls on upstream's MCP servers, beside the engine's tools."""
 
 import json
-import random
 import statistics
 import time
 from itertools import groupby
@@ -19,8 +18,6 @@ from vakra_engine.tool_runtime.replay import replay_file
 from vakra_engine.tool_runtime.toolbox import Toolbox
 
 pytestmark = pytest.mark.upstream
-
-SAMPLE = size(300, 3)
 
 
 def leave_universe(server, suite, domain, universe):
@@ -76,20 +73,19 @@ def cpu_of(work):
 
 def test_chains(upstream, shared, new_path, tmp_path):
     chains = [each for each in vectors(shared, "chaining") if not SMOKE or each["domain"] == "craftbeer"]
-    sample = [chains[at] for at in sorted(random.Random(0).sample(range(len(chains)), SAMPLE))]
-    costs, starts_s = upstream_chains(upstream, Suite(shared / "suite"), sample)
-    each_s, error_s = statistics.mean(costs), statistics.stdev(costs) / SAMPLE**0.5
+    chains = chains[: size(None, 3)]
+    costs, starts_s = upstream_chains(upstream, Suite(shared / "suite"), chains)
     figure(
-        f"CPU a chain, upstream's server alone (a seeded sample of {SAMPLE} of {len(chains):,})",
-        f"{1_000 * each_s:.0f} ms (standard error {1_000 * error_s:.0f}); its starts {starts_s:.0f} s",
+        f"CPU a chain, upstream's server alone ({len(chains):,} chains)",
+        f"{1_000 * statistics.mean(costs):.0f} ms; its starts {starts_s:.0f} s",
     )
 
     path, keys = tmp_path / "calls.jsonl", ("capability_id", "domain", "calls")
     path.write_text("".join(json.dumps({key: each[key] for key in keys}) + "\n" for each in chains))
     states = {"whole process, empty cache": 30, "whole process, warm cache": 100, "tables loaded": 1_000}
-    all_s = each_s * len(chains)
+    all_s = sum(costs)
     for state, seconds in zip(states, engine_chains(shared / "suite", path, new_path), strict=True):
-        measured = f"{1_000 * seconds / len(chains):.2f} ms: upstream's is {ratio(all_s, seconds)} that"
+        measured = f"{1_000 * seconds / len(chains):.3f} ms: upstream's is {ratio(all_s, seconds)} that"
         if state.startswith("whole"):
             measured += f", {ratio(all_s + starts_s, seconds)} with its starts"
         figure(f"CPU a chain, engine ({state})", measured, f"{states[state]} times")
