@@ -62,7 +62,7 @@ def open_output(path: Path, flag: str = "--output") -> Iterator[TextIO]:
 def _checked_place(path: Path, next_step: str, *, may_be_suite: bool = False) -> Path:
     target = Path(os.path.realpath(path))
     # Both spellings count: a link may lead into a suite, and a suite's own folders may be links out of it.
-    for spelled in (Path(os.path.normpath(path.absolute())), target):
+    for spelled in dict.fromkeys((Path(os.path.normpath(path.absolute())), target)):
         if any(map(_RUN_FILE.fullmatch, spelled.parts)):
             raise VakraError(
                 f"{path} is where a run is stored, and writing there would destroy it.", next_step
@@ -88,7 +88,7 @@ def _is_suite(folder: Path) -> bool:
     """Whether a folder has two of a suite's three marks: databases, a manifest, and a split with tasks."""
     if not (folder.is_dir() and os.access(folder, os.R_OK)):
         return False
-    names = {child.name.casefold() for child in folder.iterdir()}
+    names = set(map(str.casefold, os.listdir(folder)))  # noqa: PTH208, as /tmp may hold thousands
     marks = [name in names for name in ("databases", MANIFEST_FILE)]
     splits = (child for child in folder.iterdir() if os.access(child, os.R_OK | os.X_OK))
     tasks = (find_path(split, name, "input") for split in splits for name in _CAPABILITY_FOLDERS)

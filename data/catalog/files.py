@@ -19,11 +19,14 @@ from vakra_engine.data.catalog.records import (
     Split,
 )
 from vakra_engine.data.catalog.shapes import Each, Shape, inner_shapes
+from vakra_engine.data.helpers.cache import cached_value, content_key
 from vakra_engine.data.helpers.errors import VakraError
+from vakra_engine.data.helpers.file_watch import FileWatch
 from vakra_engine.data.helpers.files import replace_atomically
 from vakra_engine.data.helpers.text import read_json
 
 MAX_SHAPE_DEPTH = 16
+_CACHE_VERSION = 1  # raise it when a check becomes stricter
 # A read-only connection would still run a PRAGMA or an ATTACH.
 _QUERY = re.compile(r"(?:[\s(]|--[^\n]*+|/\*.*?\*/)*+(?:select|with|values)\b", re.IGNORECASE | re.DOTALL)
 _DEFAULT_TYPES = {"string": (str,), "integer": (int,), "number": (int, float), "boolean": (bool,)}
@@ -31,6 +34,18 @@ _SEE_FORMAT = "docs/endpoint-catalog.md describes the format."
 
 
 def read_catalog(path: Path) -> Catalog:
+    """Read a catalog. One that has passed its checks is kept in the cache."""
+    watch = FileWatch(path)
+
+    def checked() -> Catalog:
+        catalog = _parse_catalog(path)
+        watch.check()
+        return catalog
+
+    return cached_value("routes", content_key("catalog", _CACHE_VERSION, watch.digest()), Catalog, checked)
+
+
+def _parse_catalog(path: Path) -> Catalog:
     document = read_json(path)
     _check_version(document, path)
     try:

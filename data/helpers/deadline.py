@@ -36,7 +36,9 @@ class _TickingClock:
 
     def now(self) -> float:
         reading, since, until = self._state
-        return reading + max(0.0, min(time.monotonic(), until) - since)
+        wall = time.monotonic()
+        advance = (wall if wall < until else until) - since  # `min` and `max` would double the cost
+        return reading + advance if advance > 0 else reading
 
     def tick(self) -> None:
         reading, wall = self.now(), time.monotonic()
@@ -219,7 +221,7 @@ class Deadline:
         return max(_process_clock.now() - self._step_began[0], time.thread_time() - self._step_began[1])
 
     def _now(self) -> float:
-        return self._clock.now() + self._executed_s + self._step_s()
+        return self._clock.now() + self._executed_s + (self._step_s() if self._step_began else 0.0)
 
     def _check(self) -> None:
         """Cancel the block if its time is used up, or else check again at the earliest time that it can be.

@@ -1,6 +1,5 @@
 """Notices that an input file changes while a run uses it."""
 
-from contextlib import suppress
 from pathlib import Path
 
 from vakra_engine.data.helpers.cache import file_digest, file_stamps
@@ -47,7 +46,10 @@ class FileWatch:
     def _read_stamps(self) -> list[tuple[int, ...]]:
         stamps = []
         for file in self._files:
-            with suppress(OSError):
-                if (status := file.stat()).st_size:  # a reader of SQLite may leave an empty log
-                    stamps.append(file_stamps(status))
+            try:
+                status = file.stat()
+            except OSError:
+                continue
+            if status.st_size:  # a reader of SQLite may leave an empty log
+                stamps.append(file_stamps(status))
         return stamps

@@ -45,7 +45,7 @@ def json_files(folder: Path) -> list[Path]:
 
 def sqlite_uri(path: PurePath, options: str) -> str:
     """The URI under which SQLite opens a file, with `options` such as `mode=ro`."""
-    uri = (path.resolve() if isinstance(path, Path) else path).as_uri()
+    uri = (path.absolute() if isinstance(path, Path) else path).as_uri()
     # SQLite refuses a host name, so a Windows network path is written as a path that starts with `//`.
     return f"{uri if uri.startswith('file:///') else uri.replace('//', '////', 1)}?{options}"
 

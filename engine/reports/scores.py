@@ -3,7 +3,8 @@
 import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
-from operator import attrgetter
+from functools import lru_cache
+from operator import attrgetter, mul
 from statistics import fmean
 from typing import Any, NamedTuple
 
@@ -12,7 +13,7 @@ from msgspec import structs
 from vakra_engine.data.records import CAPABILITIES
 from vakra_engine.reports import wording
 from vakra_engine.reports.records import Breakdown, DomainScore, Group, LeaderboardScore, Reliability, Score
-from vakra_engine.reports.statistics import TrialCounts, accuracy_interval, all_pass, any_passes
+from vakra_engine.reports.statistics import Interval, TrialCounts, accuracy_interval, all_pass, any_passes
 from vakra_engine.store.queries import TaskGroup
 
 MULTI_TURN = 4
@@ -49,10 +50,16 @@ def score_of(groups: Iterable[TaskGroup]) -> Score:
         passed += group.passed * tasks
         undecided += group.undecided * tasks
         errors += group.errors * tasks
-    low, high = accuracy_interval({TrialCounts(*tally): count for tally, count in tallies.items()})
+    low, high = _interval(*tallies.items())
     failed = total - passed - undecided - errors
     accuracy, upper_bound = (passed / total, (passed + undecided) / total) if total else (0.0, 0.0)
     return Score(total, passed, failed, undecided, errors, accuracy, low, high, upper_bound, distinct)
+
+
+@lru_cache(maxsize=64)
+def _interval(*tallies: tuple[tuple[int, int], int]) -> Interval:
+    """Kept, since a report has the same tasks under several headings."""
+    return accuracy_interval({TrialCounts(*tally): count for tally, count in tallies})
 
 
 def counts_only(score: Score) -> Score:
@@ -109,13 +116,15 @@ def reliability(groups: Sequence[TaskGroup]) -> Reliability | None:
         if group.trials == trials:
             tallies[TrialCounts(trials, group.passed)] += group.tasks
 
+    tasks = tallies.total()
+
     def mean(values: Iterable[float]) -> float:
-        return fmean(values, list(tallies.values()))
+        return math.fsum(map(mul, values, tallies.values())) / tasks
 
     listed = sorted({*range(1, min(trials, MAX_LISTED_K) + 1), trials})
     return Reliability(
         trials=trials,
-        tasks=tallies.total(),
+        tasks=tasks,
         pass_at_k={k: mean(any_passes(tally, k) for tally in tallies) for k in listed},
         pass_all_k={k: mean(all_pass(tally, k) for tally in tallies) for k in listed},
         flip_rate=mean(0 < tally.passed < trials for tally in tallies),

@@ -6,7 +6,7 @@ from functools import partial
 from pathlib import Path
 from statistics import fmean
 
-from msgspec import UNSET, structs
+from msgspec import UNSET, json, structs
 
 from vakra_engine.data.helpers.cache import content_key
 from vakra_engine.reports import scores, wording
@@ -16,6 +16,7 @@ from vakra_engine.reports.wording import CAUSES
 from vakra_engine.store import queries
 from vakra_engine.store.info import RunInfo
 from vakra_engine.store.reader import RunReader, is_live
+from vakra_engine.store.records import ModelInfo
 
 
 def build_report(run: Path | str, *, fault_free: Path | str | None = None) -> Report:
@@ -38,10 +39,10 @@ def report_without_faults(reader: RunReader) -> Report:
     """Builds a report without its part on faults, for which every trajectory must be read."""
     groups = queries.task_groups(reader)
     by_traits, by_domain = queries.merged(groups, queries.TRAITS), queries.merged(groups, ["domain"])
-    standing = _standing(reader, by_traits)
+    totals, durations = queries.stored_totals(reader), queries.durations(reader)
+    standing = _standing(reader, by_traits, totals, durations)
     if not standing.has_accuracy:
         by_traits = by_domain = []
-    totals = queries.totals(reader)
     causes, tags = _causes(reader)
     return Report(
         **structs.asdict(standing),
@@ -52,23 +53,26 @@ def report_without_faults(reader: RunReader) -> Report:
         causes=causes,
         tags=tags,
         reliability=scores.reliability(by_traits),
-        usage=_spending(totals, queries.durations(reader)),
+        usage=_spending(queries.totals(reader, totals), durations),
         faults=None,
-        answers=_answer_forms(reader),
+        answers=_answer_forms(reader.info, totals.answer_forms),
         official_policies=_used_upstreams_policy_judge(reader.info),
     )
 
 
 def standing_of(reader: RunReader) -> Standing:
     """Reads only what ranks a run. It is much cheaper than a report, and so suits lists of many runs."""
-    return _standing(reader, queries.task_groups(reader, by=["source_mix"]))
+    groups = queries.task_groups(reader, by=["source_mix"])
+    return _standing(reader, groups, queries.stored_totals(reader), queries.durations(reader))
 
 
-def _standing(reader: RunReader, groups: Sequence[queries.TaskGroup]) -> Standing:
+def _standing(
+    reader: RunReader, groups: Sequence[queries.TaskGroup], totals: queries.Totals, durations: Sequence[float]
+) -> Standing:
     info = reader.info
     overall = scores.score_of(groups)
     finished = overall.tasks >= info.planned
-    scored = queries.is_scored(reader)
+    scored = overall.passed > 0 or queries.is_scored(reader)
     measured = groups if scored and info.failed_in is None else []
     return Standing(
         run=str(reader.folder),
@@ -83,7 +87,7 @@ def _standing(reader: RunReader, groups: Sequence[queries.TaskGroup]) -> Standin
         trials=info.trials,
         planned=info.planned,
         scored=scored,
-        complete=finished and not overall.errors and not queries.awaiting_judge(reader),
+        complete=finished and not overall.errors and not totals.awaiting_judge,
         overall=overall if measured else scores.counts_only(overall),
         leaderboard=scores.leaderboard_score(measured) if measured else None,
         capabilities=scores.capability_scores(measured),
@@ -91,27 +95,26 @@ def _standing(reader: RunReader, groups: Sequence[queries.TaskGroup]) -> Standin
         failed_in=info.failed_in,
         not_submitted=info.details.not_submitted,
         task_set=_task_set(reader),
-        work=_work(reader),
+        work=_work(reader.info.details.server, totals, durations),
     )
 
 
 def _task_set(reader: RunReader) -> str:
     """A key that two runs share if `compare` would pair all their tasks, and find nothing mixed."""
-    info = reader.info
-    digests = [info.suite_digests.get(f"{number}/{name}") for number, name in sorted(queries.domains(reader))]
-    alike = (info.split, info.rules, wording.rules_of(info), digests)
-    return content_key(repr(alike), queries.task_ids(reader))[:16]
+    info, uuids = reader.info, queries.uuids_by_domain(reader)
+    digests = [info.suite_digests.get(f"{number}/{name}") for number, name in uuids]
+    tasks = json.encode([(*domain, uuid) for domain in uuids for uuid in uuids[domain]])[1:-1]
+    return content_key(repr((info.split, info.rules, wording.rules_of(info), digests)), tasks)[:16]
 
 
-def _work(reader: RunReader) -> Work:
-    sums, server = queries.server_totals(reader), reader.info.details.server
+def _work(server: ModelInfo, sums: queries.Totals, durations: Sequence[float]) -> Work:
 
     def ratio(part: float, whole: float) -> float | None:
         return part / whole if part and whole else None
 
     return Work(
-        seconds_per_task=ratio(sums.duration_s, sums.trajectories),
-        cost_per_task=sums.cost / sums.priced if sums.priced else None,
+        seconds_per_task=ratio(sum(durations), len(durations)),
+        cost_per_task=None if sums.cost is None else sums.cost / sums.priced,
         cached_tokens=sums.cached_tokens or None,
         cached_share=ratio(sums.cached_tokens, sums.input_tokens),
         reasoning_tokens=sums.reasoning_tokens or None,
@@ -131,9 +134,8 @@ def _used_upstreams_policy_judge(info: RunInfo) -> bool:
     return hook is not None and hook.endswith(":PolicyAdherenceJudge")
 
 
-def _answer_forms(reader: RunReader) -> AnswerForms | None:
-    counts = Counter(queries.answer_forms(reader))
-    if not counts or (reader.info.agent in wording.BASELINES and not counts["typed"]):
+def _answer_forms(info: RunInfo, counts: Counter[str]) -> AnswerForms | None:
+    if not counts or (info.agent in wording.BASELINES and not counts["typed"]):
         return None
     return AnswerForms(counts["typed"], counts["broken"], counts["prose"], counts["typed"] / counts.total())
 
@@ -147,7 +149,7 @@ def _warnings(reader: RunReader, standing: Standing, totals: queries.Totals) -> 
         not_run = f", {totals.not_run:,} of them not run for want of tools" if totals.not_run else ""
         yield f"Incomplete: {results(overall.errors)} ended in an error{not_run}. Errors do not pass."
     if standing.scored:
-        yield from _open_verdicts(reader, standing, overall.tasks - totals.scored)
+        yield from _open_verdicts(reader, standing, overall.tasks - totals.scored, totals.awaiting_judge)
     elif overall.tasks:
         yield (
             f"Nothing was checked against gold. If the {info.split} split has none, "
@@ -157,14 +159,16 @@ def _warnings(reader: RunReader, standing: Standing, totals: queries.Totals) -> 
         yield f"Played under the {info.rules} rules, and scored under the {info.scored_under} rules."
 
 
-def _open_verdicts(reader: RunReader, standing: Standing, without_verdict: int) -> Iterator[str]:
+def _open_verdicts(
+    reader: RunReader, standing: Standing, without_verdict: int, waiting: int
+) -> Iterator[str]:
     """Says which results of a scored run are not settled, and what would settle them."""
     results = partial(wording.results, trials=standing.trials)
     if without_verdict:
         yield f"No verdict for {results(without_verdict)}. `vakra score` scores them."
-    if without_gold := queries.answered_without_gold(reader):
+    if without_gold := standing.overall.undecided and queries.answered_without_gold(reader):
         yield f"Not scored for want of gold, and so counted as undecided: {results(without_gold)}."
-    if waiting := queries.awaiting_judge(reader):
+    if waiting:
         next_step = "" if standing.live else " Repeat the run's command to have them judged."
         yield f"The judge has yet to see {results(waiting)}, whose verdicts may change.{next_step}"
     elif not without_verdict and (undecided := standing.overall.undecided - without_gold):

@@ -18,7 +18,9 @@ Matches = dict[int, TracedResult | None]
 def find_matches(reference: Reference, sources: Sequence[TracedResult]) -> Matches:
     replay, needed = reference.replay, reference.needed_tables
     candidates = [each for each in sources if not each.is_retrieval and not _holds_a_guess(each)]
-    tables = [_in_gold_order(each.table, reference) for each in candidates]
+    # A memoised reply is the very one that gold was given, and its table is built already.
+    built = {id(replay.replies[at].value): table for at, table in needed.items()}
+    tables = [_in_gold_order(built.get(id(each.value)) or each.table, reference) for each in candidates]
     places = match_results(list(needed.values()), tables, together=replay.is_chain)
     found = {at: candidates[place] for at, place in zip(needed, places, strict=True) if place is not None}
     return {

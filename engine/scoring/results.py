@@ -17,7 +17,8 @@ Cell = int | float | str | bytes | None
 MAX_ROWS_READ = 100_000
 MAX_BYTES_READ = 8 * 2**20
 MAX_CHARS_KEPT = 64_000  # of a long reply's text: more than a model or the judge is shown
-_CONTAINERS = (list, tuple, dict)
+_SEQUENCES = (list, tuple)
+_CONTAINERS = (*_SEQUENCES, dict)
 _SCALARS = (str, int, float)
 
 
@@ -68,6 +69,11 @@ def fields_of(value: Any, limit: int | None = None) -> list[Field]:
 
     `limit` keeps the first rows, and of a table or `LongList` no more than hold `MAX_BYTES_READ` of text.
     """
+    name = ""
+    while type(value) is dict and len(value) == 1:
+        ((name, value),) = value.items()
+    if type(value) in _SCALARS:
+        return [Field(name, [value])]
     if isinstance(value, LongList):
         value = value.table
     if isinstance(value, Table):
@@ -76,12 +82,9 @@ def fields_of(value: Any, limit: int | None = None) -> list[Field]:
             Field(name, _first_cells(column, count))
             for name, column in zip(value.names, value.columns, strict=True)
         ]
-    name = ""
-    while isinstance(value, dict) and len(value) == 1:
-        ((name, value),) = value.items()
     if isinstance(value, dict):
         return _fields_of_object(value)
-    rows = value[:limit] if isinstance(value, list | tuple) else [value]
+    rows = value[:limit] if isinstance(value, _SEQUENCES) else [value]
     if set(map(type, rows)).isdisjoint(_CONTAINERS):
         return [Field(name, rows)]
     names = [key for key, _ in _leaves(rows[0], name)]
@@ -102,7 +105,7 @@ def table_of_fields(fields: Sequence[Field], *, is_sorted: bool = False) -> Tabl
         columns = tuple([column_from_values(field.cells) for field in fields])
     except (TypeError, OverflowError, UnicodeError):
         columns = tuple([column_from_values(map(_storable, field.cells)) for field in fields])
-    return Table(tuple([str(index) for index in range(len(fields))]), columns, is_sorted)
+    return Table(tuple(map(str, range(len(fields)))), columns, is_sorted)
 
 
 def cells_of(value: Any) -> list[Cell]:
@@ -168,7 +171,7 @@ def _leaves(value: Any, name: str) -> Iterator[tuple[str, Cell]]:
         name, value = pending.pop()
         if isinstance(value, dict):
             pending += reversed(value.items())
-        elif isinstance(value, list | tuple):
+        elif isinstance(value, _SEQUENCES):
             pending += [(name, item) for item in reversed(value)]
         else:
             yield name, value

@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Mapping
 from functools import lru_cache
-from operator import attrgetter
+from operator import attrgetter, itemgetter
 from typing import Any, NamedTuple
 
 import msgspec
@@ -37,7 +37,8 @@ _WITHOUT_GOLD = f"""({_ANSWERED_WITHOUT_GOLD})
     OR ({_NO_TRAITS} AND outcome <> 'pass' AND ending NOT IN ('answered', 'missing', 'too_large'))"""
 _DECIDED = "outcome <> 'undecided'"  # an undecided task's cause only says where it would fail
 # Imported predictions state their own durations, which need not be finite.
-_WAS_RUN = "ending NOT IN ('missing', 'not_run', 'too_large') AND duration_s BETWEEN 0 AND 1e12"
+_WAS_RUN = """(ending = 'answered' OR ending NOT IN ('missing', 'not_run', 'too_large'))
+    AND duration_s BETWEEN 0 AND 1e12"""
 _TASK = "capability_id, domain, uuid"
 _TASK_ID = f"json_array({_TASK})"
 _IN_ORDER_STORED = "results NOT INDEXED"  # several times faster to read than in the order of an index
@@ -79,33 +80,27 @@ class TaskGroup(msgspec.Struct, frozen=True, gc=False):
 
 
 class Totals(NamedTuple):
+    """Counts and sums over the stored results. A figure that the server did not give is 0."""
+
     scored: int
     not_run: int
+    awaiting_judge: int
     calls: int
-    input_tokens: int
-    output_tokens: int
-    cost: float | None
-    judge_input_tokens: int
-    judge_output_tokens: int
-    judge_cost: float | None
-
-
-class ServerTotals(NamedTuple):
-    """Sums over the stored trajectories that were run. A figure that the server did not give is 0."""
-
     input_tokens: int
     cached_tokens: int  # of `input_tokens`
     output_tokens: int
     reasoning_tokens: int  # of `output_tokens`
+    judge_input_tokens: int
+    judge_output_tokens: int
     load_s: float
     prompt_s: float
     timed_prompt_tokens: int  # those that `prompt_s` was spent on: not cached, and in timed trajectories
     generation_s: float
     timed_output_tokens: int
-    trajectories: int
-    duration_s: float
     priced: int  # the trajectories whose cost is known
-    cost: float
+    answer_forms: Counter[str]
+    cost: float | None
+    judge_cost: float | None
 
 
 class Listed(NamedTuple):
@@ -157,8 +152,12 @@ def task_groups(
         marks, [kinds] = _scan(reader, kind)
         counts = Counter(zip(kinds, marks, strict=True))
     else:
-        marks, [tasks, kinds] = _scan(reader, _TASK_ID, kind)
-        kind_of, marks_of = dict(zip(tasks, kinds, strict=True)), _joined(tasks, marks)
+        # A task's kind is read from its first trial alone, unless some task lacks that so far.
+        for kind_text in (f"iif(trial, '-', {kind})", kind):
+            marks, [tasks, kinds] = _scan(reader, _TASK_ID, kind_text)
+            kind_of = {task: each for task, each in zip(tasks, kinds, strict=True) if each != "-"}
+            if len(kind_of) == len(marks_of := _joined(tasks, marks)):
+                break
         wanted = marks_of.keys() & trial_marks(shared_with).keys() if shared_with else marks_of
         counts = Counter((kind_of[task], marks_of[task]) for task in wanted)
     fields = msgspec.json.decode(f"[{','.join(kind for kind, _ in counts)}]")
@@ -197,10 +196,10 @@ def task_keys(tasks: Iterable[TaskId]) -> list[tuple[int, str, str]]:
     return msgspec.json.decode(f"[{','.join(tasks)}]", type=list[tuple[int, str, str]])
 
 
-def task_ids(reader: RunReader) -> str:
-    """Every stored task, in an order that is the same in any run."""
-    tasks = f"SELECT DISTINCT {_TASK} FROM results ORDER BY {_TASK}"
-    return reader.connection.execute(f"SELECT group_concat({_TASK_ID}) FROM ({tasks})").fetchone()[0] or ""
+def uuids_by_domain(reader: RunReader) -> dict[tuple[int, str], list[str]]:
+    """The stored tasks of each capability and domain, in an order that is the same in any run."""
+    query = "SELECT capability_id, domain, group_concat(uuid, '/') FROM results GROUP BY 1, 2 ORDER BY 1, 2"
+    return {row[:2]: sorted(set(row[2].split("/"))) for row in reader.connection.execute(query)}
 
 
 def tasks_with_causes(reader: RunReader, causes: Collection[str]) -> set[tuple[TaskId, str]]:
@@ -236,52 +235,35 @@ def cause_counts(reader: RunReader) -> list[tuple[str, str | None, int, int]]:
     ).fetchall()
 
 
-def totals(reader: RunReader) -> Totals:
-    """Tokens and cost include attempts that were later replaced: they were paid for too."""
-    spent = "coalesce(sum(input_tokens), 0), coalesce(sum(output_tokens), 0), sum(cost)"
-    now = Totals._make(
-        reader.connection.execute(
-            f"""SELECT count(outcome), count(*) FILTER (WHERE ending = 'not_run'), coalesce(sum(calls), 0),
-                {spent}, coalesce(sum(judge_input_tokens), 0), coalesce(sum(judge_output_tokens), 0),
-                sum(judge_cost) FROM results"""
-        ).fetchone()
-    )
-    tokens_in, tokens_out, cost = reader.connection.execute(
-        f"SELECT {spent} FROM earlier_attempts"
-    ).fetchone()
-    return now._replace(
-        input_tokens=now.input_tokens + tokens_in,
-        output_tokens=now.output_tokens + tokens_out,
-        cost=now.cost if cost is None else cost + (now.cost or 0.0),
-    )
-
-
-def server_totals(reader: RunReader) -> ServerTotals:
-    row = reader.connection.execute(
-        f"""SELECT sum(input_tokens), sum(cached_tokens), sum(output_tokens), sum(reasoning_tokens),
-            sum(load_s), sum(prompt_s), sum(input_tokens - cached_tokens) FILTER (WHERE prompt_s > 0),
+def stored_totals(reader: RunReader) -> Totals:
+    *sums, forms, cost, judge_cost = reader.connection.execute(
+        f"""SELECT count(outcome), sum(ending = 'not_run'), sum(awaits_judge), sum(calls), sum(input_tokens),
+            sum(cached_tokens), sum(output_tokens), sum(reasoning_tokens), sum(judge_input_tokens),
+            sum(judge_output_tokens), sum(load_s), sum(prompt_s),
+            sum(input_tokens - cached_tokens) FILTER (WHERE prompt_s > 0),
             sum(generation_s), sum(output_tokens) FILTER (WHERE generation_s > 0),
-            count(*), sum(duration_s), count(cost), sum(cost) FROM {_results(reader)} WHERE {_WAS_RUN}"""
+            count(cost), group_concat(answer_form), sum(cost), sum(judge_cost) FROM {_results(reader)}"""
     ).fetchone()
-    return ServerTotals._make(total or 0 for total in row)
+    answer_forms = Counter(forms.split(",") if forms else ())
+    return Totals._make((*(each or 0 for each in sums), answer_forms, cost, judge_cost))
 
 
-def answer_forms(reader: RunReader) -> dict[str, int]:
-    """How many answers were read in each `AnswerForm`."""
-    query = f"SELECT answer_form, count(*) FROM {_results(reader)} WHERE answer_form NOT NULL GROUP BY 1"
-    return dict(reader.connection.execute(query))
-
-
-def awaiting_judge(reader: RunReader) -> int:
-    """How many verdicts the run's judge has yet to see."""
-    query = f"SELECT count(*) FROM {_results(reader)} WHERE awaits_judge"
-    return int(reader.connection.execute(query).fetchone()[0])
+def totals(reader: RunReader, stored: Totals | None = None) -> Totals:
+    """`stored_totals`, with the tokens and cost of attempts that were replaced: they were paid for too."""
+    stored = stored or stored_totals(reader)
+    query = "SELECT total(input_tokens), total(output_tokens), sum(cost) FROM earlier_attempts"
+    tokens_in, tokens_out, cost = reader.connection.execute(query).fetchone()
+    return stored._replace(
+        input_tokens=stored.input_tokens + int(tokens_in),
+        output_tokens=stored.output_tokens + int(tokens_out),
+        cost=stored.cost if cost is None else cost + (stored.cost or 0.0),
+    )
 
 
 def durations(reader: RunReader) -> list[float]:
     """Of the trajectories that were run, shortest first."""
-    query = f"SELECT json_group_array(duration_s) FROM results WHERE {_WAS_RUN}"
-    return sorted(msgspec.json.decode(reader.connection.execute(query).fetchone()[0], type=list[float]))
+    rows = reader.connection.execute(f"SELECT duration_s FROM results WHERE {_WAS_RUN}")
+    return sorted(map(itemgetter(0), rows))
 
 
 def domains(reader: RunReader) -> list[tuple[int, str]]:

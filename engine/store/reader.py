@@ -63,7 +63,7 @@ class RunReader:
     @property
     def format(self) -> int:
         """The store's format. A reader never migrates one, but a writer may do so meanwhile."""
-        return int(self.connection.execute("PRAGMA user_version").fetchone()[0])
+        return self._pragma("user_version")
 
     def records(self, capability_id: int | None = None) -> Iterator[tuple[Trajectory, Verdict | None]]:
         """Every trajectory with its verdict, by capability, domain, uuid and trial."""
@@ -109,12 +109,15 @@ class RunReader:
         except _UNREADABLE as error:
             raise damaged(self.path, error) from error
 
+    def _pragma(self, name: str) -> int:
+        return int(self.connection.execute(f"PRAGMA {name}").fetchone()[0])
+
     def _record(self, trajectory: bytes, verdict: bytes | None) -> tuple[Trajectory, Verdict | None]:
         return self._decode(trajectory, Trajectory), self._decode(verdict, Verdict) if verdict else None
 
     def _read_info(self) -> RunInfo:
         try:
-            schema.check_format(self.path, *self.connection.execute(schema.IDENTIFY).fetchone())
+            schema.check_format(self.path, self._pragma("application_id"), self.format)
             row = self.connection.execute("SELECT info FROM run").fetchone()
         except sqlite3.DatabaseError as error:
             raise damaged(self.path, error) from error

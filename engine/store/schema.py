@@ -64,7 +64,6 @@ CREATE TRIGGER forget_what_was_shown BEFORE DELETE ON results BEGIN
     DELETE FROM shown WHERE id = old.id;
 END;
 """
-IDENTIFY = "SELECT * FROM pragma_application_id, pragma_user_version"
 
 
 def migration(version: int) -> str:

@@ -176,7 +176,8 @@ async def _prepare(connection: aiosqlite.Connection, path: Path, info: RunInfo |
     [(tables,)] = await connection.execute_fetchall("SELECT count(*) FROM sqlite_master")
     version = 0
     if tables or info is None:
-        [(application_id, version)] = await connection.execute_fetchall(schema.IDENTIFY)
+        query = "SELECT * FROM pragma_application_id, pragma_user_version"
+        [(application_id, version)] = await connection.execute_fetchall(query)
         schema.check_format(path, application_id, version)
     await connection.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL;")
     if info is not None and not tables:

@@ -31,7 +31,10 @@ def is_volatile(endpoint: Endpoint) -> bool:
 
 def names_the_clock(values: tuple[Scalar, ...]) -> bool:
     """Whether a bound value could make a statement read the clock, as 'now' does in `date(?)`."""
-    return bool([value for value in values if isinstance(value, str) and value.lower() in _CLOCK_WORDS])
+    for value in values:  # noqa: SIM110, since a generator would cost a twentieth of a whole call
+        if type(value) is str and value.lower() in _CLOCK_WORDS:
+            return True
+    return False
 
 
 class Memo:
@@ -39,6 +42,7 @@ class Memo:
 
     def __init__(self, max_characters: int = MEMO_CHARACTERS) -> None:
         self._entries: LRUCache[Hashable, tuple[Reply, int]] = LRUCache(max_characters, itemgetter(1))
+        self._largest = max_characters // 8
         self._lock = threading.Lock()
 
     def get(self, key: Hashable) -> Reply | None:
@@ -50,10 +54,10 @@ class Memo:
         return structs.replace(reply) if isinstance(reply, LazyReply) else reply
 
     def put(self, key: Hashable, reply: Reply, values: tuple[Scalar, ...]) -> None:
-        largest = int(self._entries.maxsize) // 8
-        size = _ENTRY_OVERHEAD + reply.length() + sum(map(length_hint, values))
         if isinstance(reply, LazyReply):
-            reply, size = structs.replace(reply), largest  # it holds a file, so only a few are kept
-        if size <= largest:
+            reply, size = structs.replace(reply), self._largest  # it holds a file, so only a few are kept
+        else:
+            size = _ENTRY_OVERHEAD + len(reply.text) + sum(map(length_hint, values))
+        if size <= self._largest:
             with self._lock:
                 self._entries[key] = (reply, size)

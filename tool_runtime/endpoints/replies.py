@@ -95,12 +95,18 @@ def values_of(shape: Shape, current: Rows, rows: Rows, before: int = 0) -> list[
 
     Working by column keeps Python out of inner loops.
     """
+    if len(current) == 1 and type(shape) is Object:  # the usual reply, for which columns are a detour
+        row, value = current[0], {}
+        for key, inner in shape.fields.items():
+            is_plain = type(inner) is Cell and inner.if_null is None
+            value[key] = row[inner.column] if is_plain else values_of(inner, current, rows, before)[0]  # type: ignore[union-attr]
+        return [value]
     match shape:
         case Object():
             objects: list[dict[str, Any]] = [{} for _ in current]
             for key, inner in shape.fields.items():
-                for each, value in zip(objects, values_of(inner, current, rows, before), strict=True):
-                    each[key] = value
+                for each, member in zip(objects, values_of(inner, current, rows, before), strict=True):
+                    each[key] = member
             return objects
         case Cell() if shape.if_null is None:
             return list(map(itemgetter(shape.column), current))

@@ -120,7 +120,7 @@ class Runner:
         else:
             path = query.version.path
             workers = self._workers.get(path) or self._workers.setdefault(path, Workers())
-            workers.quick.submit(partial(self._run_among_quick, query, workers, loop))
+            workers.submit_quick(partial(self._run_among_quick, query, workers, loop), loop)
             self._under_way[key] = query
         reply: asyncio.Future[Reply] = loop.create_future()
         query.waiters.append(reply)
@@ -227,13 +227,18 @@ class Runner:
         return None if result is None else self._reply(query, result.rows, result.characters or 0)
 
     def _computed_reply(self, query: _Query) -> Reply:
-        query.started_cpu_s = time.thread_time()
+        query.started_cpu_s, started_s = time.thread_time(), time.monotonic()
         try:
             rows = self._connections.query(query)
         except OverBudget:
             rows = None
         reply = self._reply(query, rows)
-        if query.memo_key is not None and time.thread_time() - query.started_cpu_s > SLOW_CPU_S:
+        # Reading CPU time is a system call, which the wall clock mostly spares.
+        is_slow = (
+            time.monotonic() - started_s > SLOW_CPU_S
+            and time.thread_time() - query.started_cpu_s > SLOW_CPU_S
+        )
+        if is_slow and query.memo_key is not None:
             query.route.was_slow = True
             characters = reply.length() if isinstance(reply, LargeReply) else None
             store_result(query.route.endpoint, query, self._max_steps, QueryResult(rows, characters))

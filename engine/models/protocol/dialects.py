@@ -94,8 +94,8 @@ class Dialect(ABC):
 
     def result(self, call_id: str, name: str, text: str) -> dict[str, Any]:
         """Write a tool's result as a message."""
-        tool_name = name if self.is_ollama else None
-        return _without_none(role="tool", tool_call_id=call_id, tool_name=tool_name, content=text)
+        named = {"tool_name": name} if self.is_ollama else {}
+        return {"role": "tool", "tool_call_id": call_id, **named, "content": text}
 
 
 def _without_none(**values: Any) -> dict[str, Any]:
@@ -197,6 +197,7 @@ class OpenAIDialect(Dialect):
         details, timings = mapping(usage.get("prompt_tokens_details")), mapping(document.get("timings"))
         reasoning = mapping(usage.get("completion_tokens_details")).get("reasoning_tokens")
         spans = mapping(document.get("time_info")) or usage  # Cerebras's, or Groq's
+        logprobs = choice.get("logprobs")
         return Completion(
             message if isinstance(message, dict) else None,
             reason,
@@ -209,10 +210,10 @@ class OpenAIDialect(Dialect):
             count(reasoning or usage.get("reasoning_tokens")) or uncounted,
             _seconds(timings.get("prompt_ms"), spans.get("prompt_time")),
             _seconds(timings.get("predicted_ms"), spans.get("completion_time")),
-            cost=_charged(usage),
+            cost=_charged(usage) if "cost" in usage else None,
             from_ollama=document.get("system_fingerprint") == "fp_ollama",
             is_timed_whole=bool(timings),
-            generated=_tokens_as_text(mapping(choice.get("logprobs")).get("content")),
+            generated=_tokens_as_text(mapping(logprobs).get("content")) if logprobs else "",
         )
 
 
@@ -228,6 +229,8 @@ def _finish_reason(choice: dict[str, Any]) -> str:
 
 
 def _seconds(milliseconds: Any, seconds: Any) -> float:
+    if milliseconds is None and seconds is None:
+        return 0.0
     return (_amount(milliseconds) or 0.0) / 1000 or _amount(seconds) or 0.0
 
 

@@ -178,7 +178,7 @@ class ParsedMessage:
 def _reasoning(message: dict[str, Any]) -> str:
     """Return the reasoning that the server has set apart, in a field or as parts of the content."""
     for field in ("thinking", "reasoning_content", "reasoning", "reasoning_text", "reasoning_details"):
-        if reasoning := _text_of(message.get(field)):
+        if field in message and (reasoning := _text_of(message[field])):
             return reasoning
     content = message.get("content")
     return _text_of(list(filter(_is_thought, content))) if isinstance(content, list) else ""

@@ -61,4 +61,4 @@ def text(value: Any) -> str:
 
 
 def count(value: Any) -> int:
-    return int(value) if isinstance(value, (int, float)) and 0 < value < 1e15 else 0
+    return int(value) if value and isinstance(value, (int, float)) and 0 < value < 1e15 else 0

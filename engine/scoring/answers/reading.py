@@ -87,17 +87,6 @@ class Reading:
             and token.key not in self.question.keys
         ]
 
-    @property
-    def is_plain(self) -> bool:
-        """Whether all but gold's values is the question's words and those that any sentence needs."""
-        asked = self.question.keys
-        rest = (self.tokens[index] for index in self.loose)
-        return all(
-            token.key in asked
-            or (token.key in FUNCTION_WORDS and (token.text.islower() or token.starts_sentence))
-            for token in rest
-        )
-
     @lazy
     def is_foreign(self) -> bool:
         """Whether the rest is in another script, or has few words that English or the task would give it."""
@@ -191,7 +180,14 @@ class Reading:
                 self._add(Mention(index, index + len(value), value, self._role(index, value)))
         self.gold = [mention for mention in self.mentions if mention.role == "gold"]
         self.loose = [index for index, mention in enumerate(self.mention_at) if mention is None]
-        self.loose_keys = {self.tokens[index].key for index in self.loose}
+        rest = [self.tokens[index] for index in self.loose]
+        self.loose_keys = {token.key for token in rest}
+        # Whether all but the mentions is the question's words and those that any sentence needs.
+        self.is_plain = all(
+            token.key in self.question.keys
+            or (token.key in FUNCTION_WORDS and (token.text.islower() or token.starts_sentence))
+            for token in rest
+        )
 
     def _add(self, mention: Mention) -> None:
         self.mentions.append(mention)

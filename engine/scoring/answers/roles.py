@@ -59,27 +59,21 @@ def _contrary_word(reading: Reading, claim: list[int]) -> str | None:
         *CONTRASTS[not NEGATIONS.isdisjoint(asked) :],
         *([] if reading.expected.has_text else [AGGREGATES]),
     ]
-    for senses in families:
+    for senses in () if _CONTRASTING.isdisjoint(said) else families:
         wanted = [group for group in senses if not group.isdisjoint(asked)]
         others = [word for group in senses for word in group & said]
         if wanted and others and all(group.isdisjoint(said) for group in wanted):
             return min(others)
-    is_first_asked = (
-        any(str(key).endswith(("est", "ost")) for key in asked) and reading.expected.row_count == 1
-    )
-    later = (said & {"second", "third", "next"}) - asked
     is_one_of = any(reading.tokens[at].idle and reading.key_at(at + 1) == "of" for at in claim)
-    return (
-        "one of"
-        if is_first_asked and is_one_of
-        else min(map(str, later))
-        if is_first_asked and later
-        else None
-    )
+    later = "one of" if is_one_of else min(map(str, said & {"second", "third", "next"} - asked), default=None)
+    is_first_asked = later and any(str(key).endswith(("est", "ost")) for key in asked)
+    return later if is_first_asked and reading.expected.row_count == 1 else None
 
 
 def _substituted_word(reading: Reading, claim: list[int]) -> str | None:
     """A word that the task lacks, if it names other data or takes the place of a word of the question."""
+    if reading.is_plain and all(token.key != "per" for token in reading.tokens):
+        return None
     said, asked = {stem(str(token.key))[:4] for token in reading.tokens}, reading.question.tokens
     places = {
         (side, stem(str(asked[at + side].key)))
@@ -161,12 +155,15 @@ def _beside_number(reading: Reading, mention: Mention) -> str | None:
         return "The answer counts something other than what was asked for."
     if is_lone and "some" in map(reading.key_at, reading.claim) and "some" not in question.keys:
         return "The answer says that only some of gold's number qualify."
-    sought = next((each.key for each in question.tokens if each.key in question.telling), "")
-    is_misnamed = (
-        following in {f"{word}s" for word in question.telling} and not token.percent and token.step < 1
-    )
-    if is_lone and is_misnamed and stem(str(sought)) not in {stem(str(each.key)) for each in reading.tokens}:
-        return f"The answer gives gold's number as so many {following}, and something else was asked for."
+    if (
+        is_lone
+        and token.step < 1
+        and not token.percent
+        and following in {f"{word}s" for word in question.telling}
+    ):
+        sought = next(each.key for each in question.tokens if each.key in question.telling)
+        if stem(str(sought)) not in {stem(str(each.key)) for each in reading.tokens}:
+            return f"The answer gives gold's number as so many {following}, and something else was asked for."
     if following in UNIT_WORDS and not _fits(following, reading):
         return f"The answer gives gold's number in {following}, and nothing shows that to be its unit."
     return None

@@ -126,6 +126,34 @@ async def test_slow_queries_hold_up_no_quick_one_and_no_other_domain_and_end_on_
 
 
 @pytest.mark.anyio
+async def test_quick_queries_share_one_thread_until_one_of_them_stalls(tools_of, monkeypatch):
+    threads, may_go_on, query = set(), threading.Event(), connections.Connections.query
+
+    def noted(self, statement):
+        threads.add(threading.get_ident())
+        if statement.values == (0,):
+            may_go_on.wait(60)  # as on a slow disk, where no step is counted
+        return query(self, statement)
+
+    monkeypatch.setattr(connections.Connections, "query", noted)
+    session = tools_of(endpoint("SELECT ?", Parameter("n", "integer"))).session(DOMAIN)
+
+    async def values(numbers):
+        replies = await asyncio.gather(*(session.acall("get", {"n": n}) for n in numbers))
+        return [reply.value["value"] for reply in replies]
+
+    with monkeypatch.context() as patient:
+        patient.setattr(workers, "_LONGEST_WAIT_S", 60)
+        assert (await values(range(1, 50)), len(threads)) == ([*range(1, 50)], 1)
+    stalled = asyncio.ensure_future(session.acall("get", {"n": 0}))
+    async with asyncio.timeout(30):
+        assert await values(range(50, 99)) == [*range(50, 99)]
+    assert not stalled.done()
+    may_go_on.set()
+    assert (await stalled).value["value"] == 0
+
+
+@pytest.mark.anyio
 async def test_slow_queries_that_wait_their_turn_give_their_own_results(tools_of, monkeypatch):
     monkeypatch.setattr(runner, "SLOW_CPU_S", 0)
     monkeypatch.setattr(workers, "SLOW_AT_ONCE", 1)
