@@ -16,6 +16,10 @@ FOLDERS = {
     "vakra_engine._core": "_core",
 }
 STAGE = Path("build/cython")
+# For kernels. A module that works on Python's objects turns the checks on again in its first line.
+DIRECTIVES = {"language_level": 3, "cdivision": True} | dict.fromkeys(
+    ("boundscheck", "wraparound", "auto_pickle", "binding"), False
+)
 SANITIZERS = ["-fsanitize=address,undefined", "-fno-sanitize-recover=undefined", "-fno-omit-frame-pointer"]
 
 
@@ -51,7 +55,7 @@ def extensions() -> list[Extension]:
         )
         for source in sorted(Path("_core").glob("*.pyx"))
     ]
-    return cythonize(modules, include_path=[str(STAGE)], language_level=3) if modules else []
+    return cythonize(modules, include_path=[str(STAGE)], compiler_directives=DIRECTIVES) if modules else []
 
 
 setup(

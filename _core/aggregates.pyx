@@ -1,4 +1,3 @@
-# cython: boundscheck=False, wraparound=False, cdivision=True, auto_pickle=False, binding=False
 """Reduces a column to one number. Floats are added in numpy's order, so that results agree to the last digit."""
 
 from libc.math cimport NAN, sqrt

@@ -1,4 +1,4 @@
-# cython: cdivision=True, auto_pickle=False, binding=False
+# cython: boundscheck=True, wraparound=True
 """Compares the rows of a typed answer with gold's, by value and allowing for rounding.
 
 A row is a tuple of words and numbers. A number of the answer's is `(value, step)`, where `step` is what its

@@ -1,4 +1,3 @@
-# cython: boundscheck=False, wraparound=False, cdivision=True, auto_pickle=False, binding=False
 """Bytes that kernels can read and grow without the GIL.
 
 Large buffers share one budget of private memory. Past it they are mapped scratch files, which the

@@ -1,4 +1,3 @@
-# cython: boundscheck=False, wraparound=False, cdivision=True, auto_pickle=False, binding=False
 """Builds vectors from cells or from Python values."""
 
 cimport cython
@@ -16,7 +15,7 @@ from vakra_engine._core.cell cimport (
 from vakra_engine._core.filters cimport entries_in_use
 from vakra_engine._core.hints cimport prefetch
 from vakra_engine._core.selection cimport selection_of
-from vakra_engine._core.sorting cimport Rows, radix_sort, rows_from
+from vakra_engine._core.sorting cimport Rows, float_key, radix_sort, rows_from
 from vakra_engine._core.table cimport Column, Reader, column_of, read_cell, read_code, table_of
 from vakra_engine._core.vector cimport CODES, FLOATS, INTS, NULLABLE_FLOATS, Vector, coded_vector, entry, number_vector
 
@@ -241,10 +240,8 @@ cdef inline uint64_t _sort_key(Builder builder, uint32_t place, Py_ssize_t depth
         for at in range(depth, depth + 7):
             key = key << 8 | (<uint8_t>cell.data[at] if at < cell.size else 0)
         return key << 8 | min(cell.size - depth, 8)
-    # Rounding an integer can make it tie with a neighbour, but never pass it. Adding zero turns -0.0 into 0.0.
-    cell.real = <double>cell.integer if cell.kind == INT_CELL else cell.real + 0.0
-    memcpy(&key, &cell.real, 8)
-    return key ^ ((0 - (key >> 63)) | 0x8000000000000000ULL)
+    # Rounding an integer can make it tie with a neighbour, but never pass it.
+    return float_key(<double>cell.integer if cell.kind == INT_CELL else cell.real)
 
 
 cdef Buffer _sorted_entries(Builder builder):

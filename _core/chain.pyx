@@ -1,4 +1,4 @@
-# cython: auto_pickle=False, binding=False
+# cython: boundscheck=True, wraparound=True
 """One call of a chain: binds its arguments, looks up its tables by handle, and runs its operation."""
 
 cimport cython

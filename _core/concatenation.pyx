@@ -1,4 +1,3 @@
-# cython: boundscheck=False, wraparound=False, cdivision=True, auto_pickle=False, binding=False
 """Appends one table to another, with the column types that pandas 2 gives."""
 
 from libc.stdint cimport uint32_t

@@ -1,14 +1,13 @@
-# cython: boundscheck=False, wraparound=False, cdivision=True, auto_pickle=False, binding=False
 """Finds each value's first row, by Python's equality: nulls merge, 1 equals 1.0, and every NaN is distinct."""
 
 from cpython.pyport cimport PY_SSIZE_T_MAX
 from libc.stdint cimport uint32_t, uint64_t
-from libc.string cimport memcpy
 
 from vakra_engine._core.buffer cimport Buffer, allocate, zeroed
 from vakra_engine._core.cell cimport NAN_CELL, NUMBER_CELLS, Cell, compare_cells, mix
 from vakra_engine._core.hints cimport prefetch
 from vakra_engine._core.selection cimport selection_of
+from vakra_engine._core.sorting cimport float_key
 from vakra_engine._core.table cimport Column, Reader, read_code, stored_index
 from vakra_engine._core.vector cimport CODES, FLOATS, INTS, Bounds, Dictionary, entry
 
@@ -17,7 +16,7 @@ cdef enum:
     ROWS_PER_VALUE = 64
     REPEATS = 16
 
-cdef uint64_t NULL_KEY = 0x7FF8000000000000ULL  # a NaN's bits, so no number's
+cdef uint64_t NULL_KEY = float_key(float("nan"))  # so no number's
 
 
 def distinct_rows(Column column not None, Py_ssize_t limit=PY_SSIZE_T_MAX):
@@ -97,10 +96,8 @@ cdef Py_ssize_t _distinct_ints(Column column, uint32_t* out) except -1:
 cdef inline uint64_t _key(const char* values, Py_ssize_t row, int layout) noexcept nogil:
     if layout == INTS:
         return (<const uint64_t*>values)[row]
-    cdef double real = (<const double*>values)[row] + 0.0  # -0.0 becomes 0.0
-    cdef uint64_t key
-    memcpy(&key, &real, 8)
-    return key if real == real else NULL_KEY
+    cdef double real = (<const double*>values)[row]
+    return float_key(real) if real == real else NULL_KEY
 
 
 cdef inline bint _insert(uint64_t* slots, uint64_t mask, uint64_t key) noexcept nogil:

@@ -1,4 +1,3 @@
-# cython: boundscheck=False, wraparound=False, cdivision=True, auto_pickle=False, binding=False
 """Selects rows by a comparison, which becomes a range of numbers or of dictionary codes, tested without branches."""
 
 from libc.math cimport INFINITY, nextafter

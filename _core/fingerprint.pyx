@@ -1,4 +1,3 @@
-# cython: boundscheck=False, wraparound=False, cdivision=True, auto_pickle=False, binding=False
 """A hash of a result's whole value: its rows as a multiset, whatever their names, order or types."""
 
 from libc.stdint cimport int64_t, uint64_t

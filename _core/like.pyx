@@ -1,4 +1,3 @@
-# cython: boundscheck=False, wraparound=False, cdivision=True, auto_pickle=False, binding=False
 """The `like` filter, evaluated once for each dictionary entry."""
 
 from libc.stdint cimport int32_t, int64_t

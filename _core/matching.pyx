@@ -1,24 +1,17 @@
-# cython: boundscheck=False, wraparound=False, cdivision=True, auto_pickle=False, binding=False
 """Finds gold's results among a prediction's, by whole value and in time linear in their size."""
 
 from libc.math cimport fabs, isfinite
-from libc.stdint cimport uint64_t
-from libc.string cimport memcpy, memset
+from libc.stdint cimport uint32_t, uint64_t
 
 from vakra_engine._core.buffer cimport Buffer, allocate, zeroed
 from vakra_engine._core.cell cimport FLOAT_CELL, INT_CELL, MISSING_CELLS, NUMBER_CELLS, Cell, compare_cells
 from vakra_engine._core.fingerprint cimport (
     MIN_CELLS_WITHOUT_GIL, fingerprint, fold_cells, hash_cells, readers_of, scramble, sum_rows,
 )
+from vakra_engine._core.sorting cimport Rows, float_key, radix_sort, rows_from
 from vakra_engine._core.table cimport Reader, Table, read_cell, table_of
 
 cdef double TOLERANCE = 1e-9
-cdef uint64_t SIGN = 1ULL << 63
-
-
-cdef struct Number:
-    uint64_t rank  # the value's bits, arranged to sort as the value does
-    Py_ssize_t place  # among the cells of both columns
 
 
 cdef inline bint close(double a, double b) noexcept nogil:
@@ -46,74 +39,38 @@ cdef bint same_sequence(const Reader* left, const Reader* right, Py_ssize_t widt
     return True
 
 
-cdef inline uint64_t rank_of(double value) noexcept nogil:
-    cdef uint64_t bits
-    memcpy(&bits, &value, 8)
-    return ~bits if bits & SIGN else bits | SIGN
-
-
-cdef inline double value_of(uint64_t rank) noexcept nogil:
-    cdef double value
-    rank = rank ^ SIGN if rank & SIGN else ~rank
-    memcpy(&value, &rank, 8)
-    return value
-
-
-cdef Number* radix_sort(Number* numbers, Number* spare, Py_ssize_t count) noexcept nogil:
-    """Returns whichever of the two arrays ends up sorted."""
-    cdef Py_ssize_t starts[256]
-    cdef Py_ssize_t index, start, size
-    cdef int shift, digit
-    for shift in range(0, 64, 8):
-        memset(starts, 0, sizeof(starts))
-        for index in range(count):
-            starts[(numbers[index].rank >> shift) & 255] += 1
-        # Numbers of one column often share their first or last bytes.
-        if count == 0 or starts[(numbers[0].rank >> shift) & 255] == count:
-            continue
-        start = 0
-        for digit in range(256):
-            size = starts[digit]
-            starts[digit] = start
-            start += size
-        for index in range(count):
-            digit = (numbers[index].rank >> shift) & 255
-            spare[starts[digit]] = numbers[index]
-            starts[digit] += 1
-        numbers, spare = spare, numbers
-    return numbers
-
-
-cdef Py_ssize_t gather_numbers(const Reader* column, Py_ssize_t offset, Number* numbers) noexcept nogil:
+cdef Py_ssize_t gather_numbers(const Reader* column, Py_ssize_t offset, Rows numbers) noexcept nogil:
+    """Give each number its sort key, and its place among the cells of both columns."""
     cdef Py_ssize_t row, count = 0
     cdef Cell cell
     for row in range(column.count):
         cell = read_cell(column, row)
         if cell.kind & NUMBER_CELLS:
-            numbers[count] = Number(rank_of(real_of(&cell)), offset + row)
+            numbers.keys[count], numbers.ids[count] = float_key(real_of(&cell)), <uint32_t>(offset + row)
             count += 1
     return count
 
 
-cdef void merge_close_numbers(
-    const Reader* left, const Reader* right, uint64_t* hashes, Number* numbers
-) noexcept nogil:
+cdef void merge_close_numbers(const Reader* left, const Reader* right, uint64_t* hashes, Rows numbers) noexcept nogil:
     """Give one hash to numbers that are close. Rounding instead would part those beside a boundary.
 
     A group is measured from its least member, so numbers that are not close never share a hash.
     """
-    cdef Py_ssize_t index, count = gather_numbers(left, 0, numbers)
-    cdef uint64_t least = 0
-    count += gather_numbers(right, left.count, numbers + count)
-    numbers = radix_sort(numbers, numbers + count, count)
+    cdef Py_ssize_t index, place, count = gather_numbers(left, 0, numbers)
+    cdef double least = 0
+    cdef Cell cell
+    count += gather_numbers(right, left.count, rows_from(numbers, count))
+    radix_sort(numbers, rows_from(numbers, count), count, numbers.ids)
     for index in range(count):
-        if index == 0 or not close(value_of(least), value_of(numbers[index].rank)):
-            least = numbers[index].rank
-        hashes[numbers[index].place] = scramble(least)
+        place = numbers.ids[index]
+        cell = read_cell(left, place) if place < left.count else read_cell(right, place - left.count)
+        if index == 0 or not close(least, real_of(&cell)):
+            least = real_of(&cell)
+        hashes[place] = scramble(float_key(least))
 
 
 cdef bint same_multiset(
-    const Reader* left, const Reader* right, Py_ssize_t width, uint64_t* rows, Number* numbers
+    const Reader* left, const Reader* right, Py_ssize_t width, uint64_t* rows, Rows numbers
 ) noexcept nogil:
     cdef Py_ssize_t index, count = left.count
     cdef uint64_t* cells = rows + 2 * count
@@ -138,18 +95,14 @@ cdef bint same_in_order(Table gold, Table other) except -1:
 cdef bint same_in_any_order(Table gold, Table other) except -1:
     if fingerprint(gold) == fingerprint(other):
         return True
-    cdef Buffer left = readers_of(gold), right = readers_of(other)
-    cdef Buffer rows = zeroed(4 * gold.count * sizeof(uint64_t))
-    cdef Buffer numbers = allocate(4 * gold.count * sizeof(Number))
+    cdef Buffer left = readers_of(gold), right = readers_of(other), rows = zeroed(4 * gold.count * 8)
+    cdef Buffer keys = allocate(4 * gold.count * 8), ids = allocate(4 * gold.count * 4)
+    cdef Rows numbers = Rows(<uint64_t*>keys.data, <uint32_t*>ids.data)
     cdef Py_ssize_t width = len(gold.columns)
     if width * gold.count < MIN_CELLS_WITHOUT_GIL:
-        return same_multiset(
-            <Reader*>left.data, <Reader*>right.data, width, <uint64_t*>rows.data, <Number*>numbers.data
-        )
+        return same_multiset(<Reader*>left.data, <Reader*>right.data, width, <uint64_t*>rows.data, numbers)
     with nogil:
-        return same_multiset(
-            <Reader*>left.data, <Reader*>right.data, width, <uint64_t*>rows.data, <Number*>numbers.data
-        )
+        return same_multiset(<Reader*>left.data, <Reader*>right.data, width, <uint64_t*>rows.data, numbers)
 
 
 def same_result(Table gold not None, Table other not None):

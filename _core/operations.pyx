@@ -1,4 +1,4 @@
-# cython: auto_pickle=False, binding=False
+# cython: boundscheck=True, wraparound=True
 """What each chaining tool does, in terms of the kernels. Parameters come in the order of the tool's own."""
 
 from vakra_engine._core.table cimport Column, Table, table_of

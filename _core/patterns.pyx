@@ -1,4 +1,3 @@
-# cython: boundscheck=False, wraparound=False, cdivision=True, auto_pickle=False, binding=False
 """Searches in text, each made once for a dictionary entry and not once for a row."""
 
 cimport cython

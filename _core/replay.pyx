@@ -1,4 +1,4 @@
-# cython: auto_pickle=False, binding=False
+# cython: boundscheck=True, wraparound=True
 """Replays a list of calls: gold's, an agent's, or those of a file.
 
 Calls have `name`, `arguments` and `label`. Replies are those of `tool_runtime.protocol`.

@@ -1,4 +1,3 @@
-# cython: boundscheck=False, wraparound=False, cdivision=True, auto_pickle=False, binding=False
 """Response text, spelled as Python's `json.dumps` spells it. A blob is written as a note of its size."""
 
 from cpython.conversion cimport PyOS_double_to_string

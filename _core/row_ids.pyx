@@ -1,4 +1,3 @@
-# cython: boundscheck=False, wraparound=False, cdivision=True, auto_pickle=False, binding=False
 """Finds the rows of a table by integer key: by SQLite's row ids, or by another table's foreign keys."""
 
 cimport cython

@@ -1,4 +1,3 @@
-# cython: boundscheck=False, wraparound=False, cdivision=True, auto_pickle=False, binding=False
 """Reads a query's rows into vectors through SQLite's C interface, without the GIL or Python objects."""
 
 cimport cython

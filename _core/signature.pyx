@@ -1,4 +1,4 @@
-# cython: auto_pickle=False, binding=False
+# cython: boundscheck=True, wraparound=True
 """Checks a call's arguments against a chaining tool's parameters, in the words of the `jsonschema` package."""
 
 cimport cython

@@ -1,4 +1,3 @@
-# cython: boundscheck=False, wraparound=False, cdivision=True, auto_pickle=False, binding=False
 """A stable radix sort. Text is sorted by its dictionary codes, which are ranks."""
 
 from libc.stdint cimport UINT64_MAX, uint32_t, uint64_t
@@ -56,10 +55,8 @@ cdef inline bint _read_key(const Reader* reader, Py_ssize_t row, uint64_t* key) 
     if reader.layout == INTS:
         key[0] = (<const uint64_t*>reader.values)[stored_index(reader, row)] ^ SIGN
         return True
-    # Adding zero turns -0.0 into 0.0, which it must tie with.
-    real = (<const double*>reader.values)[stored_index(reader, row)] + 0.0
-    memcpy(key, &real, 8)
-    key[0] ^= (0 - (key[0] >> 63)) | SIGN
+    real = (<const double*>reader.values)[stored_index(reader, row)]
+    key[0] = float_key(real)
     return real == real
 
 

@@ -1,4 +1,3 @@
-# cython: boundscheck=False, wraparound=False, cdivision=True, auto_pickle=False, binding=False
 """Columns and tables: selections over stored vectors, which they share and never change."""
 
 cimport cython

@@ -1,4 +1,3 @@
-# cython: boundscheck=False, wraparound=False, cdivision=True, auto_pickle=False, binding=False
 """Transforms a column cell by cell. Text is transformed once for each dictionary entry."""
 
 from libc.math cimport fabs

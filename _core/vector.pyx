@@ -1,4 +1,3 @@
-# cython: boundscheck=False, wraparound=False, cdivision=True, auto_pickle=False, binding=False
 """The stored values of one column: numbers as they are, anything else as dictionary codes."""
 
 cimport cython

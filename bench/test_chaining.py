@@ -12,13 +12,13 @@ import pytest
 
 from bench.measure import SMOKE, figure, measure_process, size
 from tests.support.command import VAKRA
+from tests.support.plain_select import plain_select
 from vakra_engine.data.database import connect_read_only
 from vakra_engine.data.helpers.errors import TaskTooLarge
 from vakra_engine.data.records import SourceTable, StartingTable
 from vakra_engine.data.rules import OFFICIAL
 from vakra_engine.data.suite import Suite
 from vakra_engine.tool_runtime.chaining import ChainingTools
-from vakra_engine.tool_runtime.chaining.start_sql import plain_select
 from vakra_engine.tool_runtime.replay import replay_file
 from vakra_engine.tool_runtime.toolbox import Toolbox
 

@@ -61,6 +61,11 @@ class Reply(Struct, frozen=True):
         return None
 
 
+def refusal(text: str) -> Reply:
+    """The reply to a call that was not made, with MCP's error flag."""
+    return Reply(text, is_error=True, failed=True)
+
+
 class LazyReply(Reply, frozen=True, dict=True):
     """A reply whose `text` and `value` are made only if they are read.
 

@@ -13,7 +13,7 @@ from vakra_engine.data.helpers.errors import TaskTooLarge, VakraError
 from vakra_engine.data.helpers.text import MAX_NESTING, parse_json, read_lines
 from vakra_engine.data.published import convert
 from vakra_engine.tool_runtime.endpoints.source import MAX_REPLY_CHARACTERS
-from vakra_engine.tool_runtime.protocol import Reply
+from vakra_engine.tool_runtime.protocol import Reply, refusal
 from vakra_engine.tool_runtime.toolbox import Toolbox
 
 
@@ -44,7 +44,7 @@ def replay_file(toolbox: Toolbox, path: Path) -> Iterator[list[Reply]]:
         try:
             replies = replay.run(session.call).replies
         except (TaskTooLarge, MemoryError) as error:  # it costs only the rest of its line
-            stop = Reply(f"Error: {str(error) or _OUT_OF_MEMORY}", is_error=True, failed=True)
+            stop = refusal(f"Error: {str(error) or _OUT_OF_MEMORY}")
             replies = [*replay.replies, *[stop] * (len(line.calls) - len(replay.replies))]
         yield replies
 

@@ -18,8 +18,8 @@ from vakra_engine.data.suite import Suite
 from vakra_engine.retrieval.batching import Batcher
 from vakra_engine.retrieval.documents import Collections, Hit, Progress
 from vakra_engine.tool_runtime.endpoints.arguments import schema_violation
-from vakra_engine.tool_runtime.endpoints.replies import failure, http_failure, refusal
-from vakra_engine.tool_runtime.protocol import Reply, Tool
+from vakra_engine.tool_runtime.endpoints.replies import failure, http_failure
+from vakra_engine.tool_runtime.protocol import Reply, Tool, refusal
 
 if TYPE_CHECKING:
     from vakra_engine.data.upstream import Upstream

@@ -126,14 +126,12 @@ def parse_json(text: str, path: Path, *, first_line: int = 1) -> Any:
     return value
 
 
-def is_too_deep(value: Any) -> bool:
-    level = [value] if isinstance(value, list | dict) else []
-    for _ in range(MAX_NESTING):
-        members = (member for held in level for member in (held.values() if type(held) is dict else held))
-        level = [member for member in members if type(member) in (list, dict)]
-        if not level:
-            return False
-    return True
+def is_too_deep(value: Any, levels: int = MAX_NESTING) -> bool:
+    if isinstance(value, dict):
+        value = value.values()
+    elif not isinstance(value, list):
+        return False
+    return levels == 0 or any(is_too_deep(item, levels - 1) for item in value if not isinstance(item, str))
 
 
 def mistake_at(text: str, at: int) -> str | None:

@@ -20,7 +20,7 @@ from vakra_engine.data.records import Task
 from vakra_engine.data.rules import Rules
 from vakra_engine.models import Conversation, Deadline, ModelFailure, ModelReply
 from vakra_engine.store.records import ModelTurn, PromptMessage, Step, Usage
-from vakra_engine.tool_runtime.protocol import Reply, Tool
+from vakra_engine.tool_runtime.protocol import Reply, Tool, refusal
 from vakra_engine.tool_runtime.threads import in_thread_if_heavy
 from vakra_engine.tool_runtime.toolbox import OpenTask
 
@@ -178,8 +178,8 @@ class LiveEpisode:
         else:
             try:
                 sent = arguments_sent(tool, arguments)
-            except ArgumentsRefused as refusal:
-                return Reply(str(refusal), is_error=True, failed=True)
+            except ArgumentsRefused as error:
+                return refusal(str(error))
         return await self.opened.session.acall(tool.name, sent)
 
     def _not_offered(self, name: str) -> Reply:
@@ -187,7 +187,7 @@ class LiveEpisode:
             advice = f" The tools are: {', '.join(self._by_name)}."
         else:
             advice = f" Did you mean {close}?" if (close := nearest(name[:200], self._by_name)) else ""
-        return Reply(f"There is no tool called {name}.{advice}", is_error=True, failed=True)
+        return refusal(f"There is no tool called {name}.{advice}")
 
     def _shown(self, reply: Reply) -> str:
         length = reply.length()

@@ -13,7 +13,7 @@ from vakra_engine.cli.options import (
     SuiteOption,
     UpstreamOption,
 )
-from vakra_engine.cli.output import print_json, stderr
+from vakra_engine.cli.output import print_json, say, stderr
 
 if TYPE_CHECKING:
     from vakra_engine.audit import Audit
@@ -61,7 +61,6 @@ def command(
 
 
 def _print(result: "Audit") -> None:
-    from vakra_engine.data.helpers.text import printable
 
     groups = {"Unpassable": result.unpassable, "Warnings": result.warnings, "Not checked": result.unchecked}
     for title, findings in groups.items():
@@ -69,7 +68,7 @@ def _print(result: "Audit") -> None:
             print(title)
             for found in findings:
                 task = f"capability {found.capability_id}, {found.domain}, {found.uuid}, turn {found.turn_id}"
-                print(printable(f"  {found.kind}: {task}\n    {' '.join(found.evidence.split())}"))
+                say(f"  {found.kind}: {task}\n    {' '.join(found.evidence.split())}")
             print()
     print(
         f"Tasks: {result.tasks:,}. Unpassable: {len(result.unpassable):,}. "

@@ -2,22 +2,20 @@
 
 from typing import Annotated
 
-from typer import Option
-
-from vakra_engine.cli.options import JsonOption
-from vakra_engine.cli.output import print_json
+from vakra_engine.cli.options import JsonOption, flag
+from vakra_engine.cli.output import print_json, say
 from vakra_engine.data.helpers.errors import VakraError
 
 
 def command(
     prune: Annotated[
-        bool, Option("--prune", help="Remove what killed runs left, and what is over the size bound.")
+        bool, flag("Remove what killed runs left, and what is over the size bound.", "--prune")
     ] = False,
     max_size: Annotated[
-        str | None, Option(metavar="SIZE", help="Prune down to this size, such as 5GB. 0 removes everything.")
+        str | None, flag("Prune down to this size, such as 5GB. 0 removes everything.", "SIZE")
     ] = None,
     replies: Annotated[
-        bool, Option("--prune-replies", help="Remove the model replies, which cost money to get again.")
+        bool, flag("Remove the model replies, which cost money to get again.", "--prune-replies")
     ] = False,
     as_json: JsonOption = False,
 ) -> None:
@@ -34,7 +32,6 @@ def command(
 
     from vakra_engine.data.helpers import cache_size
     from vakra_engine.data.helpers.cache import cache_root
-    from vakra_engine.data.helpers.text import printable
 
     root = cache_root()
     if root.exists() and not root.is_dir():
@@ -61,7 +58,7 @@ def command(
             {"folder": root, "bytes": total, "bound_bytes": bound, "freed_bytes": freed, "kinds": kinds}
         )
         return
-    print(printable(f"{root} holds {decimal(total)}."))
+    say(f"{root} holds {decimal(total)}.")
     for kind, totals in kinds.items():
         print(f"  {kind:<11} {decimal(totals['bytes']):>10} {totals['entries']:>9,} entries")
     print(f"Without model replies it is {decimal(bounded)}, and the bound is {decimal(bound)}.")

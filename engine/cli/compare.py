@@ -4,9 +4,9 @@ from pathlib import Path
 from typing import Annotated
 
 import typer
-from typer import Argument, Option
+from typer import Argument
 
-from vakra_engine.cli.options import JsonOption
+from vakra_engine.cli.options import JsonOption, flag
 from vakra_engine.cli.output import note, print_json, stdout
 
 
@@ -15,23 +15,15 @@ def command(
         list[Path], Argument(metavar="RUN RUN...", help="The baseline, then the runs to set against it.")
     ],
     fail_on_regression: Annotated[
-        bool,
-        Option("--fail-on-regression", help="Exit with status 1 if a run is worse, or lacks some tasks."),
+        bool, flag("Exit with status 1 if a run is worse, or lacks some tasks.", "--fail-on-regression")
     ] = False,
     fail_on_cause: Annotated[
         list[str] | None,
-        Option(
-            "--fail-on-cause",
-            metavar="CAUSE...",
-            help="Exit with status 1 if any task newly has one of these causes, such as policy.",
-        ),
+        flag("Exit with status 1 if any task newly has one of these causes, such as policy.", "CAUSE..."),
     ] = None,
-    alpha: Annotated[
-        float,
-        Option("--alpha", metavar="P", help="The significance level. At 1, any net loss is a regression."),
-    ] = 0.05,
+    alpha: Annotated[float, flag("The significance level. At 1, any net loss is a regression.", "P")] = 0.05,
     allow_mixed: Annotated[
-        bool, Option("--allow-mixed", help="Compare runs of different rules or suites, with a warning.")
+        bool, flag("Compare runs of different rules or suites, with a warning.", "--allow-mixed")
     ] = False,
     as_json: JsonOption = False,
 ) -> None:

@@ -4,15 +4,12 @@ import shlex
 from pathlib import Path
 from typing import Annotated
 
-from typer import Option
-
+from vakra_engine.cli.options import flag
 from vakra_engine.cli.output import note, stdout
 
 
 def command(
-    output: Annotated[
-        Path, Option("--output", metavar="DIR", help="The folder for the suite and its runs.")
-    ] = Path("vakra-demo"),
+    output: Annotated[Path, flag("The folder for the suite and its runs.", "DIR")] = Path("vakra-demo"),
 ) -> None:
     """Run the built-in agents on a small suite about made-up ferries. Needs no key or server.
 

@@ -13,9 +13,10 @@ from vakra_engine.cli.options import (
     SplitOption,
     SuiteOption,
     UpstreamOption,
+    flag,
     spread_flags,
 )
-from vakra_engine.cli.output import note, print_json
+from vakra_engine.cli.output import note, print_json, say
 from vakra_engine.cli.scoring_options import ScoringFlags
 
 _FOR_RUNS_ONLY = (
@@ -38,8 +39,7 @@ def command(
     capabilities: CapabilitiesOption = None,
     domains: DomainsOption = None,
     top_k_tools: Annotated[
-        int | None,
-        typer.Option(min=0, metavar="K", help="The most tools offered for one task. [default: 128]"),
+        int | None, flag("The most tools offered for one task. [default: 128]", "K", min=0)
     ] = None,
     model: ModelFlags,
     scoring: ScoringFlags,
@@ -54,7 +54,6 @@ def command(
       vakra doctor --suite vakra-demo/suite --model qwen3:8b
       vakra doctor --judge-model qwen3:8b
     """
-    from vakra_engine.data.helpers.text import printable
     from vakra_engine.doctor import check_up
     from vakra_engine.scoring.settings import ScoringSettings
 
@@ -80,8 +79,8 @@ def command(
         print_json({"ok": healthy, "checks": findings, **measured})
     else:
         for finding in findings:
-            print(printable(f"{finding.status:<8} {finding.check:<13} {finding.detail}"))
+            say(f"{finding.status:<8} {finding.check:<13} {finding.detail}")
             if finding.next_step:
-                print(printable(f"{'':<22} {finding.next_step}"))
+                say(f"{'':<22} {finding.next_step}")
     if not healthy:
         raise typer.Exit(1)

@@ -3,10 +3,10 @@
 from pathlib import Path
 from typing import Annotated, Literal
 
-from typer import Argument, Option
+from typer import Argument
 
-from vakra_engine.cli.options import JsonOption
-from vakra_engine.cli.output import note, print_json
+from vakra_engine.cli.options import JsonOption, flag
+from vakra_engine.cli.output import note, print_json, say
 from vakra_engine.data.helpers.errors import VakraError
 
 
@@ -19,29 +19,23 @@ def command(
     ],
     output: Annotated[
         Path | None,
-        Option(
-            "--output",
-            metavar="PATH",
-            help="A new or empty folder, or a file for training. [default: RUN/export or RUN/FORMAT.jsonl]",
+        flag(
+            "A new or empty folder, or a file for training. [default: RUN/export or RUN/FORMAT.jsonl]", "PATH"
         ),
     ] = None,
     trial: Annotated[
-        int | None,
-        Option("--trial", metavar="N", help="Which trial, counting from 0. [default: 0; for chat, all]"),
+        int | None, flag("Which trial, counting from 0. [default: 0; for chat, all]", "N")
     ] = None,
     as_json: JsonOption = False,
     kind: Annotated[
         Literal["submission", "chat", "preference"],
-        Option("--format", case_sensitive=False, help="`chat` and `preference` are JSON Lines for training."),
+        flag("`chat` and `preference` are JSON Lines for training.", "--format"),
     ] = "submission",
     verdict: Annotated[
-        list[str] | None,
-        Option(
-            "--verdict", metavar="NAME", help="For chat: only pass, fail, undecided or error; repeatable."
-        ),
+        list[str] | None, flag("For chat: only pass, fail, undecided or error; repeatable.", "NAME")
     ] = None,
     object_arguments: Annotated[
-        bool, Option("--object-arguments", help="For training: a call's arguments as an object, not as text.")
+        bool, flag("For training: a call's arguments as an object, not as text.", "--object-arguments")
     ] = False,
 ) -> None:
     """Write a run as upstream's prediction files and leaderboard ZIP, or as conversations for training.
@@ -53,14 +47,14 @@ def command(
     """
     from vakra_engine.reports.wording import counted
 
-    for flag, given, formats in (
+    for name, given, formats in (
         ("--verdict", verdict, ["chat"]),
         ("--trial", trial is not None, ["submission", "chat"]),
         ("--object-arguments", object_arguments, ["chat", "preference"]),
     ):
         if given and kind not in formats:
             raise VakraError(
-                f"{flag} does not apply to --format {kind}.", f"Leave it out, or use --format {formats[0]}."
+                f"{name} does not apply to --format {kind}.", f"Leave it out, or use --format {formats[0]}."
             )
     if kind == "submission":
         from vakra_engine.reports.export import export_runs
@@ -84,10 +78,9 @@ def command(
 
 
 def _finish(result: object, *notes: str) -> None:
-    from vakra_engine.data.helpers.text import printable
 
     if isinstance(result, str):
-        print(printable(result))
+        say(result)
     else:
         print_json(result)
     for line in notes:

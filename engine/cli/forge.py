@@ -4,10 +4,10 @@ import shlex
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Option
+from typer import Argument
 
 from vakra_engine.cli.model_options import ModelFlags
-from vakra_engine.cli.options import CapabilitiesOption, JsonOption, spread_flags
+from vakra_engine.cli.options import CapabilitiesOption, JsonOption, flag, spread_flags
 from vakra_engine.cli.output import print_json, stdout
 
 
@@ -20,42 +20,20 @@ def command(
             help="A SQLite, DuckDB, Parquet, workbook or CSV file, a folder of them, or a database URL.",
         ),
     ],
-    output: Annotated[Path, Option("--output", metavar="SUITE", help="The folder to write the suite to.")],
-    questions: Annotated[
-        Path | None,
-        Option("--questions", metavar="FILE", help="Question and SQL pairs, as in BIRD or Spider."),
-    ] = None,
-    documents: Annotated[
-        Path | None,
-        Option("--documents", metavar="DIR", help="PDF, Word, HTML, Markdown, text or JSON Lines."),
-    ] = None,
+    output: Annotated[Path, flag("The folder to write the suite to.", "SUITE")],
+    questions: Annotated[Path | None, flag("Question and SQL pairs, as in BIRD or Spider.", "FILE")] = None,
+    documents: Annotated[Path | None, flag("PDF, Word, HTML, Markdown, text or JSON Lines.", "DIR")] = None,
     tasks_file: Annotated[
-        Path | None,
-        Option(
-            "--tasks-file",
-            metavar="FILE",
-            help="Your own tasks and policies. [default: DOMAIN.tasks.yaml beside the data]",
-        ),
+        Path | None, flag("Your own tasks and policies. [default: DOMAIN.tasks.yaml beside the data]", "FILE")
     ] = None,
-    include: Annotated[
-        list[str] | None,
-        Option("--include", metavar="TABLE", help="Only this table or view. Repeat for more."),
-    ] = None,
+    include: Annotated[list[str] | None, flag("Only this table or view. Repeat for more.", "TABLE")] = None,
     exclude: Annotated[
-        list[str] | None,
-        Option("--exclude", metavar="NAME", help="Leave out a file, TABLE or TABLE.COLUMN. Repeat for more."),
+        list[str] | None, flag("Leave out a file, TABLE or TABLE.COLUMN. Repeat for more.", "NAME")
     ] = None,
-    seed: Annotated[int, Option("--seed", metavar="N", help="The same seed gives the same suite.")] = 0,
-    tasks: Annotated[
-        int,
-        Option(
-            "--tasks", metavar="N", min=0, help="Tasks to generate for each capability, besides the pairs."
-        ),
-    ] = 40,
+    seed: Annotated[int, flag("The same seed gives the same suite.", "N")] = 0,
+    tasks: Annotated[int, flag("Tasks to generate for each capability, besides the pairs.", "N", min=0)] = 40,
     capability_id: CapabilitiesOption = None,
-    domain: Annotated[
-        str | None, Option("--domain", metavar="NAME", help="The domain's name. [default: the database's]")
-    ] = None,
+    domain: Annotated[str | None, flag("The domain's name. [default: the database's]", "NAME")] = None,
     as_json: JsonOption = False,
     *,
     flags: ModelFlags,

@@ -9,6 +9,7 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperGroup
 
+from vakra_engine.cli.output import note
 from vakra_engine.data.helpers.errors import VakraError
 
 COMMANDS = {
@@ -98,13 +99,7 @@ def _root(
 
 class _Warnings(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        _complain(record.levelname.capitalize(), record.getMessage())
-
-
-def _complain(kind: str, message: str) -> None:
-    from vakra_engine.data.helpers.text import printable
-
-    print(f"{kind}: {printable(message)}", file=sys.stderr)
+        note(f"{record.levelname.capitalize()}: {record.getMessage()}")
 
 
 def main() -> None:
@@ -126,7 +121,7 @@ def main() -> None:
         error: BaseException = errors
         while isinstance(error, BaseExceptionGroup):
             error = error.exceptions[0]
-        _complain("Error", str(error))
+        note(f"Error: {error}")
         status = _BAD_INPUT
     else:
         status = 0

@@ -3,8 +3,7 @@
 import dataclasses
 from typing import TYPE_CHECKING, Annotated, Any
 
-from typer import Option
-
+from vakra_engine.cli.options import flag
 from vakra_engine.data.helpers.errors import VakraError
 
 if TYPE_CHECKING:
@@ -17,63 +16,44 @@ class ModelFlags:
 
     provider: Annotated[
         str | None,
-        Option(
-            metavar="NAME",
-            help="ollama, openai, anthropic, watsonx, litellm or any of LiteLLM's. [default: ollama]",
-        ),
+        flag("ollama, openai, anthropic, watsonx, litellm or any of LiteLLM's. [default: ollama]", "NAME"),
     ] = None
-    model: Annotated[str | None, Option(metavar="NAME", help="The model's name at the provider.")] = None
+    model: Annotated[str | None, flag("The model's name at the provider.", "NAME")] = None
     base_url: Annotated[
-        list[str] | None,
-        Option(metavar="URL", help="The server's address; repeat for several servers of one model."),
+        list[str] | None, flag("The server's address; repeat for several servers of one model.", "URL")
     ] = None
     temperature: Annotated[
-        str | None,
-        Option(
-            metavar="T", help="`none` leaves it out. [default: 0, unless the model is known to refuse it]"
-        ),
+        str | None, flag("`none` leaves it out. [default: 0, unless the model is known to refuse it]", "T")
     ] = None
     context_size: Annotated[
-        int | None,
-        Option(metavar="TOKENS", help="The model's context. [default: for Ollama, what the tasks need]"),
+        int | None, flag("The model's context. [default: for Ollama, what the tasks need]", "TOKENS")
     ] = None
-    max_output_tokens: Annotated[int | None, Option(metavar="TOKENS", help="The most in one reply.")] = None
-    reasoning: Annotated[
-        str | None, Option(metavar="LEVEL", help="off, on, or the provider's own level, such as low.")
-    ] = None
-    model_seed: Annotated[
-        int | None, Option(metavar="N", help="Sampling seed. Each trial adds its number.")
-    ] = None
+    max_output_tokens: Annotated[int | None, flag("The most in one reply.", "TOKENS")] = None
+    reasoning: Annotated[str | None, flag("off, on, or the provider's own level, such as low.", "LEVEL")] = (
+        None
+    )
+    model_seed: Annotated[int | None, flag("Sampling seed. Each trial adds its number.", "N")] = None
     recover_text_calls: Annotated[
-        bool, Option("--recover-text-calls", help="Run tool calls that the model writes as text.")
+        bool, flag("Run tool calls that the model writes as text.", "--recover-text-calls")
     ] = False
-    extra_body: Annotated[
-        str | None, Option(metavar="JSON", help="Further fields for every request, as a JSON object.")
-    ] = None
-    no_cache: Annotated[bool, Option("--no-cache", help="Neither read nor write the reply cache.")] = False
-    key_variable: Annotated[
-        str | None, Option(metavar="NAME", help="The environment variable that holds the key.")
-    ] = None
+    extra_body: Annotated[str | None, flag("Further fields for every request, as a JSON object.", "JSON")] = (
+        None
+    )
+    no_cache: Annotated[bool, flag("Neither read nor write the reply cache.", "--no-cache")] = False
+    key_variable: Annotated[str | None, flag("The environment variable that holds the key.", "NAME")] = None
     concurrency: Annotated[
-        int | None, Option(metavar="N", help="The most tasks at once. [default: adapts to the server]")
+        int | None, flag("The most tasks at once. [default: adapts to the server]", "N")
     ] = None
-    requests_per_minute: Annotated[
-        float | None, Option(metavar="N", help="Stay under this request rate.")
-    ] = None
-    tokens_per_minute: Annotated[float | None, Option(metavar="N", help="Stay under this token rate.")] = None
+    requests_per_minute: Annotated[float | None, flag("Stay under this request rate.", "N")] = None
+    tokens_per_minute: Annotated[float | None, flag("Stay under this token rate.", "N")] = None
     request_timeout: Annotated[
-        float | None,
-        Option(metavar="SECONDS", help="Ask again after this long. [default: adapts to the server]"),
+        float | None, flag("Ask again after this long. [default: adapts to the server]", "SECONDS")
     ] = None
-    retries: Annotated[
-        int | None, Option(metavar="N", help="Retries of a request that the server fails. [default: 14]")
-    ] = None
-    input_price: Annotated[
-        float | None, Option(metavar="USD", help="The price of a million input tokens.")
-    ] = None
-    output_price: Annotated[
-        float | None, Option(metavar="USD", help="The price of a million output tokens.")
-    ] = None
+    retries: Annotated[int | None, flag("Retries of a request that the server fails. [default: 14]", "N")] = (
+        None
+    )
+    input_price: Annotated[float | None, flag("The price of a million input tokens.", "USD")] = None
+    output_price: Annotated[float | None, flag("The price of a million output tokens.", "USD")] = None
 
     @property
     def chosen(self) -> bool:

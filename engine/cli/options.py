@@ -7,52 +7,51 @@ from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import typer
-from typer import Argument, Option
+from typer import Argument
+
+
+def flag(text: str, *words: str, **more: Any) -> Any:
+    """A flag with this help. `words` are its value's name, and its own if that is not its parameter's."""
+    names = [word for word in words if "--" in word]
+    metavar = next((word for word in words if word not in names), None)
+    return typer.Option(*names, help=text, metavar=metavar, case_sensitive=False, **more)
+
 
 SuiteOption = Annotated[
-    Path | None,
-    Option("--suite", metavar="DIR", help="The suite's folder. [default: the one from `vakra pull`]"),
+    Path | None, flag("The suite's folder. [default: the one from `vakra pull`]", "--suite", "DIR")
 ]
 UpstreamOption = Annotated[
-    Path | None,
-    Option("--upstream", metavar="DIR", help="A copy of upstream's repository. [default: $VAKRA_UPSTREAM]"),
+    Path | None, flag("A copy of upstream's repository. [default: $VAKRA_UPSTREAM]", "--upstream", "DIR")
 ]
-SplitOption = Annotated[str, Option("--split", metavar="NAME", help="Only `train` has gold.")]
+SplitOption = Annotated[str, flag("Only `train` has gold.", "--split", "NAME")]
 RulesOption = Annotated[
     Literal["corrected", "official"],
-    Option("--rules", case_sensitive=False, help="`official` keeps upstream's defects, for the leaderboard."),
+    flag("`official` keeps upstream's defects, for the leaderboard.", "--rules"),
 ]
-CapabilityOption = Annotated[
-    int, Option("--capability_id", min=1, max=4, metavar="N", help="The capability, 1 to 4.")
-]
+CapabilityOption = Annotated[int, flag("The capability, 1 to 4.", "--capability_id", "N", min=1, max=4)]
 CapabilitiesOption = Annotated[
     list[int] | None,
-    Option("--capability_id", min=1, max=4, metavar="N...", help="One or more capabilities. [default: all]"),
+    flag("One or more capabilities. [default: all]", "--capability_id", "N...", min=1, max=4),
 ]
-DomainOption = Annotated[str, Option("--domain", metavar="NAME", help="The domain.")]
+DomainOption = Annotated[str, flag("The domain.", "--domain", "NAME")]
 DomainsOption = Annotated[
-    list[str] | None, Option("--domain", metavar="NAME", help="A domain; repeat for more. [default: all]")
+    list[str] | None, flag("A domain; repeat for more. [default: all]", "--domain", "NAME")
 ]
-JsonOption = Annotated[bool, Option("--json", help="Print one JSON document on stdout.")]
+JsonOption = Annotated[bool, flag("Print one JSON document on stdout.", "--json")]
 RunArgument = Annotated[Path, Argument(metavar="RUN", help="A run's folder.")]
 
 
 Attach = Annotated[
     list[str] | None,
-    typer.Option(
+    flag(
+        "Use an MCP server as that domain's tools: a command for stdio, or an HTTP URL. Repeatable.",
         "--attach",
-        metavar="DOMAIN=COMMAND|URL",
-        help="Use an MCP server as that domain's tools: a command for stdio, or an HTTP URL. Repeatable.",
-        show_default=False,
+        "DOMAIN=COMMAND|URL",
     ),
 ]
 
 
 _Command = Callable[..., None]
-
-
-def flag(text: str, metavar: str | None = None, *names: str) -> Any:
-    return typer.Option(*names, help=text, metavar=metavar, show_default=False)
 
 
 def spread_flags(group: type, *, omit: Collection[str] = ()) -> Callable[[_Command], _Command]:

@@ -5,6 +5,8 @@ import sys
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
+from vakra_engine.data.helpers.text import printable
+
 if TYPE_CHECKING:
     from rich.console import Console
 
@@ -21,10 +23,13 @@ def stderr() -> "Console":
     return _console(to_stderr=True)
 
 
-def note(message: str) -> None:
-    """Prints one line to stderr, with any terminal controls in it spelled out."""
-    from vakra_engine.data.helpers.text import printable
+def say(text: str) -> None:
+    """Prints to stdout, with any terminal controls spelled out."""
+    print(printable(text))
 
+
+def note(message: str) -> None:
+    """As `say`, to stderr."""
     print(printable(message), file=sys.stderr, flush=True)
 
 

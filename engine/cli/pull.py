@@ -6,7 +6,14 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from vakra_engine.cli.options import CapabilitiesOption, DomainsOption, JsonOption, SplitOption, SuiteOption
+from vakra_engine.cli.options import (
+    CapabilitiesOption,
+    DomainsOption,
+    JsonOption,
+    SplitOption,
+    SuiteOption,
+    flag,
+)
 from vakra_engine.cli.output import note, print_json, stderr
 from vakra_engine.data.helpers.errors import VakraError
 
@@ -19,8 +26,8 @@ def command(
     capability_id: CapabilitiesOption = None,
     suite: SuiteOption = None,
     split: SplitOption = "train",
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="Show the size and licence, and stop.")] = False,
-    yes: Annotated[bool, typer.Option("--yes", help="Do not ask, even to replace changed files.")] = False,
+    dry_run: Annotated[bool, flag("Show the size and licence, and stop.", "--dry-run")] = False,
+    yes: Annotated[bool, flag("Do not ask, even to replace changed files.", "--yes")] = False,
     as_json: JsonOption = False,
 ) -> None:
     """Download the chosen parts of the published benchmark, with upstream's tool definitions.

@@ -5,9 +5,8 @@ from pathlib import Path
 from typing import Annotated
 
 import typer
-from typer import Option
 
-from vakra_engine.cli.options import JsonOption, RunArgument
+from vakra_engine.cli.options import JsonOption, RunArgument, flag
 from vakra_engine.cli.output import note, print_json, stdout
 from vakra_engine.data.helpers.errors import VakraError
 
@@ -15,19 +14,12 @@ from vakra_engine.data.helpers.errors import VakraError
 def command(
     run: RunArgument,
     as_json: JsonOption = False,
-    markdown: Annotated[bool, Option("--markdown", help="Print Markdown.")] = False,
-    csv: Annotated[bool, Option("--csv", help="Print CSV, a row for each breakdown's group.")] = False,
-    tasks_csv: Annotated[bool, Option("--tasks-csv", help="Print CSV, a row for each task.")] = False,
-    html: Annotated[
-        Path | None, Option("--html", metavar="FILE", help="Write one self-contained page.")
-    ] = None,
+    markdown: Annotated[bool, flag("Print Markdown.", "--markdown")] = False,
+    csv: Annotated[bool, flag("Print CSV, a row for each breakdown's group.", "--csv")] = False,
+    tasks_csv: Annotated[bool, flag("Print CSV, a row for each task.", "--tasks-csv")] = False,
+    html: Annotated[Path | None, flag("Write one self-contained page.", "FILE")] = None,
     fault_free: Annotated[
-        Path | None,
-        Option(
-            "--fault-free",
-            metavar="RUN",
-            help="The run to set beside one with faults. [default: found next to it]",
-        ),
+        Path | None, flag("The run to set beside one with faults. [default: found next to it]", "RUN")
     ] = None,
 ) -> None:
     """Show a run's accuracy, with 95% intervals, and the causes of its failures.

@@ -7,8 +7,8 @@ import typer
 from typer import Option
 
 from vakra_engine.cli.model_options import ModelFlags
-from vakra_engine.cli.options import JsonOption, spread_flags
-from vakra_engine.cli.output import note, print_json
+from vakra_engine.cli.options import JsonOption, flag, spread_flags
+from vakra_engine.cli.output import note, print_json, say
 from vakra_engine.cli.run_options import (
     INCOMPLETE,
     DryRun,
@@ -33,27 +33,26 @@ _PHOENIX = "http://localhost:6006/v1/traces"
 def command(
     *,
     output: Annotated[
-        Path | None, Option(metavar="RUN", help="The run's folder. [default: under runs/, by its settings]")
+        Path | None, flag("The run's folder. [default: under runs/, by its settings]", "RUN")
     ] = None,
     agent: Annotated[
-        str | None,
-        Option(metavar="NAME", help="oracle, lexical, or your own as module:name, which may take a model."),
+        str | None, flag("oracle, lexical, or your own as module:name, which may take a model.", "NAME")
     ] = None,
     agent_command: Annotated[
-        str | None, Option(metavar="CMD", help="An agent in any language, started for each task.")
+        str | None, flag("An agent in any language, started for each task.", "CMD")
     ] = None,
     flags: RunFlags,
     scoring: ScoringFlags,
     model: ModelFlags,
     dry_run: DryRun = False,
-    list_tools: Annotated[bool, Option("--list-tools", help="Only list each domain's tools.")] = False,
+    list_tools: Annotated[bool, flag("Only list each domain's tools.", "--list-tools")] = False,
     as_json: JsonOption = False,
-    phoenix: Annotated[bool, Option("--phoenix", help="Send each task's trace to Phoenix.")] = False,
+    phoenix: Annotated[bool, flag("Send each task's trace to Phoenix.", "--phoenix")] = False,
     phoenix_endpoint: Annotated[
-        str | None, Option(metavar="URL", help=f"Or to any OTLP/HTTP address. [default: {_PHOENIX}]")
+        str | None, flag(f"Or to any OTLP/HTTP address. [default: {_PHOENIX}]", "URL")
     ] = None,
     phoenix_project: Annotated[
-        str | None, Option(metavar="NAME", help="The traces' project. [default: enterprise-benchmark]")
+        str | None, flag("The traces' project. [default: enterprise-benchmark]", "NAME")
     ] = None,
     # Upstream's other flags. Runs always overlap their tasks and always resume.
     parallel: Annotated[bool, Option("--parallel", hidden=True)] = False,
@@ -109,7 +108,6 @@ def _finish(result: "RunResult", as_json: bool) -> None:
 
 
 def _list_tools(settings: "RunSettings", as_json: bool) -> None:
-    from vakra_engine.data.helpers.text import printable
     from vakra_engine.runs.estimate import tool_names
 
     listed = tool_names(settings)
@@ -117,5 +115,6 @@ def _list_tools(settings: "RunSettings", as_json: bool) -> None:
         print_json(listed)
         return
     for each in listed:
-        print(printable(f"Capability {each.capability_id}, {each.domain}: {len(each.tools)} tools"))
-        print("".join(f"  {printable(name)}\n" for name in each.tools), end="")
+        say(f"Capability {each.capability_id}, {each.domain}: {len(each.tools)} tools")
+        for name in each.tools:
+            say(f"  {name}")

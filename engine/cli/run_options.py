@@ -20,7 +20,7 @@ from vakra_engine.cli.options import (
     UpstreamOption,
     flag,
 )
-from vakra_engine.cli.output import note, print_json, stdout
+from vakra_engine.cli.output import note, print_json, say, stdout
 from vakra_engine.cli.scoring_options import ScoringFlags
 from vakra_engine.data.helpers.errors import VakraError
 
@@ -33,7 +33,7 @@ _STOPPED = "Stopped. Finished tasks are kept: repeat the same command to resume.
 _TIMEOUT_VARIABLE = "AGENT_TIMEOUT_SECONDS"
 _RENAMED = {"capability_id": "capabilities", "domain": "domains", "timeout": "timeout_s", "task": "tasks"}
 
-DryRun = Annotated[bool, typer.Option("--dry-run", help="Only estimate tokens, context, cost and time.")]
+DryRun = Annotated[bool, flag("Only estimate tokens, context, cost and time.", "--dry-run")]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -52,20 +52,15 @@ class RunFlags:
     examples: Annotated[Path | None, flag("Worked examples for the agent.", "FILE")] = None
     answers: Annotated[
         Literal["typed", "prose"] | None,
-        typer.Option(
-            case_sensitive=False,
-            help="`typed` answers end with an ANSWER: line. [default: typed for a model]",
-        ),
+        flag("`typed` answers end with an ANSWER: line. [default: typed for a model]"),
     ] = None
     tool_order: Annotated[
         Literal["shared", "ranked"] | None,
-        typer.Option(
-            case_sensitive=False, help="`shared` lets the server reuse most of a prompt. [default: shared]"
-        ),
+        flag("`shared` lets the server reuse most of a prompt. [default: shared]"),
     ] = None
     rules: Annotated[
         Literal["corrected", "official"] | None,
-        typer.Option(case_sensitive=False, help="`official` keeps upstream's defects. [default: corrected]"),
+        flag("`official` keeps upstream's defects. [default: corrected]"),
     ] = None
     trials: Annotated[int | None, flag("Run each task this many times.", "K")] = None
     top_k_tools: Annotated[int | None, flag("The most tools offered; 0 for all. [default: 128]", "K")] = None
@@ -82,9 +77,7 @@ class RunFlags:
         float | None, flag("Stop once accuracy's 95% interval is this narrow, such as 0.1.", "WIDTH")
     ] = None
     max_cost: Annotated[float | None, flag("Stop at this cost, earlier attempts included.", "DOLLARS")] = None
-    retry_errors: Annotated[
-        bool, flag("Run again the tasks that ended in errors.", None, "--retry-errors")
-    ] = False
+    retry_errors: Annotated[bool, flag("Run again the tasks that ended in errors.", "--retry-errors")] = False
     workers: Annotated[int | None, flag("Run and score in this many processes.", "N")] = None
     executor: Annotated[Literal["local", "ray"] | None, flag("`ray` puts the workers on a Ray cluster.")] = (
         None
@@ -151,11 +144,10 @@ def print_report(folder: Path, as_json: bool) -> bool:
 
 
 def print_estimates(estimates: Sequence["Estimate"]) -> None:
-    from vakra_engine.data.helpers.text import printable
 
     for each in estimates:
         for line in _estimate_lines(each):
-            stdout().print(printable(line), soft_wrap=True)
+            say(line)
     if any(each.requests for each in estimates):
         note("These assume gold's calls and short replies. A model that explores or reasons uses more.")
 

@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Annotated, Literal
 
 import typer
-from typer import Argument, Option
+from typer import Argument
 
 from vakra_engine.cli.options import (
     Attach,
@@ -31,49 +31,36 @@ def command(
     suite: SuiteOption = None,
     capability_id: Annotated[
         int | None,
-        Option(
-            "--capability_id",
-            min=1,
-            max=4,
-            metavar="N",
-            help="That of the predictions. [default: from their folders]",
-        ),
+        flag("That of the predictions. [default: from their folders]", "--capability_id", "N", min=1, max=4),
     ] = None,
     predictions: Annotated[
-        Path | None,
-        Option(
-            "--predictions",
-            metavar="DIR",
-            help="The folder that `export` wrote, or one of <domain>.json files.",
-        ),
+        Path | None, flag("The folder that `export` wrote, or one of <domain>.json files.", "DIR")
     ] = None,
     only_submitted: Annotated[
-        bool, flag("Leave out the tasks that have no prediction.", None, "--only-submitted")
+        bool, flag("Leave out the tasks that have no prediction.", "--only-submitted")
     ] = False,
     output: Annotated[
-        Path | None,
-        Option("--output", metavar="PATH", help="The new run's folder; with --pred_root, the results.json."),
+        Path | None, flag("The new run's folder; with --pred_root, the results.json.", "PATH")
     ] = None,
     domain: DomainsOption = None,
     split: SplitOption = "train",
     rules: Annotated[
-        Literal["corrected", "official"] | None,
-        Option("--rules", case_sensitive=False, help="[default: the run's own, or corrected]"),
+        Literal["corrected", "official"] | None, flag("[default: the run's own, or corrected]")
     ] = None,
     upstream: UpstreamOption = None,
     attach: Attach = None,
-    workers: Annotated[int, Option(metavar="N", help="Score in this many processes.")] = 0,
+    workers: Annotated[int, flag("Score in this many processes.", "N")] = 0,
     as_json: JsonOption = False,
     scoring: ScoringFlags,
     # The flags of upstream's evaluator.
     capability_name: Annotated[
-        str | None, flag("Such as capability_bi_apis.", "NAME", "--capability_name")
+        str | None, flag("Such as capability_bi_apis.", "--capability_name", "NAME")
     ] = None,
-    gt_root: Annotated[Path | None, flag("A folder of gold files.", "DIR", "--gt_root")] = None,
-    pred_root: Annotated[Path | None, flag("A folder of prediction files.", "DIR", "--pred_root")] = None,
+    gt_root: Annotated[Path | None, flag("A folder of gold files.", "--gt_root", "DIR")] = None,
+    pred_root: Annotated[Path | None, flag("A folder of prediction files.", "--pred_root", "DIR")] = None,
     domains: Annotated[list[str] | None, flag("One or more domains.", "NAME...")] = None,
     mcp_config: Annotated[Path | None, flag("Not needed: tools run in process.", "FILE")] = None,
-    k: Annotated[int | None, flag("Judge grounding this many times. [default: 1]", "N", "--k")] = None,
+    k: Annotated[int | None, flag("Judge grounding this many times. [default: 1]", "--k", "N")] = None,
 ) -> None:
     """Score a stored run again, or score prediction files, by replaying their calls.
 

@@ -3,30 +3,22 @@
 import sys
 from typing import Annotated, Literal
 
-from typer import Option
-
-from vakra_engine.cli.options import RulesOption, SplitOption, SuiteOption, UpstreamOption
+from vakra_engine.cli.options import RulesOption, SplitOption, SuiteOption, UpstreamOption, flag
 from vakra_engine.cli.output import note
 
 
 def command(
     capability_id: Annotated[
-        int,
-        Option("--capability_id", min=1, max=4, metavar="N", envvar="CAPABILITY_ID", help="The capability."),
+        int, flag("The capability.", "--capability_id", "N", min=1, max=4, envvar="CAPABILITY_ID")
     ],
-    domain: Annotated[str, Option("--domain", metavar="NAME", envvar="MCP_DOMAIN", help="The domain.")],
+    domain: Annotated[str, flag("The domain.", "NAME", envvar="MCP_DOMAIN")],
     suite: SuiteOption = None,
     upstream: UpstreamOption = None,
     split: SplitOption = "train",
     rules: RulesOption = "corrected",
-    transport: Annotated[
-        Literal["stdio", "http"],
-        Option("--transport", case_sensitive=False, help="`http` is streamable HTTP."),
-    ] = "stdio",
-    host: Annotated[str, Option("--host", metavar="ADDRESS", help="Where `http` listens.")] = "127.0.0.1",
-    port: Annotated[
-        int, Option("--port", min=0, max=65535, metavar="N", help="The port for `http`; 0 picks a free one.")
-    ] = 8765,
+    transport: Annotated[Literal["stdio", "http"], flag("`http` is streamable HTTP.")] = "stdio",
+    host: Annotated[str, flag("Where `http` listens.", "ADDRESS")] = "127.0.0.1",
+    port: Annotated[int, flag("The port for `http`; 0 picks a free one.", "N", min=0, max=65535)] = 8765,
 ) -> None:
     """Offer a domain's tools over MCP, with a session for each client.
 

@@ -4,10 +4,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
-from typer import Argument, Option
+from typer import Argument
 
 from vakra_engine.cli.model_options import ModelFlags
-from vakra_engine.cli.options import JsonOption, spread_flags
+from vakra_engine.cli.options import JsonOption, flag, spread_flags
 from vakra_engine.cli.output import note, print_json, stdout
 from vakra_engine.cli.run_options import (
     INCOMPLETE,
@@ -34,25 +34,23 @@ def command(
         Path | None, Argument(metavar="[FILE.toml]", help="The sweep as a file. Flags override it.")
     ] = None,
     models: Annotated[
-        list[str] | None, Option("--model", metavar="[PROVIDER/]NAME", help="A model; repeat for more.")
+        list[str] | None, flag("A model; repeat for more.", "--model", "[PROVIDER/]NAME")
     ] = None,
     agents: Annotated[
-        list[str] | None,
-        Option("--agent", metavar="NAME", help="oracle, lexical or module:name; repeatable."),
+        list[str] | None, flag("oracle, lexical or module:name; repeatable.", "--agent", "NAME")
     ] = None,
     commands: Annotated[
-        list[str] | None, Option("--agent-command", metavar="CMD", help="An agent's command; repeatable.")
+        list[str] | None, flag("An agent's command; repeatable.", "--agent-command", "CMD")
     ] = None,
     vary: Annotated[
-        list[str] | None, Option(metavar="SETTING=A,B", help="Run everything with each of these values.")
+        list[str] | None, flag("Run everything with each of these values.", "SETTING=A,B")
     ] = None,
-    output: Annotated[Path | None, Option(metavar="DIR", help="Holds the runs. [default: runs]")] = None,
+    output: Annotated[Path | None, flag("Holds the runs. [default: runs]", "DIR")] = None,
     until_decided: Annotated[
-        bool, Option("--until-decided", help="Drop runs that are not the best, and end with the winner.")
+        bool, flag("Drop runs that are not the best, and end with the winner.", "--until-decided")
     ] = False,
     margin: Annotated[
-        float | None,
-        Option(metavar="POINTS", help="How far below the best the winner may be. [default: 2]"),
+        float | None, flag("How far below the best the winner may be. [default: 2]", "POINTS")
     ] = None,
     flags: RunFlags,
     scoring: ScoringFlags,

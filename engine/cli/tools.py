@@ -5,8 +5,6 @@ from contextlib import closing
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-from typer import Option
-
 from vakra_engine.cli.options import (
     Attach,
     CapabilityOption,
@@ -16,8 +14,9 @@ from vakra_engine.cli.options import (
     SplitOption,
     SuiteOption,
     UpstreamOption,
+    flag,
 )
-from vakra_engine.cli.output import note, print_json
+from vakra_engine.cli.output import note, print_json, say
 from vakra_engine.data.helpers.errors import VakraError
 
 if TYPE_CHECKING:
@@ -29,10 +28,9 @@ def command(
     domain: DomainOption,
     suite: SuiteOption = None,
     search_file: Annotated[
-        Path | None,
-        Option("--search-file", metavar="FILE", help="Rank the tools for each line, as a JSON array."),
+        Path | None, flag("Rank the tools for each line, as a JSON array.", "FILE")
     ] = None,
-    top_k: Annotated[int, Option("--top-k", min=0, metavar="K", help="Tools for a query; 0 for all.")] = 10,
+    top_k: Annotated[int, flag("Tools for a query; 0 for all.", "K", min=0)] = 10,
     rules: RulesOption = "corrected",
     split: SplitOption = "train",
     upstream: UpstreamOption = None,
@@ -72,11 +70,10 @@ def command(
 
 
 def _print_list(tools: Sequence["Tool"]) -> None:
-    from vakra_engine.data.helpers.text import printable
 
     for tool in tools:
         required = tool.input_schema.get("required", ())
         names = (
             name if name in required else f"[{name}]" for name in tool.input_schema.get("properties", ())
         )
-        print(printable(f"{tool.name}({', '.join(names)})\n    {' '.join(tool.description.split())}"))
+        say(f"{tool.name}({', '.join(names)})\n    {' '.join(tool.description.split())}")

@@ -4,19 +4,17 @@ from pathlib import Path
 from typing import Annotated
 
 import typer
-from typer import Argument, Option
+from typer import Argument
 
-from vakra_engine.cli.options import JsonOption, SplitOption, UpstreamOption
-from vakra_engine.cli.output import print_json
+from vakra_engine.cli.options import JsonOption, SplitOption, UpstreamOption, flag
+from vakra_engine.cli.output import print_json, say
 
 
 def command(
     targets: Annotated[
         list[Path], Argument(metavar="PATH...", help="Prediction files, or folders or ZIPs of them.")
     ],
-    suite: Annotated[
-        Path | None, Option("--suite", metavar="DIR", help="Also check ids and turns against this suite.")
-    ] = None,
+    suite: Annotated[Path | None, flag("Also check ids and turns against this suite.", "DIR")] = None,
     split: SplitOption = "train",
     upstream: UpstreamOption = None,
     as_json: JsonOption = False,
@@ -28,7 +26,6 @@ def command(
     Example:
       vakra validate submission/submission.zip
     """
-    from vakra_engine.data.helpers.text import printable
     from vakra_engine.data.suite import Suite
     from vakra_engine.reports.validate import validate_predictions
     from vakra_engine.reports.wording import counted
@@ -40,9 +37,9 @@ def command(
     else:
         for file in files:
             status = "FAIL" if file.problems else "OK  "
-            print(printable(f"{status}  {file.file} ({counted(file.records, 'record')})"))
+            say(f"{status}  {file.file} ({counted(file.records, 'record')})")
             for line in (*file.problems, *file.warnings):
-                print(printable(f"      {line}"))
+                say(f"      {line}")
         checked = counted(len(files), "file")
         print(f"Problems in {invalid:,} of {checked}." if invalid else f"No problem in {checked}.")
     raise typer.Exit(1 if invalid else 0)

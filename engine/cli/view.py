@@ -3,9 +3,9 @@
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Option
+from typer import Argument
 
-from vakra_engine.cli.options import SplitOption, SuiteOption, UpstreamOption
+from vakra_engine.cli.options import SplitOption, SuiteOption, UpstreamOption, flag
 from vakra_engine.data.helpers.errors import VakraError
 
 
@@ -17,18 +17,9 @@ def command(
     split: SplitOption = "train",
     upstream: UpstreamOption = None,
     port: Annotated[
-        int | None,
-        Option(
-            "--port",
-            min=0,
-            max=65535,
-            metavar="N",
-            help="The port to listen on. [default: 8731, or any free one]",
-        ),
+        int | None, flag("The port to listen on. [default: 8731, or any free one]", "N", min=0, max=65535)
     ] = None,
-    no_open: Annotated[
-        bool, Option("--no-open", help="Print the address without opening a browser.")
-    ] = False,
+    no_open: Annotated[bool, flag("Print the address without opening a browser.", "--no-open")] = False,
 ) -> None:
     """Browse runs, failures and tools in the browser. Only this machine can connect.
 

@@ -3,14 +3,16 @@
 import json
 import re
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, Literal
 
 from msgspec import Struct
 
 from vakra_engine._core.replay import Replay
-from vakra_engine.data.records import OPENING_CALL, Call, GoldTurn, LargeValue, Task
+from vakra_engine.data.records import OPENING_CALL, Call, Gold, GoldTurn, LargeValue, Task
+from vakra_engine.scoring.policy import policy_of
 from vakra_engine.scoring.results import bounded, fields_of, passages_of
 from vakra_engine.scoring.stored_results import agrees
+from vakra_engine.store.records import Traits
 from vakra_engine.tool_runtime.protocol import Reply, Tool
 from vakra_engine.tool_runtime.toolbox import OpenTask, Toolbox
 
@@ -18,6 +20,12 @@ _RETRIEVER = re.compile(r"retriever_(?:clapnq_)?|query_")
 _REFUSAL = re.compile(r"\W*i (?:can ?not|can['’]t) answer", re.IGNORECASE)
 _LONG_NAME_MARK = "_v1_"
 _EXCERPT_CHARS = 120
+_MIXES: dict[frozenset[bool], Literal["api", "documents", "both", "none"]] = {
+    frozenset(): "none",
+    frozenset([False]): "api",
+    frozenset([True]): "documents",
+    frozenset([False, True]): "both",
+}
 
 
 class GoldReplay(Struct, frozen=True):
@@ -79,6 +87,22 @@ def replay_gold(toolbox: Toolbox, task: Task, turn: GoldTurn) -> GoldReplay:
     """Play a turn of gold on a fresh session. This blocks."""
     opened = toolbox.open_task(task)
     return GoldReplay.of(prepare_gold(toolbox, task, turn, opened).run(opened.session.call), opened)
+
+
+def traits_of(task: Task, gold: Gold) -> Traits:
+    """The kind of a task, read from its gold."""
+    calls = own_calls(gold.last)
+    is_chain = task.key.capability_id == 1
+    policy = policy_of(task, gold)
+    return Traits(
+        hops=None if is_chain else len(calls),
+        chain_length=len(calls) if is_chain else None,
+        family=task.start.family if task.start else None,
+        source_mix=_MIXES[frozenset(is_retriever(call.name, {}) for call in calls)],
+        policy_form=policy.form if policy else None,
+        should_refuse=refuses(gold.last),
+        turns=len(gold.turns),
+    )
 
 
 def own_calls(turn: GoldTurn) -> list[Call]:

@@ -25,6 +25,7 @@ from vakra_engine.scoring.gold import (
     own_calls,
     prepare_gold,
     stored_passages,
+    traits_of,
 )
 from vakra_engine.scoring.gold_cache import cache_chain, cached_chain, is_worth_caching
 from vakra_engine.scoring.policy import policy_of
@@ -39,7 +40,6 @@ from vakra_engine.scoring.results import (
     table_of,
 )
 from vakra_engine.scoring.stored_results import agrees, stored_start
-from vakra_engine.scoring.traits import traits_of
 from vakra_engine.store.records import Step
 from vakra_engine.tool_runtime.chaining import handles_used
 from vakra_engine.tool_runtime.protocol import Reply

@@ -17,12 +17,12 @@ from vakra_engine.scoring.case import Case
 from vakra_engine.scoring.causes import diagnose_ending, wrong_argument
 from vakra_engine.scoring.corrected import corrected_checks
 from vakra_engine.scoring.executed_calls import executed_calls, replay_steps
+from vakra_engine.scoring.gold import traits_of
 from vakra_engine.scoring.judge.model import Judge, JudgeSession, open_judge
 from vakra_engine.scoring.official import official_checks
 from vakra_engine.scoring.policy_check import PolicyChecker
 from vakra_engine.scoring.reference import Reference, load_reference, read_records
 from vakra_engine.scoring.settings import ScoringSettings
-from vakra_engine.scoring.traits import traits_of
 from vakra_engine.scoring.verdict import conclude
 from vakra_engine.store.records import Evidence, Traits, Trajectory, Usage, Verdict
 from vakra_engine.tool_runtime.faults import FaultSettings
@@ -124,10 +124,11 @@ async def open_scorer(
 
     With `defers_judge` the judge is not opened, and each verdict that needs it has `awaits_judge`.
     """
-    policies = PolicyChecker(suite, settings.policy_hook)
     if settings.policy_judge_path:
         from vakra_engine.scoring.judge.upstream_policy import UpstreamPolicyJudge
 
-        policies = UpstreamPolicyJudge(suite, Path(settings.policy_judge_path), rules)
+        policies: PolicyChecker = UpstreamPolicyJudge(suite, Path(settings.policy_judge_path), rules)
+    else:
+        policies = PolicyChecker(suite, settings.policy_hook)
     async with open_judge(settings, is_deferred=defers_judge) as judge:
         yield Scorer(toolbox, rules, policies, judge, faults)

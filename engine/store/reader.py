@@ -1,8 +1,8 @@
 """Reads a run, also while it is being written."""
 
-import fcntl
 import os
 import sqlite3
+import sys
 from collections.abc import Iterator, Sequence
 from functools import partial
 from pathlib import Path
@@ -139,9 +139,14 @@ def is_live(folder: Path) -> bool:
     """Whether a process is writing to the run. The system frees its lock however that process ends."""
     try:
         with (folder / schema.LOCK_FILE).open("rb") as lock:
-            fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
+            if sys.platform == "win32":
+                lock.read(1)  # which a lock forbids there
+            else:
+                import fcntl
+
+                fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
     except OSError as error:
-        return isinstance(error, BlockingIOError)
+        return isinstance(error, PermissionError if sys.platform == "win32" else BlockingIOError)
     return False
 
 

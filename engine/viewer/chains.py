@@ -19,7 +19,7 @@ from vakra_engine.data.rules import CORRECTED, RULES
 from vakra_engine.scoring.results import fields_of
 from vakra_engine.store.records import Step
 from vakra_engine.tool_runtime.faults import FaultSettings, with_faults
-from vakra_engine.tool_runtime.protocol import Reply
+from vakra_engine.tool_runtime.protocol import Reply, refusal
 from vakra_engine.tool_runtime.toolbox import OpenTask, Toolbox
 from vakra_engine.viewer.query import NotFound, UrlQuery, url
 from vakra_engine.viewer.results import kept_text
@@ -113,7 +113,7 @@ class ExplorerLocation(NamedTuple):
 
     def replay(self, opened: OpenTask, calls: Sequence[Call]) -> list[Reply]:
         known = {
-            at: Reply(step.response, is_error=True, failed=True)
+            at: refusal(step.response)
             for at, call in enumerate(calls)
             if self.origin and (step := self.origin.step_of(call)) and self.origin.never_ran(step)
         }
@@ -128,8 +128,8 @@ class ExplorerLocation(NamedTuple):
                 return opened.session.call(name, coerce_arguments(arguments, tool.input_schema))
             try:
                 return opened.session.call(name, arguments_sent(tool, arguments))
-            except ArgumentsRefused as refusal:
-                return Reply(str(refusal), is_error=True, failed=True)
+            except ArgumentsRefused as error:
+                return refusal(str(error))
 
         return replay.run(send).replies
 

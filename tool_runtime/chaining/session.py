@@ -18,7 +18,7 @@ from vakra_engine.tool_runtime.chaining.definitions import FAMILIES, GET_DATA, g
 from vakra_engine.tool_runtime.chaining.listing import ToolLists
 from vakra_engine.tool_runtime.chaining.loaded_tables import BadStartingTable, LoadedTables
 from vakra_engine.tool_runtime.chaining.regular_expressions import fixed_length_pattern
-from vakra_engine.tool_runtime.protocol import LazyReply, Reply, Tool
+from vakra_engine.tool_runtime.protocol import LazyReply, Reply, Tool, refusal
 from vakra_engine.tool_runtime.threads import MAX_INLINE_WEIGHT, in_thread
 
 if TYPE_CHECKING:
@@ -140,7 +140,7 @@ class ChainingSession:
                 return self._get_data(arguments)
             operation = FAMILIES[self._universe.family].get(name) or self._getter(name)
             if operation is None:
-                return _refusal(f"Unknown tool: {name}")
+                return refusal(f"Unknown tool: {name}")
             result = operation.apply(arguments, self._handles)
             if type(result) is Table:
                 return TableReply(table=result, handle=self._handles.store(operation.handle_kind, result))
@@ -148,7 +148,7 @@ class ChainingSession:
         except (ToolFailure, OverflowError) as error:
             return Reply(f"{_INVALID}{error}", failed=True)
         except BadArguments as error:
-            return _refusal(f"{_INVALID}{error}")
+            return refusal(f"{_INVALID}{error}")
         except UnknownKeys as error:
             unknown, valid = error.args
             universe = f"current universe ('{self._universe.universe_id}')"
@@ -159,7 +159,7 @@ class ChainingSession:
                 "Only this task is lost.",
             ) from None
         except BlobInResponse as error:
-            return _refusal(str(error))
+            return refusal(str(error))
 
     async def acall(self, name: str, arguments: Mapping[str, Any]) -> Reply:
         if self._is_quick(name, arguments):
@@ -261,11 +261,7 @@ def _value_reply(result: object) -> Reply:
     try:
         return Reply(json.dumps(result) if isinstance(result, list) else str(result), value=result)
     except (TypeError, ValueError, RecursionError) as error:
-        return _refusal(str(error))
-
-
-def _refusal(text: str) -> Reply:
-    return Reply(text, is_error=True, failed=True)
+        return refusal(str(error))
 
 
 def _error(message: str) -> Reply:

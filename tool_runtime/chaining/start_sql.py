@@ -1,6 +1,5 @@
 """Writes the column names and the SQL of a starting table, as upstream does."""
 
-import sqlite3
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
@@ -32,20 +31,8 @@ def join_keys(start: StartingTable) -> list[tuple[JoinKey, JoinKey]]:
     return pairs
 
 
-def plain_select(connection: sqlite3.Connection, start: StartingTable) -> str:
-    """The query whose rows, in order, are the starting table. Only a join renames its columns."""
-    if not start.joins:
-        return f"SELECT * FROM {quote(start.tables[-1].table)}"
-    selected = (
-        f"{_qualified(source.alias, column)} AS {quote(column_name(start, source, column))}"
-        for source in start.tables
-        for _, column, *_ in connection.execute(f"PRAGMA table_info({quote(source.table)})")
-    )
-    return f"SELECT {', '.join(selected)} {_from_clause(start)}"
-
-
 def join_select(start: StartingTable, columns: Sequence[Sequence[str]], row_ids: Sequence[str | None]) -> str:
-    """The plain query, but with only the row id of each table whose row id has a name in `row_ids`.
+    """Upstream's query, but with only the row id of each table whose row id has a name in `row_ids`.
 
     Every column stays in the query, in a branch that never runs. Otherwise SQLite would choose
     other covering or automatic indexes, and give the rows in another order.

@@ -135,10 +135,6 @@ def _side_by_side(shapes: tuple[Shape, ...], current: Rows, rows: Rows, before: 
     return [[column[place] for column in columns] for place in range(len(current))]
 
 
-def refusal(text: str) -> Reply:
-    return Reply(text, is_error=True, failed=True)
-
-
 def failure(reason: str) -> Reply:
     """The reply to a call that passed validation and then failed. Upstream leaves MCP's error flag off."""
     return Reply(f"Error calling API: {reason}", failed=True)

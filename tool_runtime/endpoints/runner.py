@@ -30,16 +30,10 @@ from vakra_engine.tool_runtime.endpoints.disk_cache import (
 )
 from vakra_engine.tool_runtime.endpoints.large_replies import LargeReply, LargeResult, no_room
 from vakra_engine.tool_runtime.endpoints.memo import Memo, is_volatile, names_the_clock
-from vakra_engine.tool_runtime.endpoints.replies import (
-    constants_of,
-    failure,
-    refusal,
-    reply_to,
-    route_failure,
-)
+from vakra_engine.tool_runtime.endpoints.replies import constants_of, failure, reply_to, route_failure
 from vakra_engine.tool_runtime.endpoints.spilled_rows import ReplyTooLarge, Rows, SpilledRows
 from vakra_engine.tool_runtime.endpoints.workers import Workers
-from vakra_engine.tool_runtime.protocol import Reply
+from vakra_engine.tool_runtime.protocol import Reply, refusal
 
 SLOW_CPU_S = 0.1  # past this a query makes way for quick ones, and its result is kept on disk
 # What a statement, its values or its rows can do wrong. Upstream answers each with a 500.

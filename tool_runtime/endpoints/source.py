@@ -16,9 +16,8 @@ from vakra_engine.data.records import StartingTable
 from vakra_engine.data.rules import Rules
 from vakra_engine.data.suite import Suite
 from vakra_engine.tool_runtime.endpoints.connections import Database
-from vakra_engine.tool_runtime.endpoints.replies import refusal
 from vakra_engine.tool_runtime.endpoints.runner import Route, Runner
-from vakra_engine.tool_runtime.protocol import Reply, Tool
+from vakra_engine.tool_runtime.protocol import Reply, Tool, refusal
 
 if TYPE_CHECKING:
     from vakra_engine.data.upstream import Upstream

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from random import Random
 from typing import Any, ClassVar
 
-from vakra_engine.tool_runtime.protocol import Reply, Tool
+from vakra_engine.tool_runtime.protocol import Reply, Tool, refusal
 
 
 class SimulatedClock:
@@ -65,7 +65,7 @@ def control_tool(name: str, description: str, **parameters: tuple[str, str]) -> 
 
 def misuse(message: str) -> Reply:
     """The reply to a remedy that was called wrongly. It is the agent's error, so not marked as a fault."""
-    return Reply(json.dumps({"error": message}), is_error=True, failed=True)
+    return refusal(json.dumps({"error": message}))
 
 
 def call_identity(name: str, arguments: Mapping[str, Any]) -> str:

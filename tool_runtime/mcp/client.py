@@ -19,7 +19,7 @@ from mcp.shared.exceptions import MCPError
 from vakra_engine.data.helpers.deadline import Deadline, time_limit
 from vakra_engine.data.helpers.errors import TaskTooLarge, VakraError
 from vakra_engine.data.helpers.text import is_too_deep, printable
-from vakra_engine.tool_runtime.protocol import Reply, Tool
+from vakra_engine.tool_runtime.protocol import Reply, Tool, refusal
 
 MAX_TOOLS = 100_000
 MAX_REPLY_CHARACTERS = 128_000_000
@@ -151,7 +151,7 @@ class McpClient:
         """The reply, or None if the session had expired and the call is to be made in a new one."""
         connection = await self._connect()
         if connection.client is None:
-            return _failure("The tool server is down, and could not be started again.")
+            return refusal("The tool server is down, and could not be started again.")
         try:
             with time_limit(self._call_deadline_s):
                 result = await connection.client.call_tool(name, arguments)
@@ -163,7 +163,7 @@ class McpClient:
         except Exception as error:  # whatever the server does wrong is this call's failure, not the run's
             closed = isinstance(error, MCPError) and error.code == types.CONNECTION_CLOSED
             if not closed and not connection.expired:
-                return _failure(f"Error: {_describe(error)}")
+                return refusal(f"Error: {_describe(error)}")
         else:
             return _reply(name, result)
         if connection.expired:
@@ -174,7 +174,7 @@ class McpClient:
                 "The MCP server attached to %r died in a call. The next call restarts it.", self._domain
             )
             connection.end()
-        return _failure("The tool server closed the connection before it replied.")
+        return refusal("The tool server closed the connection before it replied.")
 
     async def close(self) -> None:
         self._failed_starts = _MAX_FAILED_RESTARTS
@@ -227,7 +227,7 @@ def _reply(name: str, result: types.CallToolResult) -> Reply:
     if len(text) > MAX_REPLY_CHARACTERS:
         raise TaskTooLarge(f"The result of {name} is over the limit of {MAX_REPLY_CHARACTERS:,} characters.")
     if result.is_error:
-        return _failure(text)
+        return refusal(text)
     if not result.content and structured is None:
         return Reply(text)
     try:
@@ -253,10 +253,6 @@ def _placeholder(item: types.ContentBlock) -> str:
     content = item.resource if isinstance(item, types.EmbeddedResource) else item
     uri = getattr(content, "uri", None)
     return f"[{item.type} {uri}]" if uri else f"[{item.type}]"
-
-
-def _failure(text: str) -> Reply:
-    return Reply(text, is_error=True, failed=True)
 
 
 def _describe(error: BaseException) -> str:

@@ -66,11 +66,6 @@ def split_reasoning(text: str) -> SplitText:
     return SplitText(_unwrapped("".join(said)), reasoning, True, unclosed)
 
 
-def without_reasoning(text: str) -> str:
-    """Return a reply's answer alone."""
-    return split_reasoning(text).answer.strip()
-
-
 def _sections(text: str) -> tuple[list[str], list[str], bool]:
     """Return the pieces that are said, those that are thought, and whether the last thought is open."""
     said: list[str] = []

@@ -5,11 +5,15 @@ orjson is tried first for speed, and the more lenient `json` module handles what
 
 import json
 import math
+from functools import partial
 from typing import Any
 
 import orjson
 
+from vakra_engine.data.helpers.text import is_too_deep
+
 MAX_NESTING = 64
+too_deep = partial(is_too_deep, levels=MAX_NESTING)
 
 
 def encode(value: Any) -> bytes:
@@ -42,14 +46,6 @@ def _storable_number(digits: str) -> float | None:
     if len(digits) <= 20 and -(2**63) <= int(digits) < 2**64:
         return int(digits)
     return number if math.isfinite(number := float(digits)) else None
-
-
-def too_deep(value: Any, levels: int = MAX_NESTING) -> bool:
-    if isinstance(value, dict):
-        value = value.values()
-    elif not isinstance(value, list):
-        return False
-    return levels == 0 or any(too_deep(item, levels - 1) for item in value if not isinstance(item, str))
 
 
 def mapping(value: Any) -> dict[str, Any]:

@@ -7,9 +7,8 @@ from tests.support.harbour_tasks import KELP_BAY
 from tests.support.scoring import DOMAIN, call, open_toolbox
 from vakra_engine.data.published import parse_gold
 from vakra_engine.data.records import GoldTurn, Task, TaskKey
-from vakra_engine.scoring.gold import disagreement, prepare_gold, refuses, replay_gold
+from vakra_engine.scoring.gold import disagreement, prepare_gold, refuses, replay_gold, traits_of
 from vakra_engine.scoring.stored_results import agrees
-from vakra_engine.scoring.traits import traits_of
 from vakra_engine.tool_runtime.protocol import Reply
 from vakra_engine.tool_runtime.toolbox import OpenTask
 

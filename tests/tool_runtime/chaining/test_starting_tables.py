@@ -16,6 +16,7 @@ from msgspec.structs import replace
 
 from tests.core.reference import inferred
 from tests.support.chains import DOMAIN, write_awkward_suite
+from tests.support.plain_select import plain_select
 from vakra_engine._core import scratch
 from vakra_engine._core.responses import array_text
 from vakra_engine.data.database import connect_read_only, quote
@@ -24,7 +25,7 @@ from vakra_engine.data.records import SourceTable, StartingTable
 from vakra_engine.data.rules import CORRECTED
 from vakra_engine.data.suite import Suite
 from vakra_engine.tool_runtime.chaining import ChainingTools, limits, queries, starting_tables, table_columns
-from vakra_engine.tool_runtime.chaining.start_sql import count_select, plain_select
+from vakra_engine.tool_runtime.chaining.start_sql import count_select
 
 JOIN = "cells+covered:selection"
 ENDLESS = "CREATE VIEW endless AS WITH n(x) AS (SELECT 1 UNION ALL SELECT x FROM n) SELECT x FROM n WHERE x<0"
