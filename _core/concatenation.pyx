@@ -10,8 +10,6 @@ from vakra_engine._core.selection cimport Selection, selection_of
 from vakra_engine._core.table cimport Column, Reader, Table, column_of, dtype_of, table_of
 from vakra_engine._core.vector cimport FLOATS, INTS, number_vector
 
-from itertools import groupby
-
 from vakra_engine._core.table import ToolFailure
 
 
@@ -19,40 +17,35 @@ def concatenate(Table first not None, Table second not None):
     if first.names is not second.names and set(first.names) != set(second.names):
         raise ToolFailure("the tables have different columns")
     first, second = first.inferred(), second.inferred()
-    cdef dict tops = _by_name(first), bottoms = _by_name(second)
-    pairs = [(tops[name], bottoms[name]) for name in first.names]
+    cdef tuple tops = first.columns, bottoms = second.columns
+    if first.names != second.names:
+        bottoms = tuple([second.column(name) for name in first.names])
     cdef list columns = []
     cdef dict selections = {}
+    cdef Py_ssize_t at, start = 0, end
     # pandas decides for each run of neighbouring columns that have the same two types.
-    for dtypes, group in groupby(pairs, key=_dtypes):
-        run = list(group)
-        as_floats = _gives_floats(dtypes, run)
-        for top, bottom in run:
-            if as_floats:
-                top, bottom = _as_floats(top), _as_floats(bottom)
+    for end in range(1, len(tops) + 1):
+        upper, lower = dtype_of(tops[start]), dtype_of(bottoms[start])
+        if end < len(tops) and dtype_of(tops[end]) == upper and dtype_of(bottoms[end]) == lower:
+            continue
+        as_floats = upper != lower and (
+            _gives_floats(tops[start:end], bottoms[start:end]) or _gives_floats(bottoms[start:end], tops[start:end])
+        )
+        for at in range(start, end):
+            top, bottom = (_as_floats(tops[at]), _as_floats(bottoms[at])) if as_floats else (tops[at], bottoms[at])
             columns.append(_append(top, bottom, selections))
+        start = end
     return table_of(first.names, tuple(columns), False, True)
 
 
-cdef dict _by_name(Table table):
-    return dict(zip(reversed(table.names), reversed(table.columns)))  # the first of a name counts
-
-
-def _dtypes(pair):
-    return dtype_of(pair[0]), dtype_of(pair[1])
-
-
-cdef bint _gives_floats(tuple dtypes, list run) except -1:
-    if "float64" not in dtypes:
+cdef bint _gives_floats(tuple these, tuple others) except -1:
+    if dtype_of(these[0]) != "float64":
         return False
-    if "object" not in dtypes:
-        return True
-    objects = dtypes.index("object")
-    return _holds_values(run, 1 - objects) and not _holds_values(run, objects)
+    return dtype_of(others[0]) != "object" or (_holds_values(these) and not _holds_values(others))
 
 
-cdef bint _holds_values(list run, int side) except -1:
-    return any([(<Column>pair[side]).kinds_among(NUMBER_CELLS | STRING_CELLS) for pair in run])
+cdef bint _holds_values(tuple columns) except -1:
+    return any([(<Column>column).kinds_among(NUMBER_CELLS | STRING_CELLS) for column in columns])
 
 
 cdef Column _as_floats(Column column):
@@ -63,10 +56,9 @@ cdef Column _append(Column top, Column bottom, dict selections):
     if top.count == 0 or bottom.count == 0:
         return top if top.count else bottom
     if top.vector is bottom.vector:
-        key = top.rows, bottom.rows, top.count, bottom.count
-        if key not in selections:
-            selections[key] = _append_ids(top, bottom)
-        return column_of(top.vector, selections[key])
+        if (rows := selections.get((top.rows, bottom.rows))) is None:
+            rows = selections[top.rows, bottom.rows] = _append_ids(top, bottom)
+        return column_of(top.vector, rows)
     if top.vector.layout == bottom.vector.layout and top.vector.layout in (INTS, FLOATS):
         return _append_numbers(top, bottom)
     return rebuilt((top, bottom), NULL, NULL)

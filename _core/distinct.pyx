@@ -13,6 +13,7 @@ from vakra_engine._core.vector cimport CODES, FLOATS, INTS, Bounds, Dictionary, 
 
 cdef enum:
     LOOK_AHEAD = 16
+    CACHED_SLOTS = 1 << 15
     ROWS_PER_VALUE = 64
     REPEATS = 16
 
@@ -113,7 +114,7 @@ cdef inline bint _insert(uint64_t* slots, uint64_t mask, uint64_t key) noexcept 
 
 cdef Py_ssize_t _distinct_hashed(Buffer dense, int layout, uint32_t* out) except -1:
     cdef const char* values = dense.data
-    cdef Py_ssize_t row = 0, kept = 0, count = dense.size // 8, size = 64, earlier
+    cdef Py_ssize_t row = 0, kept = 0, count = dense.size // 8, size = min(1024, 1 << int(count).bit_length()), earlier
     cdef uint64_t key, mask
     cdef uint64_t* slots
     cdef bint is_new, seen_zero = False
@@ -129,14 +130,15 @@ cdef Py_ssize_t _distinct_hashed(Buffer dense, int layout, uint32_t* out) except
                 if key:
                     _insert(slots, mask, key)
             while row < count and kept * 8 < size * 5:
-                if row + LOOK_AHEAD < count:
+                if size > CACHED_SLOTS and row + LOOK_AHEAD < count:
                     prefetch(slots, (mix(_key(values, row + LOOK_AHEAD, layout)) & mask) * 8)
                 key = _key(values, row, layout)
                 if key == 0:
                     is_new, seen_zero = not seen_zero, True
                 else:
                     is_new = (layout == FLOATS and key == NULL_KEY) or _insert(slots, mask, key)
-                out[kept] = <uint32_t>row
-                kept += is_new
+                if is_new:
+                    out[kept] = <uint32_t>row
+                    kept += 1
                 row += 1
     return kept

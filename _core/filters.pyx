@@ -2,6 +2,7 @@
 
 from libc.math cimport INFINITY, nextafter
 from libc.stdint cimport INT64_MAX, INT64_MIN, int64_t, uint32_t, uint64_t
+from libc.string cimport memset
 
 from vakra_engine._core.buffer cimport Buffer, allocate, zeroed
 from vakra_engine._core.cell cimport (
@@ -181,7 +182,9 @@ cdef Buffer entries_in_use(Column column):
     cdef char* flags = used.data
     cdef Py_ssize_t row
     with nogil:
-        for row in range(reader.count):
+        if reader.ids == NULL:  # a dictionary is made from its vector's values
+            memset(flags, 1, reader.dictionary.count)
+        for row in range(reader.count if reader.ids != NULL else 0):
             flags[read_code(&reader, row)] = 1
     return used
 

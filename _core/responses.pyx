@@ -50,9 +50,10 @@ cdef int _describe(Buffer out, Table table) except -1:
             _put(out, ", ")
         _put(out, '{"name": ')
         _put_str(out, table.names[index])
-        _put(out, ', "dtype": ')
-        _put_str(out, dtype_of(column) if table.is_typed else kind_name(column.cell(0).kind) if table.count else "unknown")
-        _put(out, ', "first_3_values": [')
+        dtype = dtype_of(column) if table.is_typed else kind_name(column.cell(0).kind) if table.count else "unknown"
+        _put(out, ', "dtype": "')
+        _put(out, PyUnicode_AsUTF8AndSize(dtype, NULL))
+        _put(out, '", "first_3_values": [')
         for row in range(min(table.count, PREVIEW_ROWS)):
             if row:
                 _put(out, ", ")
@@ -112,7 +113,7 @@ cpdef refuse_blobs(Column column, Py_ssize_t rows):
 
 
 cdef Buffer _text_buffer():
-    cdef Buffer out = allocate(4096)
+    cdef Buffer out = allocate(4096)  # room for most previews
     out.size = 0
     return out
 

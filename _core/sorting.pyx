@@ -5,7 +5,7 @@ from libc.string cimport memcpy, memset
 
 from vakra_engine._core.buffer cimport Buffer, allocate, zeroed
 from vakra_engine._core.cell cimport MISSING_CELLS, comparable
-from vakra_engine._core.selection cimport selection_of
+from vakra_engine._core.selection cimport first_rows, selection_of
 from vakra_engine._core.table cimport Column, Reader, read_code, stored_index
 from vakra_engine._core.vector cimport CODES, INTS, Bounds
 
@@ -17,6 +17,7 @@ cdef enum:
     DIGITS = 2048
     CACHED_COUNTERS = 1 << 19  # more would not stay in the processor's caches
     ROWS_PER_COUNTER = 32
+    BLOCK = 256
 
 ctypedef fused word:
     uint32_t
@@ -34,6 +35,8 @@ def sorted_rows(Column column not None, bint ascending):
     cdef Reader reader = column.reader()
     cdef Py_ssize_t count = reader.count, present
     cdef uint64_t flip = 0 if ascending else UINT64_MAX
+    if _is_in_order(reader, flip):
+        return first_rows(count)
     cdef Buffer ids = allocate(count * 4)
     if count > SHORT_RUN and reader.layout in (INTS, CODES) and _counting_sort(column, ascending, <uint32_t*>ids.data):
         return selection_of(ids, count, count)
@@ -60,6 +63,16 @@ cdef inline bint _read_key(const Reader* reader, Py_ssize_t row, uint64_t* key) 
     return real == real
 
 
+cdef bint _is_in_order(Reader reader, uint64_t flip) noexcept:
+    """Tables are mostly stored by their keys, and those of other columns show otherwise within a few rows."""
+    cdef uint64_t key = 0, last = 0
+    cdef Py_ssize_t row = 0
+    with nogil:
+        while row < reader.count and _read_key(&reader, row, &key) and key ^ flip >= last:
+            row, last = row + 1, key ^ flip
+    return row == reader.count
+
+
 cdef bint _counting_sort(Column column, bint ascending, uint32_t* result) except -1:
     """Sort integers or codes if their range is narrow, and say so. It takes a sixth of the radix sort's memory."""
     cdef Reader reader = column.reader()
@@ -84,19 +97,28 @@ cdef inline void _place(
     word* values, Reader reader, word low, word first, uint64_t span, bint missing, bint ascending,
     uint32_t* starts, uint32_t* result,
 ) noexcept nogil:
-    cdef Py_ssize_t row, at, slot, lowest = first + missing
+    # Each step goes over a whole block, since a read may have to wait for the address of every earlier write.
+    cdef uint32_t slots[BLOCK]
     cdef uint32_t place = 0
-    for row in range(reader.count):
-        starts[max(values[stored_index(&reader, row)] - low, first)] += 1
-    for at in range(<Py_ssize_t>span + 1 - lowest):
-        slot = lowest + at if ascending else <Py_ssize_t>span - at
-        starts[slot], place = place, place + starts[slot]
-    if missing:
-        starts[first] = place
-    for row in range(reader.count):
-        slot = max(values[stored_index(&reader, row)] - low, first)
-        place = starts[slot]
-        starts[slot], result[place] = place + 1, <uint32_t>row
+    cdef Py_ssize_t block, start, size, at, slot, lowest = first + missing
+    cdef int placing
+    for placing in range(2):
+        for block in range((reader.count + BLOCK - 1) // BLOCK):
+            start = block * BLOCK
+            size = min(BLOCK, reader.count - start)
+            for at in range(size):
+                slots[at] = <uint32_t>max(values[stored_index(&reader, start + at)] - low, first)
+            for at in range(size):
+                slot = slots[at]
+                slots[at] = starts[slot]
+                starts[slot] += 1
+            for at in range(size if placing else 0):
+                result[slots[at]] = <uint32_t>(start + at)
+        for at in range(0 if placing else <Py_ssize_t>span + 1 - lowest):
+            slot = lowest + at if ascending else <Py_ssize_t>span - at
+            starts[slot], place = place, place + starts[slot]
+        if missing:
+            starts[first] = place
 
 
 cdef Py_ssize_t _make_keys(Reader reader, uint64_t flip, Rows rows, uint32_t* result) noexcept nogil:
@@ -152,7 +174,9 @@ cdef void radix_sort(Rows rows, Rows spare, Py_ssize_t count, uint32_t* result) 
 cdef inline void _distribute(
     Rows rows, Rows out, Py_ssize_t count, uint64_t low, int shift, uint32_t* ends, Py_ssize_t digits
 ) noexcept nogil:
-    cdef Py_ssize_t at
+    cdef Py_ssize_t block, size, at
+    cdef Rows part
+    cdef uint32_t places[BLOCK]
     cdef uint32_t place = 0
     cdef uint64_t digit
     memset(ends, 0, digits * 4)
@@ -160,14 +184,17 @@ cdef inline void _distribute(
         ends[(rows.keys[at] - low) >> shift] += 1
     for at in range(digits):
         ends[at], place = place, place + ends[at]
-    for at in range(count):
-        digit = (rows.keys[at] - low) >> shift
-        place = ends[digit]
-        ends[digit] = place + 1
-        out.ids[place] = rows.ids[at]
-        # The last digit settles the order, so the keys are not needed again.
-        if shift:
-            out.keys[place] = rows.keys[at]
+    for block in range((count + BLOCK - 1) // BLOCK):
+        part, size = rows_from(rows, block * BLOCK), min(BLOCK, count - block * BLOCK)
+        for at in range(size):
+            digit = (part.keys[at] - low) >> shift
+            places[at] = ends[digit]
+            ends[digit] += 1
+        for at in range(size):
+            out.ids[places[at]] = part.ids[at]
+            # The last digit settles the order, so the keys are not needed again.
+            if shift:
+                out.keys[places[at]] = part.keys[at]
 
 
 cdef inline void _insertion_sort(Rows rows, Py_ssize_t count, uint32_t* result) noexcept nogil:

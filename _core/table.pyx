@@ -23,12 +23,8 @@ class ToolFailure(Exception):
 @cython.no_gc
 @cython.freelist(256)
 cdef class Column:
-    def __cinit__(self, Vector vector not None, Selection rows=None):
-        if rows is not None and rows.bound > vector.count:
-            raise ValueError(f"row {rows.bound - 1} is outside a vector of {vector.count} values")
-        self.vector = vector
-        self.rows = rows
-        self.count = vector.count if rows is None else rows.count
+    def __cinit__(self, Vector vector=NO_FLOATS, Selection rows=None):
+        _select(self, vector, rows)
 
     def __len__(self):
         return self.count
@@ -209,6 +205,8 @@ cdef class Table:
 
     cpdef Table inferred(self):
         cdef Column column
+        if self._inferred is None and self.is_typed and all([column.inferred() is column for column in self.columns]):
+            return self
         if self._inferred is None:
             columns = tuple([column.inferred() for column in self.columns])
             self._inferred = table_of(self.names, columns, self.is_sorted, True)
@@ -222,7 +220,14 @@ cdef int _check_rows(Selection rows, Py_ssize_t count) except -1:
 
 
 cdef Column column_of(Vector vector, Selection rows):
-    return Column.__new__(Column, vector, rows)
+    return _select(Column.__new__(Column), vector, rows)  # which spares a tuple of arguments
+
+
+cdef inline Column _select(Column column, Vector vector, Selection rows):
+    if vector is None or (rows is not None and rows.bound > vector.count):
+        raise ValueError("expected a vector, and rows that are inside it")
+    column.vector, column.rows, column.count = vector, rows, vector.count if rows is None else rows.count
+    return column
 
 
 cdef Table table_of(tuple names, tuple columns, bint is_sorted, bint is_typed):

@@ -4,7 +4,7 @@
 set -eu
 python=$(cd "$(dirname "$1")" && pwd)/$(basename "$1")
 minutes=${2:-10}
-seeded_tests=18
+seeded_tests=22
 cd "$(dirname "$0")/../.."
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT

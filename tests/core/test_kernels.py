@@ -1,6 +1,7 @@
 """Each kernel against its plain Python twin, on seeded random columns."""
 
 import json
+import math
 import re
 import warnings
 from array import array
@@ -83,6 +84,13 @@ def test_contains_gives_the_answer_of_pythons_re():
             ), pattern
 
 
+def test_like_finds_its_letters_far_into_a_text():
+    for rng in seeds(300):
+        texts = ["".join(rng.choices("aaaab.é\n", k=rng.randrange(30))) for _ in range(30)]
+        pattern = "".join(rng.choices("%%%ab_é\n", k=rng.randint(1, 4)))
+        assert ids(select_like(column_from_values(texts), pattern)) == reference.like(texts, pattern), pattern
+
+
 def test_like():
     for rng in seeds(800):
         column, values = random_column(rng, TEXT_MIXES)
@@ -157,6 +165,11 @@ def test_concatenation():
         )
 
 
+def test_columns_are_concatenated_by_name_in_whatever_order():
+    top, bottom = table_from_columns({"a": [1], "b": ["x"]}), table_from_columns({"b": ["y"], "a": [2]})
+    assert concatenate(top, bottom).to_dict() == {"a": [1, 2], "b": ["x", "y"]}
+
+
 def test_a_null_column_stays_object_when_its_neighbour_holds_text():
     floats = table_from_columns({"a": [1.5], "b": [2.5]})
     objects = table_from_columns({"a": [None], "b": ["x"]})
@@ -219,6 +232,27 @@ def test_many_rows_of_few_values_are_sorted(pool):
     for ascending in (True, False):
         order = sorted(present, key=values.__getitem__, reverse=not ascending) + missing
         assert ids(sorted_rows(column_from_values(values), ascending)) == order
+
+
+@pytest.mark.parametrize("pool", [[None, math.nan, "b", "a"], [math.nan, "a"], range(-5, 5), range(2000)])
+def test_rows_of_narrow_keys_are_sorted_whether_picked_from_more_or_in_order_already(pool):
+    for rng in seeds(20):
+        values = rng.choices(pool, k=rng.choice([30, 700]))
+        picked = rng.choices(range(len(values)), k=rng.choice([25, 256, 1500]))
+        for ascending in (True, False):
+            column = column_from_values(values).take(Selection(array("I", picked)))
+            for _ in range(2):
+                order = sorted_rows(column, ascending)
+                assert ids(order) == reference.sorted_rows(column.to_list(), ascending)
+                column = column.take(order)
+
+
+def test_the_starts_of_sorted_texts_are_sorted_again():
+    for rng in seeds(60):
+        texts = ["".join(rng.choices("ab", k=rng.randrange(12))) for _ in range(rng.choice([20, 600]))]
+        start, end = rng.choice([(0, -1), (0, 5), (1, None), (-3, None)])
+        cut = transforms.substring(column_from_values(texts), start, end)
+        assert ids(sorted_rows(cut, True)) == sorted(range(len(texts)), key=lambda at: texts[at][start:end])
 
 
 def test_texts_with_long_common_openings_are_sorted():
