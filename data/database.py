@@ -9,7 +9,7 @@ from vakra_engine.data.helpers.file_watch import FileWatch
 from vakra_engine.data.helpers.files import sqlite_uri as sqlite_uri
 from vakra_engine.data.helpers.text import open_binary
 
-_MAGIC = b"SQLite format 3\0"
+SQLITE_HEADER = b"SQLite format 3\0"
 _WAL_MODE = b"\2\2"
 
 
@@ -21,7 +21,7 @@ def read_only_uri(path: Path) -> str:
     """The URI that opens a database without writing anything, once its header has been checked."""
     with open_binary(path) as file:
         header = file.read(20)
-    if not header.startswith(_MAGIC):
+    if not header.startswith(SQLITE_HEADER):
         cause = "is a Git LFS pointer, not" if header.startswith(b"version https://") else "is not"
         raise VakraError(f"{path} {cause} a SQLite database.", "Download or copy the file again.")
 

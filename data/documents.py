@@ -6,7 +6,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from vakra_engine.data.helpers.errors import VakraError, suggest
+from vakra_engine.data.helpers.errors import VakraError, refuse_newer_format, suggest
 from vakra_engine.data.helpers.files import find_path, json_files
 from vakra_engine.data.helpers.json_array import iter_spans
 from vakra_engine.data.helpers.text import read_json
@@ -59,11 +59,8 @@ def read_retriever_settings(suite_root: Path) -> RetrieverSettings:
         return RetrieverSettings()
     written = _with_plain_keys(read_json(path))
     if isinstance(written, dict):
-        if isinstance(version := written.get("version"), int) and version > SETTINGS_VERSION:
-            raise VakraError(
-                f"{path} has format version {version}, and this version reads up to {SETTINGS_VERSION}.",
-                "Upgrade vakra-engine.",
-            )
+        if isinstance(version := written.get("version"), int):
+            refuse_newer_format(path, "settings", version, SETTINGS_VERSION)
         known = RetrieverSettings.__struct_fields__
         if unknown := sorted(written.keys() - known):
             raise VakraError(f"{path}: unknown setting {unknown[0]!r}.", suggest(unknown[0], known))

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TextIO
 
+from vakra_engine.data.database import SQLITE_HEADER
 from vakra_engine.data.helpers.errors import VakraError
 from vakra_engine.data.helpers.files import find_path, replace_atomically
 from vakra_engine.data.records import CAPABILITIES
@@ -14,7 +15,6 @@ from vakra_engine.data.suite import MANIFEST_FILE
 
 _RUN_STORE = "run.sqlite"
 _RUN_FILE = re.compile(r"run\.sqlite(-wal|-shm|-journal)?|\.lock", re.IGNORECASE)
-_SQLITE_HEADER = b"SQLite format 3\0"
 _CAPABILITY_FOLDERS = {capability.folder for capability in CAPABILITIES.values()}
 
 
@@ -97,7 +97,7 @@ def _is_suite(folder: Path) -> bool:
 
 def _is_database(path: Path) -> bool:
     with path.open("rb") as file:
-        return file.read(len(_SQLITE_HEADER)) == _SQLITE_HEADER
+        return file.read(len(SQLITE_HEADER)) == SQLITE_HEADER
 
 
 def _check_writable(path: Path, folder: Path, next_step: str) -> None:

@@ -12,7 +12,7 @@ from msgspec import Struct, structs
 
 from vakra_engine.data.database import DatabaseWatch
 from vakra_engine.data.helpers.cache import content_key, hash_in_background
-from vakra_engine.data.helpers.errors import VakraError, suggest
+from vakra_engine.data.helpers.errors import VakraError, refuse_newer_format, suggest
 from vakra_engine.data.helpers.files import find_path, json_files, safe_name
 from vakra_engine.data.helpers.text import read_json
 from vakra_engine.data.published import convert, parse_gold, parse_task, parse_task_from_gold
@@ -227,12 +227,9 @@ class Suite:
         if manifest is None:
             return {}
         content = read_json(manifest)
-        version = convert(content, _Manifest, str(manifest)).format
-        if version > SUITE_FORMAT:
-            raise VakraError(
-                f"{manifest} has suite format {version}, and this version reads up to {SUITE_FORMAT}.",
-                "Upgrade vakra-engine.",
-            )
+        refuse_newer_format(
+            manifest, "suite", convert(content, _Manifest, str(manifest)).format, SUITE_FORMAT
+        )
         return convert(content, _Topics, str(manifest)).topics
 
     def _find_database(self, domain: str) -> Path | None:

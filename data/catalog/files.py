@@ -20,7 +20,7 @@ from vakra_engine.data.catalog.records import (
 )
 from vakra_engine.data.catalog.shapes import Each, Shape, inner_shapes
 from vakra_engine.data.helpers.cache import cached_value, content_key
-from vakra_engine.data.helpers.errors import VakraError
+from vakra_engine.data.helpers.errors import VakraError, refuse_newer_format
 from vakra_engine.data.helpers.file_watch import FileWatch
 from vakra_engine.data.helpers.files import replace_atomically
 from vakra_engine.data.helpers.text import read_json
@@ -66,11 +66,7 @@ def _check_version(document: object, path: Path) -> None:
     version = document.get("version") if isinstance(document, dict) else None
     if type(version) is not int or version < 1:
         raise VakraError(f'{path} is not a catalog: it must be an object with "version": 1.', _SEE_FORMAT)
-    if version > CATALOG_VERSION:
-        raise VakraError(
-            f"{path} is a version {version} catalog, and this release reads up to version {CATALOG_VERSION}.",
-            "Upgrade vakra-engine.",
-        )
+    refuse_newer_format(path, "catalog", version, CATALOG_VERSION)
 
 
 def _check_endpoints(catalog: Catalog, path: Path) -> None:

@@ -27,6 +27,19 @@ class InputChanged(VakraError):
         return cls(f"{path} changed while it was in use.", "Restore it to resume, or start a new run.")
 
 
+def refuse_newer_format(path: object, kind: str, version: int, newest: int) -> None:
+    """Refuse a file that a later release wrote."""
+    if version > newest:
+        problem = f"{path} has {kind} format {version}, and this version reads up to {newest}."
+        raise VakraError(problem, "Upgrade vakra-engine.")
+
+
+def first_error(error: BaseException) -> BaseException:
+    while isinstance(error, BaseExceptionGroup):
+        error = error.exceptions[0]
+    return error
+
+
 def missing_extra(purpose: str, extra: str) -> VakraError:
     return VakraError(
         f"{purpose} needs the '{extra}' extra.",

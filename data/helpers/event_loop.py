@@ -14,6 +14,8 @@ import anyio
 from anyio.abc import TaskGroup
 from anyio.from_thread import start_blocking_portal
 
+from vakra_engine.data.helpers.errors import first_error
+
 T = TypeVar("T")
 
 LOOP_OPTIONS = {"use_uvloop": sys.platform != "win32"}
@@ -45,12 +47,6 @@ def exit_after_signal(exit_now: Callable[[], None]) -> Iterator[None]:
         yield
     finally:
         _exit_timer.reset(token)
-
-
-def first_error(error: BaseException) -> BaseException:
-    while isinstance(error, BaseExceptionGroup):
-        error = error.exceptions[0]
-    return error
 
 
 @asynccontextmanager

@@ -6,8 +6,7 @@ from collections.abc import Iterator
 from msgspec import Struct, structs
 
 from vakra_engine.agents.episode import LiveEpisode, StepLimitReached
-from vakra_engine.data.helpers.errors import TaskTooLarge, VakraError
-from vakra_engine.data.helpers.event_loop import first_error
+from vakra_engine.data.helpers.errors import TaskTooLarge, VakraError, first_error
 from vakra_engine.models import ModelFailure
 from vakra_engine.models.credentials import Scrubber, keys_in_environment
 from vakra_engine.store.records import Ending, Step, Trajectory

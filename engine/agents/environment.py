@@ -10,8 +10,7 @@ from vakra_engine.agents.episode import LiveEpisode, StepLimitReached
 from vakra_engine.agents.episode_factory import EpisodeFactory
 from vakra_engine.agents.protocol import Agent, EpisodeResult, Messages, Tools
 from vakra_engine.agents.user_agent import CheckedEpisode, load_agent, own_agent
-from vakra_engine.data.helpers.errors import VakraError
-from vakra_engine.data.helpers.event_loop import first_error
+from vakra_engine.data.helpers.errors import VakraError, first_error
 from vakra_engine.data.records import Task, TaskKey
 from vakra_engine.models import Model, ModelReply
 from vakra_engine.models.scheduling.lanes import leave_lane

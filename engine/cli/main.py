@@ -10,7 +10,7 @@ import typer
 from typer.core import TyperGroup
 
 from vakra_engine.cli.output import note
-from vakra_engine.data.helpers.errors import VakraError
+from vakra_engine.data.helpers.errors import VakraError, first_error
 
 COMMANDS = {
     "demo": "Run the built-in agents on a small suite; needs no key or server.",
@@ -118,10 +118,7 @@ def main() -> None:
             parse_size(bound, "VAKRA_CACHE_SIZE")
         app(prog_name="vakra")
     except* (VakraError, OSError) as errors:
-        error: BaseException = errors
-        while isinstance(error, BaseExceptionGroup):
-            error = error.exceptions[0]
-        note(f"Error: {error}")
+        note(f"Error: {first_error(errors)}")
         status = _BAD_INPUT
     else:
         status = 0

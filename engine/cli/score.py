@@ -88,7 +88,7 @@ def command(
     number, results = _capability(capability_id, capability_name), None
     if pred_root:
         number, results = _planned_results(pred_root, number, gt_root, output)
-    suite = suite or _suite_around(gt_root)
+    suite = suite or _folder_with_databases(gt_root)
     options = ScoreOptions(
         suite=suite,
         upstream=upstream,
@@ -150,7 +150,7 @@ def _capability(number: int | None, name: str | None) -> int | None:
     return numbers[name]
 
 
-def _suite_around(path: Path | None) -> Path | None:
+def _folder_with_databases(path: Path | None) -> Path | None:
     parents = path.resolve().parents if path else ()
     return next((each for each in parents if (each / "databases").is_dir()), None)
 
@@ -172,7 +172,7 @@ def _planned_results(
             f"{predictions} holds several capabilities, and {_RESULTS_FILE} is of one.",
             "Add --capability_name, or score them all with --predictions.",
         )
-    if output is None and (gold is None or _suite_around(gold)):
+    if output is None and (gold is None or _folder_with_databases(gold)):
         return number, None
     place = output or (gold or Path()).parent
     inputs = [*prediction_files(path), *(json_files(gold) if gold and gold.is_dir() else ())]

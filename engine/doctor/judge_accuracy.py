@@ -8,8 +8,7 @@ import anyio
 import msgspec
 from msgspec import Struct
 
-from vakra_engine.data.helpers.errors import VakraError
-from vakra_engine.data.helpers.event_loop import first_error
+from vakra_engine.data.helpers.errors import VakraError, first_error
 from vakra_engine.doctor.checks import CheckResult, check_memory
 from vakra_engine.reports.statistics import wilson_interval
 from vakra_engine.reports.wording import dollars

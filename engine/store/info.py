@@ -172,11 +172,12 @@ def changed_part(stored: RunInfo, digests: dict[str, str]) -> str | None:
 
 def _identity(info: RunInfo) -> dict[str, Any]:
     named = ("agent", "provider", "model", "rules", "split", "faults", "fault_seed")
-    return {name: getattr(info, name) for name in named} | _flattened(msgspec.to_builtins(info.settings))
+    return {name: getattr(info, name) for name in named} | flattened(msgspec.to_builtins(info.settings))
 
 
-def _flattened(settings: dict[str, Any], prefix: str = "") -> dict[str, Any]:
+def flattened(settings: dict[str, Any], prefix: str = "") -> dict[str, Any]:
+    """Nested settings under dotted names."""
     flat: dict[str, Any] = {}
     for name, value in settings.items():
-        flat |= _flattened(value, f"{prefix}{name}.") if isinstance(value, dict) else {prefix + name: value}
+        flat |= flattened(value, f"{prefix}{name}.") if isinstance(value, dict) else {prefix + name: value}
     return flat

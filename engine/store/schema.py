@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from vakra_engine.data.helpers.errors import VakraError
+from vakra_engine.data.helpers.errors import VakraError, refuse_newer_format
 
 STORE_FILE = "run.sqlite"
 LOCK_FILE = ".lock"
@@ -75,8 +75,4 @@ def migration(version: int) -> str:
 def check_format(path: Path, application_id: int, version: int) -> None:
     if application_id != APPLICATION_ID or version < 1:
         raise VakraError(f"{path} is not a vakra-engine run.", "Choose another folder.")
-    if version > STORE_FORMAT:
-        raise VakraError(
-            f"{path} has run format {version}, and this version reads up to {STORE_FORMAT}.",
-            "Upgrade vakra-engine.",
-        )
+    refuse_newer_format(path, "run", version, STORE_FORMAT)

@@ -1,8 +1,7 @@
 """The pages that show the leaderboard, a run's charts and its list of tasks."""
 
-from collections.abc import Mapping
 from statistics import fmean
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from msgspec import to_builtins
 
@@ -13,6 +12,7 @@ from vakra_engine.reports.faults import is_fault_free_version
 from vakra_engine.reports.plot import trade_offs
 from vakra_engine.reports.ranking import boards
 from vakra_engine.store import queries
+from vakra_engine.store.info import flattened
 from vakra_engine.store.reader import RunReader
 from vakra_engine.viewer import run_cache
 from vakra_engine.viewer.query import UrlQuery, choice, number, pages
@@ -61,7 +61,9 @@ def run(site: Site, query: UrlQuery) -> str:
             chosen, tuple(other for other in others if is_fault_free_version(chosen.info, other.info))
         )
     settings = {"created": chosen.info.created, "suite": chosen.info.suite, **chosen.info.versions}
-    settings |= _flattened(to_builtins(chosen.info.details)) | _flattened(to_builtins(chosen.info.settings))
+    for record in (chosen.info.details, chosen.info.settings):
+        given = flattened(to_builtins(record)).items()
+        settings |= {name: as_text(value) for name, value in given if value not in (None, [])}
     return render("run", run=chosen, report=run_cache.report(chosen), faults=faults, settings=settings)
 
 
@@ -89,17 +91,6 @@ def tasks(site: Site, query: UrlQuery) -> str:
         capabilities=sorted({capability_id for capability_id, _ in domains}),
         domains=sorted({domain for _, domain in domains}),
     )
-
-
-def _flattened(settings: Mapping[str, Any], within: str = "") -> dict[str, str]:
-    """Flattens nested settings to dotted names, leaving out those that were not set."""
-    flat: dict[str, str] = {}
-    for name, value in settings.items():
-        if isinstance(value, dict):
-            flat |= _flattened(value, f"{within}{name}.")
-        elif value is not None and value != []:
-            flat[f"{within}{name}"] = as_text(value)
-    return flat
 
 
 def _published(site: Site) -> list[PublishedScore]:

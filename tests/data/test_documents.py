@@ -59,7 +59,7 @@ def test_only_document_files_are_collections(tmp_path):
 @pytest.mark.parametrize(
     ("settings", "cause"),
     [
-        ({"version": 2, "novelty": 1}, "version 2.*Upgrade"),
+        ({"version": 2, "novelty": 1}, "settings format 2.*Upgrade"),
         ({"distracters": {}}, "Did you mean 'distractors'"),
         ({"distractors": {"a": "b"}}, "Expected `array`"),
         ([], "Expected `object`"),

@@ -17,7 +17,7 @@ from mcp import Client, SessionNotFoundError, StdioServerParameters, stdio_clien
 from mcp.shared.exceptions import MCPError
 
 from vakra_engine.data.helpers.deadline import Deadline, time_limit
-from vakra_engine.data.helpers.errors import TaskTooLarge, VakraError
+from vakra_engine.data.helpers.errors import TaskTooLarge, VakraError, first_error
 from vakra_engine.data.helpers.text import is_too_deep, printable
 from vakra_engine.tool_runtime.protocol import Reply, Tool, refusal
 
@@ -256,8 +256,7 @@ def _placeholder(item: types.ContentBlock) -> str:
 
 
 def _describe(error: BaseException) -> str:
-    while isinstance(error, BaseExceptionGroup):
-        error = error.exceptions[0]
+    error = first_error(error)
     return printable(str(error).rstrip(".")[:500]) or type(error).__name__
 
 

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Literal, get_args
 
+from vakra_engine.data.database import SQLITE_HEADER
 from vakra_engine.data.helpers.errors import VakraError
 from vakra_engine.data.helpers.text import open_binary
 from vakra_engine.forge.sources.csv_tables import is_delimited, read_sheet
@@ -75,7 +76,7 @@ def format_of(path: Path) -> DataFormat | None:
         start = file.read(32)
     if start.startswith(b"version https://git-lfs"):
         raise VakraError(f"{path} is a Git LFS pointer, not the file.", "Run `git lfs pull`.")
-    if start.startswith(b"SQLite format 3\0"):
+    if start.startswith(SQLITE_HEADER):
         return "sqlite"
     if start[8:12] == b"DUCK" and b"\0" in start:
         return "duckdb"

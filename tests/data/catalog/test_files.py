@@ -52,7 +52,7 @@ def test_reads_any_unicode_encoding(tmp_path, encoding):
 @pytest.mark.parametrize(
     ("document", "message"),
     [
-        ({"version": 2, "tools": []}, "version 2 catalog.*Upgrade"),
+        ({"version": 2, "tools": []}, "catalog format 2.*Upgrade"),
         ({"endpoints": []}, '"version": 1'),
         ([PLAIN], "is not a catalog"),
         ({"version": 1, "endpoints": [PLAIN, PLAIN]}, "more than one endpoint named 'get_name'"),
