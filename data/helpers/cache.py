@@ -125,7 +125,10 @@ def load_value(kind: Kind, key: str, shape: type[T]) -> T | None:
 
 def store_value(kind: Kind, key: str, value: object) -> bool:
     """Store a value with a checksum. Put the version of its layout in `key`."""
-    encoded = msgspec.msgpack.encode(value)
+    try:
+        encoded = msgspec.msgpack.encode(value)
+    except (OverflowError, UnicodeError):  # JSON can spell numbers and text that MessagePack cannot
+        return False
     checksum = zlib.crc32(encoded).to_bytes(4)
     return write_entry(kind, f"{key}.msgpack", lambda file: file.writelines((checksum, encoded)))
 

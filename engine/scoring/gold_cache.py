@@ -1,7 +1,6 @@
 """Keeps the results of gold chains over large tables on disk, for other trials, runs and rescoring."""
 
 import sqlite3
-from contextlib import suppress
 from typing import Any
 
 from msgspec import Struct
@@ -57,8 +56,7 @@ def cache_chain(toolbox: Toolbox, task: Task, turn: GoldTurn, replay: GoldReplay
     results = [_result(reply, at in replay.needed) for at, reply in enumerate(replay.replies)]
     key = _key(toolbox, task, turn)
     toolbox.suite.check_unchanged(task.key)
-    with suppress(OverflowError):  # the Calculator can give an integer that msgpack cannot hold
-        store_value("gold", key, _Chain(replay.calls, replay.needed, results))
+    store_value("gold", key, _Chain(replay.calls, replay.needed, results))
 
 
 def _key(toolbox: Toolbox, task: Task, turn: GoldTurn) -> str:

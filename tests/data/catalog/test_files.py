@@ -42,6 +42,15 @@ def test_every_construct_survives_writing_and_reading(tmp_path):
     assert read_catalog(tmp_path / "catalog" / "harbour.json") == catalog
 
 
+@pytest.mark.parametrize("value", [10**30, -(10**30), 2**64 - 1, 1.0, {"b": [None], "a": True}])
+def test_a_constant_reads_the_same_again_whether_or_not_the_cache_can_hold_it(tmp_path, value):
+    path = saved(
+        tmp_path, {"version": 1, "endpoints": [PLAIN | replying({"kind": "constant", "value": value})]}
+    )
+    for _ in range(2):
+        assert repr(read_catalog(path).endpoints[0].reply.fields["a"].value) == repr(value)
+
+
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-32"])
 def test_reads_any_unicode_encoding(tmp_path, encoding):
     (found,) = read_catalog(saved(tmp_path, {"version": 1, "endpoints": [PLAIN]}, encoding)).endpoints
