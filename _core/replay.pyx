@@ -73,10 +73,13 @@ cdef class Replay:
         """The next call that has to be made, in the form that its tool takes."""
         while (position := len(self.calls)) < len(self._given):
             call = self._given[position]
+            arguments = call.arguments
             if self._labelled is not None:
-                call = type(call)(call.name, _resolve_labels(call.arguments, self._labelled), call.label)
+                arguments = _resolve_labels(arguments, self._labelled)
             if self._tools and (tool := self._tools.get(call.name)) is not None:
-                call = type(call)(call.name, coerce_arguments(call.arguments, tool.input_schema), call.label)
+                arguments = coerce_arguments(arguments, tool.input_schema)
+            if arguments is not call.arguments:
+                call = type(call)(call.name, arguments, call.label)
             self.calls.append(call)
             if not self._known or position not in self._known:
                 return call

@@ -205,10 +205,10 @@ cdef class Table:
 
     cpdef Table inferred(self):
         cdef Column column
-        if self._inferred is None and self.is_typed and all([column.inferred() is column for column in self.columns]):
-            return self
         if self._inferred is None:
             columns = tuple([column.inferred() for column in self.columns])
+            if self.is_typed and columns == self.columns:
+                return self
             self._inferred = table_of(self.names, columns, self.is_sorted, True)
         return self._inferred
 

@@ -62,7 +62,7 @@ class Reply(Struct, frozen=True):
 
 
 def refusal(text: str) -> Reply:
-    """The reply to a call that was not made, with MCP's error flag."""
+    """The reply to a call that gave no result, with MCP's error flag."""
     return Reply(text, is_error=True, failed=True)
 
 

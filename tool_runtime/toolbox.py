@@ -85,8 +85,7 @@ class Toolbox:
     def session(self, capability_id: int, domain: str, start: StartingTable | None = None) -> ToolSession:
         if domain in self._attached:
             return self._attached[domain].session(domain, start)
-        if capability_id not in _SOURCES:
-            check_capabilities([capability_id])
+        check_capabilities([capability_id])
         if domain == _HAND_WRITTEN_DOMAIN and capability_id != 1 and not self.suite.catalog_file(domain):
             raise ToolsUnavailable(
                 f"The tools of domain {domain!r} are hand-written and run only in upstream's MCP server.",

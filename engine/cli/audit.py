@@ -61,7 +61,6 @@ def command(
 
 
 def _print(result: "Audit") -> None:
-
     groups = {"Unpassable": result.unpassable, "Warnings": result.warnings, "Not checked": result.unchecked}
     for title, findings in groups.items():
         if findings:

@@ -78,7 +78,6 @@ def command(
 
 
 def _finish(result: object, *notes: str) -> None:
-
     if isinstance(result, str):
         say(result)
     else:

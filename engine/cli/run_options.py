@@ -144,7 +144,6 @@ def print_report(folder: Path, as_json: bool) -> bool:
 
 
 def print_estimates(estimates: Sequence["Estimate"]) -> None:
-
     for each in estimates:
         for line in _estimate_lines(each):
             say(line)

@@ -70,7 +70,6 @@ def command(
 
 
 def _print_list(tools: Sequence["Tool"]) -> None:
-
     for tool in tools:
         required = tool.input_schema.get("required", ())
         names = (

@@ -17,7 +17,7 @@ from vakra_engine.scoring.traced_results import TracedResult, trace
 from vakra_engine.scoring.typed.line import TypedLine, read_typed_line
 from vakra_engine.store.records import AnswerForm, Trajectory
 from vakra_engine.tool_runtime.faults import CONTROL_TOOLS
-from vakra_engine.tool_runtime.threads import MAX_INLINE_WEIGHT, in_thread
+from vakra_engine.tool_runtime.threads import in_thread_if_heavy
 
 T = TypeVar("T")
 
@@ -34,9 +34,7 @@ class Case:
 
     async def compute(self, work: Callable[["Case"], T]) -> T:
         """Apply `work` to this case, on a thread if it is large."""
-        if self._weight <= MAX_INLINE_WEIGHT:
-            return work(self)
-        return await in_thread(self.trajectory.key.domain, lambda: work(self))
+        return await in_thread_if_heavy(self.trajectory.key.domain, self._weight, lambda: work(self))
 
     @lazy
     def answer(self) -> str:

@@ -36,8 +36,8 @@ def schema_violation(parameters: tuple[Parameter, ...], arguments: Mapping[str, 
         if value is UNSET:
             if parameter.default is UNSET:
                 return f"{parameter.name!r} is a required property"
-        elif type(value) is not _EXACT_TYPES[parameter.type] and not _has_type(value, parameter.type):
-            mistyped = parameter if mistyped is None or parameter.name > mistyped.name else mistyped
+        elif not _has_type(value, parameter.type) and (mistyped is None or parameter.name > mistyped.name):
+            mistyped = parameter
     if mistyped is None:
         return None
     return f"{arguments[mistyped.name]!r} is not of type '{mistyped.type}'"
