@@ -1,6 +1,7 @@
 import json
 import os
 import shutil
+from contextlib import ExitStack
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
@@ -90,12 +91,20 @@ def browser(runs):
 
 
 @pytest.fixture
-def page(browser):
+def start_viewer():
+    """Starts viewers that run until the test's page has closed."""
+    with ExitStack() as viewers:
+        yield lambda *arguments: viewers.enter_context(viewing(*arguments))
+
+
+# Asks for `start_viewer` so as to close before it: an open page may request its icon or poll at any time.
+@pytest.fixture
+def page(browser, start_viewer):
     """A page that fails its test on a console error, a dialog or a request to another host."""
     complaints = []
     opened = browser.new_page()
     opened.set_default_timeout(PATIENCE_MS)
-    opened.on("console", lambda message: message.type == "error" and complaints.append(message.text))
+    opened.on("console", lambda log: log.type == "error" and complaints.append((log.text, log.location)))
     opened.on("pageerror", complaints.append)
     opened.on("dialog", lambda dialog: (complaints.append(dialog.message), dialog.dismiss()))
     local = ("http://127.0.0.1:", "file:", "data:")

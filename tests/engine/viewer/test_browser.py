@@ -111,22 +111,23 @@ def test_filters_apply_as_you_type_and_live_in_the_address(page, viewer):
     expect(page.get_by_label("Verdict")).to_have_value("pass")
 
 
-def test_an_empty_folder_says_what_to_do_and_a_run_in_progress_updates_by_itself(page, tmp_path):
+def test_an_empty_folder_says_what_to_do_and_a_run_in_progress_updates_by_itself(
+    page, start_viewer, tmp_path
+):
     def store(results):
         with ThreadPoolExecutor() as thread:  # this thread's event loop is Playwright's
             thread.submit(store_run, tmp_path / "live", results, planned=2).result()
 
-    with viewing(tmp_path) as viewer:
-        page.goto(viewer.url())
-        expect(page.get_by_text("vakra demo")).to_be_visible()
-        store([result(0)])
-        page.get_by_role("link", name="live").click()
-        expect(page.get_by_text("stopped: 1 of 2", exact=True)).to_be_visible()
-        page.get_by_role("link", name="All tasks").focus()
-        store([result(1, "fail")])
-        expect(page.locator(".tile strong").first).to_have_text("50.0%")
-        expect(page.get_by_role("link", name="All tasks")).to_be_focused()
-        page.goto("data:,")
+    viewer = start_viewer(tmp_path)
+    page.goto(viewer.url())
+    expect(page.get_by_text("vakra demo")).to_be_visible()
+    store([result(0)])
+    page.get_by_role("link", name="live").click()
+    expect(page.get_by_text("stopped: 1 of 2", exact=True)).to_be_visible()
+    page.get_by_role("link", name="All tasks").focus()
+    store([result(1, "fail")])
+    expect(page.locator(".tile strong").first).to_have_text("50.0%")
+    expect(page.get_by_role("link", name="All tasks")).to_be_focused()
 
 
 def test_a_live_page_says_when_its_run_or_the_viewer_is_gone_and_keeps_what_it_showed(

@@ -103,21 +103,21 @@ def test_a_report_never_overwrites_its_run(page, made, site):
     expect(page.locator(".tile strong").first).to_have_text("100.0%")
 
 
-def test_a_suite_without_gold_is_not_scored_anywhere_and_its_tools_open(page, tmp_path):
+def test_a_suite_without_gold_is_not_scored_anywhere_and_its_tools_open(page, start_viewer, tmp_path):
     suite = write_harbour(tmp_path / "suite")
     (suite / "train").rename(suite / "test")
     shutil.rmtree(suite / "test/capability_1_bi_apis")
     shutil.rmtree(suite / "test/capability_2_dashboard_apis/output")
     vakra("run", "--suite", suite, "--split", "test", "--agent", "lexical", "--output", tmp_path / "runs/a")
-    with viewing(tmp_path / "runs", "--suite", suite) as viewer:
-        for path in ("/", "/run?run=a", "/tasks?run=a", url("/trajectory", RIGS, run="a")):
-            page.goto(viewer.url(path))
-            text = " ".join(page.locator("main :is(table, .tiles, .chip)").all_inner_texts()).lower()
-            assert "not scored" in text and "0.0%" not in text and "undecided" not in text, path
-        page.goto(viewer.url("/compare?baseline=a&run=a"))
-        expect(page.get_by_text("cannot be compared")).to_be_visible()
-        page.get_by_role("link", name="Tools").click()
-        expect(page.locator("#tools button[value=get_names_by_rig]")).to_be_visible()
+    viewer = start_viewer(tmp_path / "runs", "--suite", suite)
+    for path in ("/", "/run?run=a", "/tasks?run=a", url("/trajectory", RIGS, run="a")):
+        page.goto(viewer.url(path))
+        text = " ".join(page.locator("main :is(table, .tiles, .chip)").all_inner_texts()).lower()
+        assert "not scored" in text and "0.0%" not in text and "undecided" not in text, path
+    page.goto(viewer.url("/compare?baseline=a&run=a"))
+    expect(page.get_by_text("cannot be compared")).to_be_visible()
+    page.get_by_role("link", name="Tools").click()
+    expect(page.locator("#tools button[value=get_names_by_rig]")).to_be_visible()
 
 
 def test_only_runs_of_the_same_tasks_are_ranked_together_and_plotted(page, site):
@@ -138,21 +138,21 @@ def test_faults_are_set_beside_the_run_that_shares_the_most_tasks(page, site):
     expect(page.get_by_text("over the 12 tasks that the two share")).to_be_visible()
 
 
-def test_an_edited_suite_is_noticed_and_the_run_shows_what_its_agent_saw(page, tmp_path):
+def test_an_edited_suite_is_noticed_and_the_run_shows_what_its_agent_saw(page, start_viewer, tmp_path):
     suite = shutil.copytree(FERRIES, tmp_path / "suite")
     vakra(
         "run", "--suite", suite, "--agent", "lexical", "--capability_id", 4, "--output", tmp_path / "runs/a"
     )
-    with viewing(tmp_path / "runs") as viewer:
-        page.goto(viewer.url(url("/explorer", DIALOGUE)))
-        expect(page.locator("#chain")).to_contain_text(POLICY)
-        tasks = suite / "train/capability_4_multiturn/input/ferries.json"
-        tasks.write_text(tasks.read_text().replace(POLICY, "Never sing"))
-        page.reload()
-        expect(page.locator("#chain")).to_contain_text("Never sing")
-        page.goto(viewer.url(url("/trajectory", DIALOGUE, run="a")))
-        expect(page.locator(".context")).to_contain_text(POLICY)
-        expect(page.get_by_text("have changed since this run")).to_be_visible()
+    viewer = start_viewer(tmp_path / "runs")
+    page.goto(viewer.url(url("/explorer", DIALOGUE)))
+    expect(page.locator("#chain")).to_contain_text(POLICY)
+    tasks = suite / "train/capability_4_multiturn/input/ferries.json"
+    tasks.write_text(tasks.read_text().replace(POLICY, "Never sing"))
+    page.reload()
+    expect(page.locator("#chain")).to_contain_text("Never sing")
+    page.goto(viewer.url(url("/trajectory", DIALOGUE, run="a")))
+    expect(page.locator(".context")).to_contain_text(POLICY)
+    expect(page.get_by_text("have changed since this run")).to_be_visible()
 
 
 def test_a_wrong_table_is_marked_and_a_default_is_not(page, site):
@@ -161,31 +161,31 @@ def test_a_wrong_table_is_marked_and_a_default_is_not(page, site):
     expect(page.locator(".call.absent")).to_have_count(0)
 
 
-def test_a_call_stands_beside_its_twin_whatever_the_order(page, made, tmp_path):
+def test_a_call_stands_beside_its_twin_whatever_the_order(page, start_viewer, made, tmp_path):
     turns = [where(START, "rig", "ketch"), where(START, "port", "Kelp Bay"), where(START, "rig", "sloop")]
     play(made.parent / "harbour", tmp_path / "a", [*turns, say("ANSWER: 0")], "--capability_id", 1)
-    with viewing(tmp_path) as viewer:
-        page.goto(viewer.url(url("/trajectory", NAMES, run="a")))
-        boxes = page.locator(".pairs > .call").all_inner_texts()
+    viewer = start_viewer(tmp_path)
+    page.goto(viewer.url(url("/trajectory", NAMES, run="a")))
+    boxes = page.locator(".pairs > .call").all_inner_texts()
     rows = list(zip(boxes[::2], boxes[1::2], strict=True))
     assert [('"sloop"' in ours, '"sloop"' in gold) for ours, gold in rows].count((True, True)) == 1
 
 
 @pytest.mark.parametrize("flags", [["--rules", "official"], ["--faults", "transient", "--fault-seed", 3]])
-def test_a_replay_gives_what_the_run_gave_or_says_why_not(page, tmp_path, flags):
+def test_a_replay_gives_what_the_run_gave_or_says_why_not(page, start_viewer, tmp_path, flags):
     suite, calls = write_harbour(tmp_path / "suite"), 120
     odd = [call("no_such_tool"), call("retrieve_data", data_label=START)]
     odd += [call("sort_data", "{broken")] * ("--faults" in flags)  # it would end an official task
     turns = [*odd, *(where(START, "length", n) for n in range(calls)), say("0")]
     play(suite, tmp_path / "runs/a", turns, "--capability_id", 1, "--max-iterations", 300, *flags)
-    with viewing(tmp_path / "runs") as viewer:
-        page.goto(viewer.url(url("/trajectory/explore", NAMES, run="a")))
-        expect(page.get_by_text("The run's own calls give what they gave then.")).to_be_visible()
-        expect(page.locator(f"#step-{calls + len(odd)}")).to_be_visible()
-        with closing(sqlite3.connect(suite / "databases/harbour/harbour.sqlite")) as database, database:
-            database.execute("DELETE FROM boat WHERE rig = 'yawl'")
-        page.reload()
-        expect(page.get_by_text(re.compile("does not give what it gave.*have changed"))).to_be_visible()
+    viewer = start_viewer(tmp_path / "runs")
+    page.goto(viewer.url(url("/trajectory/explore", NAMES, run="a")))
+    expect(page.get_by_text("The run's own calls give what they gave then.")).to_be_visible()
+    expect(page.locator(f"#step-{calls + len(odd)}")).to_be_visible()
+    with closing(sqlite3.connect(suite / "databases/harbour/harbour.sqlite")) as database, database:
+        database.execute("DELETE FROM boat WHERE rig = 'yawl'")
+    page.reload()
+    expect(page.get_by_text(re.compile("does not give what it gave.*have changed"))).to_be_visible()
 
 
 def test_a_long_result_is_paged_with_its_spaces_and_with_what_the_agent_saw_marked(page, site):
@@ -247,17 +247,16 @@ def test_an_error_of_upstreams_comes_with_its_field_and_a_mend_that_works(page, 
     expect(page.locator("#step-3 td").get_by_text("Ke", exact=True).first).to_be_visible()
 
 
-def test_a_stopped_run_does_not_look_live_and_unclear_has_its_reason(page, site, tmp_path):
+def test_a_stopped_run_does_not_look_live_and_unclear_has_its_reason(page, start_viewer, site, tmp_path):
     agent = tmp_path / "dies.py"
     agent.write_text(
         "import os, anyio\nasync def agent(episode):\n    await anyio.sleep(0.2)\n    os._exit(9)\n"
     )
     vakra("run", "--suite", FERRIES, "--agent", f"{agent}:agent", "--output", tmp_path / "runs/a", expect=9)
-    with viewing(tmp_path / "runs") as viewer:
-        page.goto(viewer.url("/run?run=a"))
-        expect(page.get_by_text("stopped: 0 of 12")).to_be_visible()
-        assert page.locator("progress").count() == 0 and "Leave this page open" not in page.content()
-        page.goto("data:,")
+    viewer = start_viewer(tmp_path / "runs")
+    page.goto(viewer.url("/run?run=a"))
+    expect(page.get_by_text("stopped: 0 of 12")).to_be_visible()
+    assert page.locator("progress").count() == 0 and "Leave this page open" not in page.content()
     page.goto(site.url("/compare?baseline=sample&run=oracle"))
     expect(page.get_by_text("Unclear", exact=True)).to_be_visible()
     expect(page.locator("#reason")).not_to_be_empty()
