@@ -108,7 +108,6 @@ def _task_set(reader: RunReader) -> str:
 
 
 def _work(server: ModelInfo, sums: queries.Totals, durations: Sequence[float]) -> Work:
-
     def ratio(part: float, whole: float) -> float | None:
         return part / whole if part and whole else None
 

@@ -198,8 +198,8 @@ def task_keys(tasks: Iterable[TaskId]) -> list[tuple[int, str, str]]:
 
 def uuids_by_domain(reader: RunReader) -> dict[tuple[int, str], list[str]]:
     """The stored tasks of each capability and domain, in an order that is the same in any run."""
-    query = "SELECT capability_id, domain, group_concat(uuid, '/') FROM results GROUP BY 1, 2 ORDER BY 1, 2"
-    return {row[:2]: sorted(set(row[2].split("/"))) for row in reader.connection.execute(query)}
+    query = "SELECT capability_id, domain, json_group_array(uuid) FROM results GROUP BY 1, 2 ORDER BY 1, 2"
+    return {row[:2]: sorted(set(msgspec.json.decode(row[2]))) for row in reader.connection.execute(query)}
 
 
 def tasks_with_causes(reader: RunReader, causes: Collection[str]) -> set[tuple[TaskId, str]]:

@@ -41,6 +41,12 @@ def test_only_runs_of_the_same_tasks_and_contents_are_ranked_together(standing):
     assert found[3].title.endswith(": 3 tasks") and "differ from those above" in found[4].title
 
 
+def test_tasks_whose_ids_have_the_same_parts_are_not_ranked_together(tmp_path):
+    ids = {"one": ["ships/1", "ports/2"], "other": ["ships/2", "ports/1"]}
+    runs = [build_report(store_run(tmp_path / name, map(result, ids[name]))) for name in ids]
+    assert [len(board.runs) for board in boards(runs)] == [1, 1]
+
+
 def test_the_plot_marks_the_runs_that_no_other_beats(standing):
     figures = {"large": (9, 30.0), "wasteful": (5, 10.0), "small": (6, 0.3)}
     runs = [standing(name, passes, each={"duration_s": time}) for name, (passes, time) in figures.items()]
